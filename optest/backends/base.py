@@ -1,0 +1,143 @@
+"""The backend protocol, and derivatives of any order written once on top of it.
+
+Everything is flat and positional. The function of order 0 maps the inputs to the outputs. The function of order n
+takes the arguments of order n-1 followed by a cotangent for each of its differentiable results, and returns a gradient
+for each of its differentiable arguments, the earlier cotangents among them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Function = Callable[..., Sequence[Any]]
+Vjp = Callable[[Function, Sequence[Any], Sequence[int], Sequence[Any]], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A size that a program must not know. Sizes of one group are equal in every call."""
+
+    group: str
+    # The case tied these by name, so a rule may rely on their being equal. Otherwise it wrote None.
+    named: bool = False
+    # The size never changes, because it must equal a known one.
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to build: one derivative of one function, on one route."""
+
+    op: str
+    # Takes the backend's tensors by position and returns a tuple of them.
+    function: Function
+    # How many inputs there are, which of them get a gradient, and which outputs get a cotangent.
+    arity: int
+    wrt: tuple[int, ...]
+    outputs: tuple[int, ...]
+    order: int = 0
+    route: str = "kernel"
+    variant: str = ""
+    # The function is the case's `composite_api`, so it is already decomposed.
+    own_composite: bool = False
+    blacklist: tuple[str, ...] = ()
+    # The inputs' shapes, where some sizes are unknown. Cotangents take the shapes of what they belong to.
+    shapes: tuple[tuple[int | Unknown, ...], ...] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A program's results, and its arguments as they were afterwards if an audit was asked for."""
+
+    results: Sequence[np.ndarray]
+    arguments: Sequence[np.ndarray] | None = None
+
+
+class Program(ABC):
+    """A built request. It is called many times, on arrays of the shapes it was built for."""
+
+    # One sentence on what shows that the route ran as named, and the traced program where there is one.
+    proof: str = ""
+    text: str = ""
+    # Whether the code under test sees the strides of the arrays given.
+    strided: bool = False
+
+    @abstractmethod
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
+        """Run on copies of the arrays. Results keep the dtype and shape that the framework gave them."""
+
+
+class Backend(ABC):
+    """A framework, with no knowledge of any op. Creating one imports the framework."""
+
+    name: str
+    version: str
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+
+    @abstractmethod
+    def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
+        """Build a program for arguments like the examples, cotangents included.
+
+        This and `Program.run` raise `Unsupported` for a recognised refusal and `RouteNotTaken` for a silent fallback
+        or a specialised size. Any other exception fails the check.
+        """
+
+    def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
+        """Name the separate ways in which the framework takes a route. Each is built and judged."""
+        return ("",)
+
+    def scope(self) -> AbstractContextManager[object]:
+        """Surround a check, and put the framework's global state back however it ends."""
+        return nullcontext()
+
+    def decomposable_ops(self) -> frozenset[str]:
+        """The ops that the framework has a composite rule for, as far as it can be asked."""
+        return frozenset()
+
+    def script(self, request: Request) -> str | None:
+        """Source for a bug report that defines `evaluate(function, arrays)` without optest.
+
+        `evaluate` takes the request's flat function and numpy arguments, and returns the results as numpy arrays.
+        """
+        return None
+
+
+def derivative(request: Request, vjp: Vjp) -> Function:
+    """Nest a framework's `vjp(function, arguments, wrt, cotangents)` to the request's order.
+
+    `vjp` must be differentiable itself, and give zeros for an argument that the results do not depend on.
+    """
+    if request.order == 0:
+        return request.function
+
+    def differentiable_outputs(*inputs: Any) -> Sequence[Any]:
+        outputs = request.function(*inputs)
+        return tuple(outputs[position] for position in request.outputs)
+
+    def pull_back(function: Function, arity: int, wrt: tuple[int, ...]) -> Function:
+        return lambda *arguments: tuple(vjp(function, arguments[:arity], wrt, arguments[arity:]))
+
+    function: Function = differentiable_outputs
+    arity, wrt, results = request.arity, request.wrt, len(request.outputs)
+    for _ in range(request.order):
+        function = pull_back(function, arity, wrt)
+        arity, wrt, results = arity + results, (*wrt, *range(arity, arity + results)), len(wrt)
+    return function
+
+
+def copy_with_strides(array: np.ndarray) -> np.ndarray:
+    """A writable copy with the same strides, whether transposed, gapped or broadcast. Strides are never negative."""
+    if array.flags.c_contiguous:
+        return array.copy()
+    span = 1 + sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)) // array.itemsize
+    copy = np.ndarray(array.shape, array.dtype, np.zeros(span * array.itemsize, np.uint8), strides=array.strides)
+    copy[...] = array
+    return copy

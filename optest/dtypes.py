@@ -1,0 +1,105 @@
+"""Data types by their canonical names, and conversion between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from optest.errors import UsageError, suggest
+
+REAL = ("float64", "float32", "float16", "bfloat16")
+COMPLEX = ("complex128", "complex64")
+FLOATING = REAL + COMPLEX
+EXACT = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8", "bool")
+ALL = FLOATING + EXACT
+
+_NUMPY = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL}
+_NAMES = {dtype: name for name, dtype in _NUMPY.items()}
+_SPELLINGS = {
+    "float64": "fp64 f64 double",
+    "float32": "fp32 f32 single",
+    "float16": "fp16 f16 half",
+    "bfloat16": "bf16 bfp16",
+    "complex128": "c128 cdouble",
+    "complex64": "c64 cfloat",
+    "int64": "i64 long",
+    "int32": "i32",
+    "bool": "bool_ boolean",
+}
+_ALIASES = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases.split()}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The range and precision of a floating dtype."""
+
+    eps: float
+    largest: float
+    smallest_normal: float
+    smallest: float
+
+
+def canonical(spelling: Any) -> str:
+    """Return the name of a dtype given as text or as a numpy or framework dtype."""
+    text = spelling
+    if not isinstance(spelling, str):
+        try:
+            text = "None" if spelling is None else np.dtype(spelling).name
+        except (TypeError, ValueError):
+            text = str(spelling)
+    word = text.strip().lower().rpartition(".")[2]
+    word = _ALIASES.get(word, word)
+    if word == "float":
+        raise UsageError("dtype 'float' is float64 to numpy and float32 to PyTorch; write 'float64' or 'float32'")
+    if word not in ALL:
+        raise UsageError(f"unknown dtype {spelling!r}; {suggest(word, ALL)}")
+    return word
+
+
+def to_numpy(name: str) -> np.dtype[Any]:
+    return _NUMPY[name]
+
+
+def name_of(array: np.ndarray) -> str:
+    return _NAMES.get(array.dtype) or array.dtype.name
+
+
+def is_floating(array: np.ndarray) -> bool:
+    """Whether the array is real or complex floating. numpy's own test leaves out bfloat16."""
+    return array.dtype.kind in "fc" or array.dtype == _NUMPY["bfloat16"]
+
+
+def wide(name: str) -> str:
+    """The double-precision dtype of the same kind. Integers and bool are their own."""
+    return "float64" if name in REAL else "complex128" if name in COMPLEX else name
+
+
+def real_part(name: str) -> str:
+    return {"complex128": "float64", "complex64": "float32"}.get(name, name)
+
+
+def complex_of(name: str) -> str:
+    return "complex128" if wide(name) == name else "complex64"
+
+
+def widen(array: np.ndarray) -> np.ndarray:
+    """Convert a floating array to double precision, without a copy where it already is."""
+    if not is_floating(array):
+        return array
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def round_to(array: np.ndarray, name: str) -> np.ndarray:
+    """Round to a dtype. What does not fit becomes infinite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(array).astype(_NUMPY[name], copy=False)
+
+
+@cache
+def limits(name: str) -> Limits:
+    info = ml_dtypes.finfo(_NUMPY[real_part(name)])
+    return Limits(float(info.eps), float(info.max), float(info.smallest_normal), float(info.smallest_subnormal))

@@ -1,0 +1,25 @@
+"""Modules that are imported on first use, so that a case file loads where a framework is missing."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+
+class LazyModule:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        # Test collectors look for private and pytest-specific markers on every global of a module.
+        if attribute.startswith(("__", "_pytest", "pytest", "_fixture")):
+            raise AttributeError(attribute)
+        return getattr(import_module(self.__name__), attribute)
+
+    def __repr__(self) -> str:
+        return f"lazy_import({self.__name__!r})"
+
+
+def lazy_import(name: str) -> Any:
+    """Stand in for a module until one of its attributes is read, as in `lambda x: torch.sin(x)`."""
+    return LazyModule(name)

@@ -1,0 +1,70 @@
+"""What a run finds out, as plain data. Reports are made from these alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+ROUTES = ("kernel", "composite")
+STATUSES = ("passed", "failed", "known", "inconclusive", "unsupported", "skipped", "crashed", "not_run")
+
+# How a check went wrong. A known-fault entry names these, so that it cannot hide a failure of another kind.
+SYMPTOMS = ("value", "nonfinite", "shape", "dtype", "error", "fallback", "mutation", "unrepeatable", "crash")
+
+
+class Check(NamedTuple):
+    """One generated test. It gives a record for each probe and route variant."""
+
+    case: str
+    op: str
+    backend: str
+    dtype: str
+    route: str
+    order: int
+    dynamic: bool
+
+
+@dataclass(slots=True)
+class Record:
+    """The result of one check on one probe. Every value is a plain JSON type."""
+
+    case: str
+    op: str
+    backend: str
+    dtype: str
+    route: str
+    order: int
+    dynamic: bool
+    probe: str
+    status: str
+    message: str = ""
+    seconds: float = 0.0
+    # Which of a backend's ways to take the route, where it has several.
+    variant: str = ""
+    device: str = "cpu"
+    # The largest error as a share of what the tolerance allows.
+    used: float | None = None
+    # How the truth was found, and what shows that the route ran as named.
+    oracle: str = ""
+    proof: str = ""
+    notes: list[str] = field(default_factory=list)
+    # Tolerance overrides in force: {"source": str, "reason": str, "values": {field: number}}.
+    overrides: list[dict[str, Any]] = field(default_factory=list)
+    # The traced program, on base records and failures.
+    program: str = ""
+    symptom: str = ""
+    # {"name", "index", "expected", "actual", "allowed"}. Numbers that JSON lacks are text: "nan", "inf", "(1+2j)".
+    worst: dict[str, Any] | None = None
+    # {"count": elements wrong, "of": elements compared}, where that is known.
+    wrong: dict[str, int] | None = None
+    # Where the errors lie: {"shape": the array's, "cells": up to 32 rows of up to 32 digits}. Leading axes are rows.
+    # A digit is the worst of its block: 0 is within tolerance, n is up to 10**n times the tolerance, 9 is beyond.
+    error_map: dict[str, Any] | None = None
+    command: str = ""
+    script: str = ""
+    # The id of the known-fault entry that matched.
+    fault: str = ""
+
+    @property
+    def check(self) -> Check:
+        return Check(self.case, self.op, self.backend, self.dtype, self.route, self.order, self.dynamic)

@@ -1,0 +1,48 @@
+"""The options of the run in this process. The pytest plugin sets them; under unittest the defaults hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from optest.records import Check, Record
+
+
+class Observer:
+    """Follows the checks of this process, so that a runner can keep their records and survive their crashes.
+
+    A check is a series of steps that run the code under test. A probe's step gives a record. An aid is a step within
+    it that only helps to judge or explain: a float64 run, a look at the other route, shrinking.
+    """
+
+    def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
+        """Return False to pass over a probe that an earlier attempt finished or died in."""
+        return True
+
+    def begin_aid(self, name: str) -> bool:
+        """Return False to do without an aid that an earlier attempt at this check died in. Aids may nest."""
+        return True
+
+    def end_aid(self) -> None:
+        """The innermost aid that was allowed to begin is over."""
+
+    def record(self, record: Record) -> None:
+        """Take a finished record."""
+
+
+@dataclass
+class Settings:
+    seed: int = 0
+    device: str = "cpu"
+    # Backends asked for by name: a missing one is an error, not a skip.
+    required_backends: tuple[str, ...] = ()
+    # The probes to run, "base" among them; empty means all.
+    probes: tuple[str, ...] = ()
+    shrink: bool = True
+    # None leaves these to `[tool.optest]`.
+    max_elements: int | None = None
+    known_faults: tuple[Path, ...] | None = None
+    observer: Observer = field(default_factory=Observer)
+
+
+current = Settings()
