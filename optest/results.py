@@ -1,0 +1,251 @@
+"""The results file: one line of JSON per event, and the `Run` that is read from it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from optest.errors import UsageError
+from optest.records import STATUSES, Check, Record
+
+FORMAT = 1
+FILE_NAME = "results.jsonl"
+# Statuses that fail a run.
+BAD = ("failed", "crashed", "not_run")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A backend that was loaded."""
+
+    backend: str
+    version: str
+    device: str = "cpu"
+    # The ops that it has a composite rule for.
+    decomposable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A case that is declared wrongly, or a file that could not be loaded."""
+
+    case: str
+    message: str
+
+
+@dataclass(frozen=True)
+class PlainTest:
+    """How a hand-written test method ended. Its calls of `check_output` and `check_grad` are among the records."""
+
+    name: str
+    # passed, failed, skipped, crashed or not_run
+    status: str
+    message: str = ""
+
+
+@dataclass
+class Run:
+    """All that a results file says."""
+
+    format: int = FORMAT
+    optest: str = ""
+    python: str = ""
+    seed: int = 0
+    started: str = ""
+    seconds: float = 0.0
+    # (I, N), counted from 1.
+    shard: tuple[int, int] | None = None
+    # The probes that were asked for; empty means all.
+    probes: tuple[str, ...] = ()
+    environments: list[Environment] = field(default_factory=list)
+    # Every check that was collected, and whether it was selected to run. Hand-written tests are not planned.
+    plan: dict[Check, bool] = field(default_factory=dict)
+    # With a `not_run` record for each selected check that has none.
+    records: list[Record] = field(default_factory=list)
+    broken: list[Broken] = field(default_factory=list)
+    tests: dict[str, PlainTest] = field(default_factory=dict)
+    # Known-fault entries by id, with the keys of their TOML file: id, backend, op, kind, reason, input, observed...
+    faults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Why the run is not complete; empty if it is.
+    incomplete: str = ""
+
+    @property
+    def complete(self) -> bool:
+        return not self.incomplete
+
+
+_HEADER = ("format", "optest", "python", "seed", "started", "shard", "probes")
+_DEFAULTS = {item.name: item.default if item.default_factory is MISSING else [] for item in fields(Record)}
+_ALWAYS = frozenset(("message", "seconds", *(name for name, default in _DEFAULTS.items() if default is MISSING)))
+# ASCII escapes keep lone surrogates and the separators that some readers take for line ends.
+_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
+
+
+def line(kind: str, values: dict[str, Any]) -> str:
+    """One event as strict JSON, with its line end."""
+    event = {"kind": kind, **values}
+    try:
+        return _ENCODER.encode(event) + "\n"
+    except (TypeError, ValueError):
+        return _ENCODER.encode(_plain(event)) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    """Turn what JSON lacks into what it has, so that an odd value does not cost a result."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(float(value))
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return _plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def record_line(record: Record) -> str:
+    """Optional fields are left out while they have their default."""
+    values = {
+        name: value
+        for name, default in _DEFAULTS.items()
+        if (value := getattr(record, name)) != default or name in _ALWAYS
+    }
+    values["seconds"] = round(record.seconds, 6)
+    return line("result", values)
+
+
+def header_line(run: Run) -> str:
+    return line("run", {name: getattr(run, name) for name in _HEADER})
+
+
+def plan_lines(plan: Iterable[tuple[Check, bool]]) -> Iterator[str]:
+    for (case, op), group in groupby(plan, key=lambda entry: entry[0][:2]):
+        yield line("plan", {"case": case, "op": op, "checks": [(*check[2:], selected) for check, selected in group]})
+
+
+def lines(run: Run) -> Iterator[str]:
+    """A whole run as the lines of a results file."""
+    yield header_line(run)
+    yield from plan_lines(run.plan.items())
+    yield from (line("environment", asdict(environment)) for environment in run.environments)
+    yield from (line("fault", {"entry": entry}) for entry in run.faults.values())
+    yield from (line("broken", asdict(broken)) for broken in run.broken)
+    yield from (line("test", asdict(test)) for test in run.tests.values())
+    yield from map(record_line, run.records)
+    yield line("end", {"seconds": run.seconds, "incomplete": run.incomplete})
+
+
+def read(location: Path | str) -> Run:
+    """Read a results file, or the one in a folder."""
+    path = Path(location)
+    path = path / FILE_NAME if path.is_dir() else path
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as stream:
+            return _parse(stream, path)
+    except FileNotFoundError:
+        raise UsageError(f"no results at {path}; give a folder that `optest run` wrote") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parse(stream: Iterator[str], path: Path) -> Run:
+    reader = _Reader(_header(next(stream, ""), path))
+    damaged = []
+    number = 1
+    for number, text in enumerate(stream, start=2):
+        try:
+            if not text.isspace():
+                reader.take(json.loads(text))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            damaged.append(number)
+    run = reader.run
+    if damaged == [number] and not reader.ended:
+        run.incomplete = f"the results file is cut off in line {number}"
+    elif damaged:
+        run.incomplete = f"{len(damaged)} line(s) of the results file could not be read, first line {damaged[0]}"
+    elif not reader.ended:
+        run.incomplete = "the run was stopped before its end, or is still going"
+    seen = {record.check for record in run.records}
+    why = f"no result: {run.incomplete or 'the test ended before its check'}"
+    run.records += [
+        Record(*check, "base", "not_run", why) for check, selected in run.plan.items() if selected and check not in seen
+    ]
+    return run
+
+
+def _header(text: str, path: Path) -> Run:
+    try:
+        event = json.loads(text)
+        version = event["format"]
+    except (ValueError, TypeError, KeyError):
+        raise UsageError(f"{path} is not an optest results file: its first line gives no format version") from None
+    if version != FORMAT:
+        raise UsageError(
+            f"{path} has results format version {version!r}, and this optest reads version {FORMAT}; "
+            "use the optest that wrote it"
+        )
+    run = Run(**{name: event[name] for name in _HEADER if name in event})
+    try:
+        run.probes = tuple(run.probes)
+        if run.shard is not None:
+            index, count = run.shard
+            run.shard = (int(index), int(count))
+    except (TypeError, ValueError):
+        raise UsageError(f"{path} has a damaged first line") from None
+    return run
+
+
+class _Reader:
+    """Builds a run from events. Kinds and fields that it does not know are passed over, so the format can grow."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.ended = False
+        # Most text recurs (names, proofs, programs), so each string is kept once.
+        self._strings: dict[str, str] = {}
+
+    def take(self, event: dict[str, Any]) -> None:
+        run, kind = self.run, event["kind"]
+        if kind == "result":
+            run.records.append(self._record(event))
+        elif kind == "plan":
+            for backend, dtype, route, order, dynamic, selected in event["checks"]:
+                case, op, backend, dtype, route = map(self._once, (event["case"], event["op"], backend, dtype, route))
+                check = Check(case, op, backend, dtype, route, order, dynamic)
+                run.plan[check] = selected or run.plan.get(check, False)
+        elif kind == "environment":
+            found = Environment(event["backend"], event["version"], event["device"], tuple(event["decomposable"]))
+            if found not in run.environments:
+                run.environments.append(found)
+        elif kind == "fault":
+            run.faults[event["entry"]["id"]] = event["entry"]
+        elif kind == "broken":
+            broken = Broken(event["case"], event["message"])
+            if broken not in run.broken:
+                run.broken.append(broken)
+        elif kind == "test":
+            run.tests[event["name"]] = PlainTest(event["name"], event["status"], event["message"])
+        elif kind == "end":
+            self.ended = True
+            run.seconds, run.incomplete = event["seconds"], event["incomplete"]
+
+    def _once(self, text: str) -> str:
+        return self._strings.setdefault(text, text)
+
+    def _record(self, event: dict[str, Any]) -> Record:
+        once = self._strings.setdefault
+        values: dict[str, Any] = {
+            name: once(value, value) if type(value) is str else value
+            for name, value in event.items()
+            if name in _DEFAULTS and value is not None
+        }
+        record = Record(**values)
+        names = (record.case, record.op, record.backend, record.dtype, record.route, record.probe, record.message)
+        if record.status not in STATUSES or type(record.order) is not int or set(map(type, names)) != {str}:
+            raise ValueError("not a result")
+        return record
