@@ -1,0 +1,31 @@
+"""Global state that belongs to no framework, and that a framework or the code under test may change."""
+
+from __future__ import annotations
+
+import logging
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+
+@contextmanager
+def python_state_kept() -> Iterator[None]:
+    """Put back the warning filters, the root logger and the global random generators of Python and numpy."""
+    root = logging.getLogger()
+    level, handlers, disabled = root.level, root.handlers[:], root.manager.disable
+    python_random, numpy_random = random.getstate(), np.random.get_state()
+    try:
+        with warnings.catch_warnings():
+            yield
+    finally:
+        random.setstate(python_random)
+        np.random.set_state(numpy_random)
+        root.handlers[:] = handlers
+        # Setting a level clears the cache of every logger, which is slow with a framework's hundreds.
+        if root.level != level:
+            root.setLevel(level)
+        if root.manager.disable != disabled:
+            logging.disable(disabled)
