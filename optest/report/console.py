@@ -1,0 +1,171 @@
+"""The coverage table for a terminal: every op while that is short, totals when it is not."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tabulate import tabulate
+
+from optest.report.coverage import Coverage, Tally, percent
+from optest.report.digest import bad_tests, declared_detail, gaps_detail, scope_notes, version_of
+from optest.report.tables import Table, ordered_dtypes, tables
+from optest.report.text import clip, counted, one_line, state_name, visible
+from optest.results import BAD, Run
+
+MOST_LINES = 75
+MOST_NAMES = 8
+_NAME_LENGTH = 28
+_GUTTER = 2
+
+_WORDS = {
+    "crashed": "CRASH",
+    "failed": "FAIL",
+    "not_run": "LOST",
+    "known": "known",
+    "inconclusive": "?",
+    "deselected": "desel",
+    "skipped": "skip",
+    "passed": "ok",
+    "unsupported": "n/a",
+}
+_LEGEND = {
+    "ok*": "passed, but some checks or probes in it were not judged",
+    "LOST": "not run",
+    "known": "a known fault",
+    "?": "inconclusive",
+    "desel": "deselected",
+    "n/a": "unsupported",
+    ".": "not declared",
+}
+_ABBREVIATIONS = {"float": "f", "complex": "c", "uint": "u", "int": "i"}
+
+
+@dataclass(frozen=True)
+class _Screen:
+    width: int
+    encoding: str
+
+    def safe(self, text: str) -> str:
+        return visible(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
+
+    def name(self, text: str) -> str:
+        return clip(self.safe(text), _NAME_LENGTH)
+
+    def wrap(self, text: str) -> list[str]:
+        return textwrap.wrap(self.safe(text), self.width, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def render(run: Run, coverage: Coverage, width: int, encoding: str) -> str:
+    screen = _Screen(width, encoding)
+    # A backend with nothing but skipped or deselected checks gets a line, not tables of one word.
+    active = {verdict.check.backend for verdict in coverage.verdicts if verdict.state not in ("skipped", "deselected")}
+    shown = {backend: own for backend, own in tables(coverage).items() if backend in active}
+
+    def heading(backend: str) -> list[str]:
+        score = coverage.backends[backend]
+        name = f"{screen.name(backend)} {version_of(run, backend)}".strip()
+        if backend not in active:
+            states = sorted({verdict.state for verdict in coverage.verdicts if verdict.check.backend == backend})
+            return screen.wrap(f"{name}: {counted(score.checks, 'check')} {' or '.join(states)}")
+        return screen.wrap(f"{name}: {declared_detail(score)}, {counted(score.gaps, 'gap')}")
+
+    def body(draw: Callable[[list[Table], _Screen], list[str]]) -> list[str]:
+        return [line for backend, own in shown.items() for line in (*heading(backend), *draw(own, screen), "")]
+
+    few = sum(len({op for table in own for op in table.rows}) for own in shown.values()) <= MOST_LINES
+    if few and len(lines := body(_every_op)) <= MOST_LINES:
+        used = {_word(row.get(dtype)) for own in shown.values() for row, dtype in _places(own)}
+        lines += screen.wrap("; ".join(f"'{word}' {meaning}" for word, meaning in _LEGEND.items() if word in used))
+    else:
+        lines = body(_totals) + screen.wrap("Each figure is ops covered / ops declared; coverage.md has every op.")
+    lines += [line for backend in coverage.backends if backend not in active for line in heading(backend)]
+    return "\n".join(lines + _summary(run, coverage, screen))
+
+
+def _places(own: Sequence[Table]) -> list[tuple[dict[str, Tally], str]]:
+    ops = {op for table in own for op in table.rows}
+    return [(table.rows.get(op, {}), dtype) for table in own for op in ops for dtype in table.dtypes]
+
+
+def _word(cell: Tally | None) -> str:
+    if cell is None:
+        return "."
+    return "ok*" if cell.covered and (cell.caveat or cell.passed < cell.checks) else _WORDS[cell.state]
+
+
+def _short(dtype: str) -> str:
+    for word, letter in _ABBREVIATIONS.items():
+        dtype = dtype.replace(word, letter)
+    return dtype
+
+
+def _grid(rows: Sequence[Sequence[str]]) -> list[str]:
+    # Parsing would turn an op named "1.10" into 1.1.
+    return tabulate(rows, tablefmt="plain", disable_numparse=True).splitlines()
+
+
+def _every_op(own: list[Table], screen: _Screen) -> list[str]:
+    """The tables side by side, in as few bands as the width allows."""
+    ops = sorted({op for table in own for op in table.rows})
+    names = [screen.name(op) for op in ops]
+    room = screen.width - 2 - max(map(len, (*names, "op")))
+
+    def pack(label: Callable[[str], str]) -> list[list[list[str]]]:
+        bands: list[list[list[str]]] = []
+        left = 0
+        for table in own:
+            rows = [[_word(table.rows.get(op, {}).get(dtype)) for dtype in table.dtypes] for op in ops]
+            column = [screen.name(table.title), *_grid([[screen.name(label(dtype)) for dtype in table.dtypes], *rows])]
+            column = [f"| {line}" for line in column]
+            needed = _GUTTER + max(map(len, column))
+            if needed > left:
+                bands.append([])
+                left = room
+            bands[-1].append(column)
+            left -= needed
+        return bands
+
+    bands = min(pack(str), pack(_short), key=len)
+    return [f"  {line}" for band in bands for line in _grid(list(zip(["", "op", *names], *band, strict=True)))]
+
+
+def _totals(own: list[Table], screen: _Screen) -> list[str]:
+    dtypes = ordered_dtypes(dtype for table in own for dtype in table.dtypes)
+    rows = [[screen.name(table.title), *(_share(table, dtype) for dtype in dtypes)] for table in own]
+    lines = _grid([["table", *map(screen.name, dtypes)], *rows])
+    if max(map(len, lines)) + 2 > screen.width:
+        lines = _grid([["table", *(screen.name(_short(dtype)) for dtype in dtypes)], *rows])
+    lines = [f"  {line}" for line in lines]
+
+    states = {(op, cell.state) for table in own for op, row in table.rows.items() for cell in row.values()}
+    for state in BAD:
+        if ops := sorted(op for op, found in states if found == state):
+            more = f" and {len(ops) - MOST_NAMES} more" if len(ops) > MOST_NAMES else ""
+            lines += screen.wrap(
+                f"  {state_name(state).upper()}: {', '.join(map(screen.name, ops[:MOST_NAMES]))}{more}"
+            )
+    return lines
+
+
+def _share(table: Table, dtype: str) -> str:
+    cells = [row[dtype] for row in table.rows.values() if dtype in row]
+    return f"{sum(cell.covered for cell in cells)}/{len(cells)}" if cells else "."
+
+
+def _summary(run: Run, coverage: Coverage, screen: _Screen) -> list[str]:
+    total = coverage.total
+    counts = ", ".join(f"{count:,} {state_name(state)}" for state, count in coverage.counts().items())
+    sentences = [f"Checks: {counts or 'none'}", *scope_notes(run)]
+    if run.broken:
+        sentences.append(f"Broken cases: {len(run.broken):,}")
+    if tests := bad_tests(run):
+        sentences.append(f"Hand-written tests that did not pass: {len(tests):,}")
+    if run.incomplete:
+        sentences.append(f"INCOMPLETE: {one_line(run.incomplete, 300)}")
+    sentences += [
+        f"Coverage of declared checks: {percent(total.declared)} ({declared_detail(total)})",
+        f"Coverage including gaps: {percent(total.overall)} ({gaps_detail(total)})",
+    ]
+    return [line for sentence in sentences for line in screen.wrap(sentence)]

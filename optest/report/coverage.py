@@ -1,0 +1,170 @@
+"""What a run covers. Records make a check's verdict, verdicts make a cell, and all of them make the two figures."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, TypeVar
+
+from optest.records import Check, Record
+from optest.report.gaps import untested
+from optest.results import Run
+
+# A cell takes the first state that any of its checks has. So `passed` gives way to everything that should have been
+# judged and was not, but not to what the backend cannot do.
+STATES = ("crashed", "failed", "not_run", "known", "inconclusive", "deselected", "skipped", "passed", "unsupported")
+RANK = {state: rank for rank, state in enumerate(STATES)}
+# One record with one of these decides its check, whatever the other probes gave.
+DECISIVE = ("crashed", "failed", "not_run", "known")
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Cell(NamedTuple):
+    """A place in the matrix. It holds one check of each case that tests the op there."""
+
+    op: str
+    backend: str
+    dtype: str
+    route: str
+    order: int
+    dynamic: bool
+
+
+class Verdict(NamedTuple):
+    """How one check ended, over all its probes and route variants."""
+
+    check: Check
+    state: str
+    # It passed, but a probe was inconclusive, unsupported or turned off.
+    caveat: bool
+    records: Sequence[Record]
+
+
+class Tally(NamedTuple):
+    """How the checks of a cell ended."""
+
+    state: str
+    passed: int
+    checks: int
+    caveat: bool
+
+    @property
+    def covered(self) -> bool:
+        return self.state == "passed"
+
+
+@dataclass(frozen=True)
+class Score:
+    """The two coverage figures, as exact shares from 0 to 1."""
+
+    passed: int
+    checks: int
+    # Ops that have a case, and ops that have a composite rule and no case. An op counts once for each backend.
+    ops: int
+    gaps: int
+    overall: Fraction
+
+    @property
+    def declared(self) -> Fraction:
+        return Fraction(self.passed, self.checks or 1)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """A run's verdicts, in the order of their checks, and what they add up to."""
+
+    verdicts: Sequence[Verdict]
+    gaps: dict[str, tuple[str, ...]]
+    backends: dict[str, Score]
+    total: Score
+
+    def cells(self) -> dict[Cell, Tally]:
+        return tally(self.verdicts, lambda check: Cell(*check[1:]))
+
+    def counts(self) -> dict[str, int]:
+        """How many checks ended in each state that occurs, the passed first and then the worst."""
+        counts = Counter(verdict.state for verdict in self.verdicts)
+        return {state: counts[state] for state in ("passed", *STATES) if counts[state]}
+
+
+def measure(run: Run) -> Coverage:
+    """Judge every check that was declared or recorded, whether or not it was selected."""
+    found: dict[Check, list[Record]] = defaultdict(list)
+    for record in run.records:
+        found[record.check].append(record)
+    verdicts = [
+        _verdict(check, found.get(check, ()), run.plan.get(check, True)) for check in sorted({*found, *run.plan})
+    ]
+
+    own: dict[str, list[Verdict]] = defaultdict(list)
+    for verdict in verdicts:
+        own[verdict.check.backend].append(verdict)
+    gaps, scores = {}, {}
+    for backend in sorted(own):
+        ops = {verdict.check.op for verdict in own[backend]}
+        rules = (op for item in run.environments if item.backend == backend for op in item.decomposable)
+        gaps[backend] = untested(rules, ops)
+        passed = sum(verdict.state == "passed" for verdict in own[backend])
+        overall = Fraction(passed, len(own[backend])) * Fraction(len(ops), len(ops) + len(gaps[backend]))
+        scores[backend] = Score(passed, len(own[backend]), len(ops), len(gaps[backend]), overall)
+
+    # These would have given at least one check each, but nothing says which.
+    unknown = len(run.broken) + sum(test.status == "deselected" for test in run.tests.values())
+    return Coverage(verdicts, gaps, scores, _total(list(scores.values()), unknown))
+
+
+def _verdict(check: Check, records: Sequence[Record], selected: bool) -> Verdict:
+    if not records:
+        return Verdict(check, "not_run" if selected else "deselected", False, records)
+    statuses = {record.status for record in records}
+    for state in DECISIVE:
+        if state in statuses:
+            return Verdict(check, state, False, records)
+    # An edge probe alone, such as an empty input, shows too little: the declared inputs must have passed.
+    base = {record.status for record in records if record.probe == "base"} or statuses
+    if "passed" not in base:
+        return Verdict(check, min(base, key=RANK.__getitem__), False, records)
+    return Verdict(check, "passed", len(statuses) > 1, records)
+
+
+def _total(scores: Sequence[Score], unknown: int) -> Score:
+    # A backend's gaps are known only if it was loaded. So they must not be part of its weight, or deselecting the
+    # backend with the most gaps would raise the figure.
+    checks = sum(score.checks for score in scores) + unknown
+    return Score(
+        passed=sum(score.passed for score in scores),
+        checks=checks,
+        ops=sum(score.ops for score in scores),
+        gaps=sum(score.gaps for score in scores),
+        overall=sum((score.overall * score.checks / checks for score in scores), Fraction(0)),
+    )
+
+
+def tally(verdicts: Iterable[Verdict], key: Callable[[Check], Key]) -> dict[Key, Tally]:
+    """Gather verdicts into cells of any size."""
+    cells: dict[Key, Tally] = {}
+    for check, state, caveat, _ in verdicts:
+        place = key(check)
+        before = cells.get(place) or Tally(state, 0, 0, False)
+        worst = state if RANK[state] < RANK[before.state] else before.state
+        cells[place] = Tally(worst, before.passed + (state == "passed"), before.checks + 1, before.caveat or caveat)
+    return cells
+
+
+def percent(share: Fraction) -> str:
+    """Round down, so that 100% means all. A share that is not nothing never reads as 0%."""
+    if share in (0, 1):
+        return f"{share * 100}%"
+    digits = 1
+    while share * 100 * 10**digits < 1:
+        digits += 1
+    return f"{math.floor(share * 100 * 10**digits) / 10**digits:.{digits}f}%"
+
+
+def reaches(share: Fraction, percentage: float) -> bool:
+    """Compare with a limit as it was typed: 29 of 100 reaches 29, though 0.29 * 100 is less in floating point."""
+    return share * 100 >= Fraction(str(percentage))

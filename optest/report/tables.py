@@ -1,0 +1,57 @@
+"""The four tables of op by dtype that every report shows for each backend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from optest import dtypes
+from optest.records import ROUTES, Check
+from optest.report.coverage import RANK, Coverage, Tally, tally
+
+_TITLES = (*ROUTES, "dynamic", "higher order")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    dtypes: list[str]
+    # By op, in order, then by dtype. A dtype that no case declares for the op is absent.
+    rows: dict[str, dict[str, Tally]]
+
+
+def title_of(check: Check) -> str:
+    """Every check is in exactly one table."""
+    return "dynamic" if check.dynamic else "higher order" if check.order > 1 else check.route
+
+
+def ordered_titles(titles: Iterable[str]) -> list[str]:
+    return _ordered(titles, _TITLES)
+
+
+def ordered_dtypes(names: Iterable[str]) -> list[str]:
+    return _ordered(names, dtypes.ALL)
+
+
+def _ordered(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
+    present = set(names)
+    return [name for name in usual if name in present] + sorted(present.difference(usual))
+
+
+def worst_rank(cells: Iterable[Tally]) -> int:
+    return min(RANK[cell.state] for cell in cells)
+
+
+def tables(coverage: Coverage) -> dict[str, list[Table]]:
+    """The tables that are not empty, by backend."""
+    cells = tally(coverage.verdicts, lambda check: (check.backend, title_of(check), check.op, check.dtype))
+    nested: dict[str, dict[str, dict[str, dict[str, Tally]]]] = {}
+    for (backend, title, op, dtype), cell in sorted(cells.items()):
+        nested.setdefault(backend, {}).setdefault(title, {}).setdefault(op, {})[dtype] = cell
+    return {
+        backend: [
+            Table(title, ordered_dtypes(dtype for row in own[title].values() for dtype in row), own[title])
+            for title in ordered_titles(own)
+        ]
+        for backend, own in nested.items()
+    }
