@@ -11,7 +11,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from optest.errors import UsageError
-from optest.report import console, markdown
+from optest.report import console, markdown, page
 from optest.report.coverage import measure
 from optest.report.digest import summarise
 from optest.results import Run
@@ -21,6 +21,7 @@ def write(run: Run, folder: Path | str) -> None:
     """Write coverage.md and index.html. A reader sees the old file or the new one, never a part."""
     digest = summarise(run)
     replace(Path(folder) / "coverage.md", [markdown.render(digest)])
+    replace(Path(folder) / "index.html", page.render(digest))
 
 
 def terminal(run: Run, width: int | None = None, encoding: str | None = None) -> str:

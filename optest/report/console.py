@@ -11,7 +11,7 @@ from tabulate import tabulate
 from optest.report.coverage import Coverage, Tally, percent
 from optest.report.digest import bad_tests, declared_detail, gaps_detail, scope_notes, version_of
 from optest.report.tables import Table, ordered_dtypes, tables
-from optest.report.text import clip, counted, one_line, state_name, visible
+from optest.report.text import clip, counted, one_line, short_dtype, state_name, visible
 from optest.results import BAD, Run
 
 MOST_LINES = 75
@@ -39,7 +39,6 @@ _LEGEND = {
     "n/a": "unsupported",
     ".": "not declared",
 }
-_ABBREVIATIONS = {"float": "f", "complex": "c", "uint": "u", "int": "i"}
 
 
 @dataclass(frozen=True)
@@ -95,12 +94,6 @@ def _word(cell: Tally | None) -> str:
     return "ok*" if cell.covered and (cell.caveat or cell.passed < cell.checks) else _WORDS[cell.state]
 
 
-def _short(dtype: str) -> str:
-    for word, letter in _ABBREVIATIONS.items():
-        dtype = dtype.replace(word, letter)
-    return dtype
-
-
 def _grid(rows: Sequence[Sequence[str]]) -> list[str]:
     # Parsing would turn an op named "1.10" into 1.1.
     return tabulate(rows, tablefmt="plain", disable_numparse=True).splitlines()
@@ -127,7 +120,7 @@ def _every_op(own: list[Table], screen: _Screen) -> list[str]:
             left -= needed
         return bands
 
-    bands = min(pack(str), pack(_short), key=len)
+    bands = min(pack(str), pack(short_dtype), key=len)
     return [f"  {line}" for band in bands for line in _grid(list(zip(["", "op", *names], *band, strict=True)))]
 
 
@@ -136,7 +129,7 @@ def _totals(own: list[Table], screen: _Screen) -> list[str]:
     rows = [[screen.name(table.title), *(_share(table, dtype) for dtype in dtypes)] for table in own]
     lines = _grid([["table", *map(screen.name, dtypes)], *rows])
     if max(map(len, lines)) + 2 > screen.width:
-        lines = _grid([["table", *(screen.name(_short(dtype)) for dtype in dtypes)], *rows])
+        lines = _grid([["table", *(screen.name(short_dtype(dtype)) for dtype in dtypes)], *rows])
     lines = [f"  {line}" for line in lines]
 
     states = {(op, cell.state) for table in own for op, row in table.rows.items() for cell in row.values()}

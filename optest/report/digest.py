@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from optest import known
 from optest.records import Record
 from optest.report.coverage import RANK, Coverage, Score, Verdict, measure
 from optest.report.text import counted
@@ -28,6 +29,8 @@ class Fault:
     id: str
     entry: dict[str, Any]
     checks: int
+    # It no longer fails, which fails the run.
+    stale: bool
 
 
 @dataclass(frozen=True)
@@ -131,8 +134,9 @@ def _faults(run: Run, verdicts: Iterable[Verdict]) -> list[Fault]:
     matched = Counter(
         name for verdict in verdicts for name in {record.fault for record in verdict.records if record.fault}
     )
-    names = sorted({*run.faults, *matched}, key=lambda name: (not matched[name], name))
-    return [Fault(name, run.faults.get(name, {}), matched[name]) for name in names]
+    stale = set(known.stale(run))
+    names = sorted({*run.faults, *matched}, key=lambda name: (name not in stale, not matched[name], name))
+    return [Fault(name, run.faults.get(name, {}), matched[name], name in stale) for name in names]
 
 
 def _overrides(verdicts: Iterable[Verdict]) -> list[Override]:

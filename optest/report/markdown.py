@@ -195,7 +195,7 @@ class _Page:
             (
                 _name(fault.id),
                 *(_prose(listed(fault.entry.get(key, ""))) for key in ("backend", "op", "reason")),
-                f"{fault.checks:,}",
+                "**no longer fails**" if fault.stale else f"{fault.checks:,}",
             )
             for fault in digest.faults
         )

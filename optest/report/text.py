@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import unicodedata
+import re
 
 from optest.records import Check
 
 _ORDERS = {0: "forward", 1: "gradient"}
-# Controls, lone surrogates, and line and paragraph separators.
-_UNSAFE_CATEGORIES = frozenset(("Cc", "Cs", "Zl", "Zp"))
-# These reorder the text that follows them, beyond the end of the name.
-_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_ABBREVIATIONS = {"float": "f", "complex": "c", "uint": "u", "int": "i"}
+# Controls, line separators, marks that reorder the text after them, and lone surrogates.
+_UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_IN_A_BLOCK = re.compile(f"[{_UNSAFE}]")
+_IN_A_LINE = re.compile(f"[{_UNSAFE}\t\n]")
 
 
-def visible(text: object, keep: str = "") -> str:
-    """Spell out what would act on a terminal, break a line or fail to encode, as Python would: `\\x1b`, `\\ud800`."""
-    text = str(text)
-    if text.isprintable():
-        return text
-    return "".join(ascii(char)[1:-1] if char not in keep and _unsafe(char) else char for char in text)
-
-
-def _unsafe(char: str) -> bool:
-    return char in _BIDI_CONTROLS or unicodedata.category(char) in _UNSAFE_CATEGORIES
+def visible(text: object, *, block: bool = False) -> str:
+    """Spell out what would act on a terminal or fail to encode, as in `\\x1b`. Only a block keeps tabs and newlines."""
+    return (_IN_A_BLOCK if block else _IN_A_LINE).sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def clip(text: str, length: int) -> str:
@@ -49,6 +43,12 @@ def state_name(state: str) -> str:
 
 def order_name(order: int) -> str:
     return _ORDERS.get(order, f"order {order}")
+
+
+def short_dtype(dtype: str) -> str:
+    for word, letter in _ABBREVIATIONS.items():
+        dtype = dtype.replace(word, letter)
+    return dtype
 
 
 def describe(check: Check) -> str:

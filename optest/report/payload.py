@@ -1,0 +1,110 @@
+"""The data behind index.html: a small index of checks, and their records in chunks that are read only on demand."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+from optest.records import ROUTES, Record
+from optest.report.coverage import RANK, STATES, Verdict
+from optest.report.digest import Digest, telling_first
+from optest.report.tables import ordered_dtypes, ordered_titles, title_of
+from optest.report.text import order_name, short_dtype, visible
+from optest.results import line
+
+_CHUNK_RECORDS = 1000
+# An ordinary report stays searchable with grep. Beyond this many characters, chunks are compressed.
+_PLAIN_CHARACTERS = 1_000_000
+
+# A record is a list of these fields. Text is the position of a string in one of the chunk's two lists.
+_PROSE = ("status", "probe", "variant", "device", "symptom", "fault", "message", "oracle", "proof", "program")
+# These are for copying, so they stay exactly as they are.
+_CODE = ("command", "script")
+_VALUES = ("notes", "overrides", "wrong", "error_map")
+_FIELDS = {"prose": _PROSE, "code": _CODE, "values": ("seconds", "used", "worst", *_VALUES)}
+_prose, _code, _values = attrgetter(*_PROSE), attrgetter(*_CODE), attrgetter(*_VALUES)
+
+
+def index(digest: Digest) -> str:
+    """The checks as columns of numbers, in the order of the verdicts, and the names that the numbers stand for."""
+    verdicts = digest.coverage.verdicts
+    checks = [verdict.check for verdict in verdicts]
+    columns: dict[str, list[Any]] = {
+        "state": [RANK[verdict.state] for verdict in verdicts],
+        "caveat": [int(verdict.caveat) for verdict in verdicts],
+        "dynamic": [int(bool(check.dynamic)) for check in checks],
+    }
+    names: dict[str, list[str]] = {"state": list(STATES), "dynamic": ["static", "dynamic"]}
+
+    def add(name: str, values: Sequence[Any], arrange: Any = sorted, label: Any = visible) -> list[Any]:
+        distinct = arrange(set(values))
+        positions = {value: position for position, value in enumerate(distinct)}
+        columns[name] = [positions[value] for value in values]
+        names[name] = [label(value) for value in distinct]
+        return distinct
+
+    for name in ("case", "op", "backend"):
+        add(name, [getattr(check, name) for check in checks])
+    add("route", [check.route for check in checks], lambda found: sorted(found, key=lambda it: (it != ROUTES[0], it)))
+    add("order", [check.order for check in checks], label=order_name)
+    add("table", [title_of(check) for check in checks], ordered_titles)
+    dtypes = add("dtype", [check.dtype for check in checks], ordered_dtypes)
+    names["shortDtype"] = [visible(short_dtype(dtype)) for dtype in dtypes]
+
+    return _embed(line("index", {"columns": columns, "names": names, "fields": _FIELDS, "starts": _starts(verdicts)}))
+
+
+def chunks(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
+    """The media type and the text of each chunk, made one at a time so that the page is never in memory whole."""
+    starts = _starts(verdicts)
+    plain = 0
+    for start, end in zip(starts, [*starts[1:], len(verdicts)], strict=True):
+        text = _chunk(verdicts[start:end])
+        plain += len(text)
+        if plain <= _PLAIN_CHARACTERS:
+            yield "application/json", _embed(text)
+        else:
+            yield "application/zlib", base64.b64encode(zlib.compress(text.encode(), 3)).decode()
+
+
+def _starts(verdicts: Iterable[Verdict]) -> list[int]:
+    starts, size = [0], 0
+    for position, verdict in enumerate(verdicts):
+        if size >= _CHUNK_RECORDS:
+            starts.append(position)
+            size = 0
+        size += len(verdict.records)
+    return starts
+
+
+class _Strings(dict[str, int]):
+    """Numbers each string when it is first looked up."""
+
+    def __missing__(self, text: str) -> int:
+        self[text] = len(self)
+        return self[text]
+
+
+def _chunk(verdicts: Iterable[Verdict]) -> str:
+    prose, code = _Strings(), _Strings()
+
+    def row(record: Record) -> list[Any]:
+        # As text, or the browser would round large integers and drop the sign of a zero.
+        worst = record.worst and {name: visible(value) for name, value in record.worst.items()}
+        texts = (*map(prose.__getitem__, _prose(record)), *map(code.__getitem__, _code(record)))
+        return [*texts, _rounded(record.seconds), _rounded(record.used), worst, *_values(record)]
+
+    checks = [[row(record) for record in sorted(verdict.records, key=telling_first)] for verdict in verdicts]
+    return line("chunk", {"checks": checks, "prose": [visible(text, block=True) for text in prose], "code": list(code)})
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def _embed(json: str) -> str:
+    """Without `<`, nothing in a script element can end it or start a comment."""
+    return json.replace("<", "\\u003c")
