@@ -1,0 +1,121 @@
+"""Programs that run in eager mode: the kernel route, a case's own composite, and the eager composite rules."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from optest.backends.base import Outcome, Program, Request
+from optest.backends.paddle_backend import naming, private, refusals, tensors
+from optest.backends.paddle_backend.loading import paddle
+from optest.backends.paddle_backend.modes import mode
+from optest.errors import RouteNotTaken, Unsupported
+
+_NODE = re.compile(r"Running_AD_API_GRAD: (\w+?)_grad=")
+_CALL = re.compile(r"(Composite|Fused) api (\w+) is called")
+
+
+class EagerProgram(Program):
+    """The function and its gradients, with the eager composite rules on from the order `composite_from`."""
+
+    def __init__(self, request: Request, place: Any, composite_from: int | None = None) -> None:
+        self.request, self.place, self.composite_from = request, place, composite_from
+        self.strided = tensors.has_strides()
+        self.proof = "Ran in eager mode with Paddle's prim switches off."
+        if request.order > 1:
+            self.proof += " A higher gradient that has no kernel runs Paddle's composite rule even so."
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False, logs: list[str] | None = None) -> Outcome:
+        with mode(self.place, static=False, blacklist=naming.blacklist_of(self.request)), refusals.recognised(arrays):
+            arguments = [tensors.to_tensor(array, self.place, self.strided) for array in arrays]
+            results = [tensors.to_numpy(result) for result in self._evaluate(arguments, logs)]
+            return Outcome(results, [tensors.to_numpy(argument) for argument in arguments] if audit else None)
+
+    def _evaluate(self, arguments: list[Any], logs: list[str] | None) -> Sequence[Any]:
+        request = self.request
+        used = request.arity
+        targets = [arguments[position] for position in request.wrt] if request.order else []
+        for target in targets:
+            target.stop_gradient = False
+        results = request.function(*arguments[:used])
+        if request.order == 0:
+            return results
+        results = [results[position] for position in request.outputs]
+        for order in range(1, request.order + 1):
+            again = order < request.order
+            cotangents = arguments[used : used + len(results)]
+            used += len(results)
+            for cotangent in cotangents:
+                cotangent.stop_gradient = not again
+            private.set_switches({"eager": self.composite_from is not None and order >= self.composite_from})
+            with nullcontext() if logs is None else private.verbose_log(logs):
+                results = _gradients(results, targets, cotangents, again)
+            if again:
+                _require_recorded(results, order)
+            targets = targets + cotangents
+        return results
+
+
+def _gradients(results: Sequence[Any], targets: list[Any], cotangents: list[Any], again: bool) -> list[Any]:
+    outputs: list[Any] = []
+    seeds = []
+    for result, cotangent in zip(results, cotangents, strict=True):
+        if not result.stop_gradient:
+            # paddle.grad mishandles an output that is also an input, or that is given twice.
+            repeated = any(result is other for other in (*targets, *outputs))
+            outputs.append(paddle.assign(result) if repeated else result)
+            seeds.append(cotangent)
+    gradients = [None] * len(targets)
+    if outputs:
+        gradients = paddle.grad(outputs, targets, seeds, retain_graph=again, create_graph=again, allow_unused=True)
+    return [
+        paddle.zeros(target.shape, target.dtype) if gradient is None else gradient
+        for target, gradient in zip(targets, gradients, strict=True)
+    ]
+
+
+def _require_recorded(gradients: Sequence[Any], order: int) -> None:
+    """A gradient is linear in its cotangents, so one that depends on nothing is zero, or was computed off the tape."""
+    if any(gradient.stop_gradient and tensors.to_numpy(gradient).any() for gradient in gradients):
+        raise Unsupported(f"the gradient of order {order} is computed outside autograd, so it has no derivative")
+
+
+def composite_program(request: Request, place: Any, examples: Sequence[np.ndarray], order: int) -> EagerProgram:
+    """Run the rule of one order. Lower orders stay kernels: a decomposed `pow_grad` never reaches `pow_double_grad`."""
+    program = EagerProgram(request, place, composite_from=order)
+    # Reading the log diverts standard error, so a crash has to happen first, where its stack is seen.
+    program.run(examples)
+    logs: list[str] = []
+    program.run(examples, logs=logs)
+    ops = naming.judged(request.op, _NODE.findall(logs[0]))
+    if not ops:
+        raise Unsupported("no gradient node of a Paddle op ran, so there is nothing to decompose")
+    blacklist = naming.blacklist_of(request)
+    rules = [naming.at_order(op, order) for op in ops]
+    calls = set(_CALL.findall(logs[order - 1]))
+    if kept := [rule for rule in rules if ("Fused", rule) in calls and rule not in blacklist]:
+        raise RouteNotTaken(f"{naming.listed(kept)} has an eager composite rule, but its kernel ran")
+    ran = [rule for rule in rules if ("Composite", rule) in calls and rule not in blacklist]
+    barred = [
+        name for op in ops for name in {naming.at_order(op, order), naming.at_order(op, request.order)} & blacklist
+    ]
+    if barred and (not ran or order < request.order):
+        raise Unsupported(f"the blacklist keeps {naming.listed(sorted(barred))} off the composite route")
+    if not ran:
+        raise Unsupported(f"Paddle has no eager composite rule for {naming.listed(rules)}")
+    program.proof = f"Paddle's log shows that the eager composite rule of {naming.listed(ran)} ran, and not its kernel."
+    if order < request.order:
+        program.proof += " Its primitives were then differentiated."
+    everything = [call for log in logs for call in _CALL.findall(log)]
+    if ignored := sorted({name for kind, name in everything if kind == "Composite"} & blacklist):
+        program.proof += f" The blacklist was not honoured for {naming.listed(ignored)}, which has no kernel."
+    program.text = "\n".join(
+        f"order {number}: {name} ({'composite' if kind == 'Composite' else 'kernel'})"
+        for number, log in enumerate(logs, 1)
+        for kind, name in _CALL.findall(log)
+    )
+    return program

@@ -1,0 +1,83 @@
+"""Paddle's global state: set for one route, and put back afterwards."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from optest.backends.paddle_backend import private
+from optest.backends.paddle_backend.loading import paddle
+from optest.backends.state import python_state_kept
+
+_FLAGS = {
+    # These would turn composite rules on, or keep an op from its rule, whatever the route.
+    "FLAGS_prim_all": False,
+    "FLAGS_prim_forward": False,
+    "FLAGS_prim_backward": False,
+    "FLAGS_prim_forward_blacklist": "",
+    "FLAGS_comp_skip_default_ops": False,
+    # Without this no forward rule runs on unknown sizes.
+    "FLAGS_prim_enable_dynamic": True,
+    # Kernels run on the calling thread, so that a crash shows its Python stack.
+    "FLAGS_enable_pir_in_executor_trace_run": True,
+}
+
+
+def _set_flags(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Set those of the flags that this release has, and return the old values of those that changed."""
+    table = private.flags()
+    old = {name: table[name] for name, value in values.items() if name in table and table[name] != value}
+    for name in old:
+        table[name] = values[name]
+    return old
+
+
+@contextmanager
+def mode(place: Any, *, static: bool, blacklist: frozenset[str] = frozenset()) -> Iterator[None]:
+    """Work on a device with every prim switch off and only this blacklist. The body may set the switches."""
+    with ExitStack() as stack:
+        stack.enter_context(private.quiet())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"paddle\.")
+        stack.callback(_set_flags, _set_flags(_FLAGS))
+        stack.callback(private.set_switches, private.switches())
+        private.set_switches({"forward": False, "backward": False, "eager": False})
+        stack.callback(private.set_blacklists, *private.blacklists())
+        private.set_blacklists(frozenset(f"pd_op.{name}" for name in blacklist), blacklist)
+        if not static and not paddle.in_dynamic_mode():
+            stack.enter_context(private.eager_mode(place))
+        stack.enter_context(private.on_place(place))
+        stack.enter_context(private.static_mode() if static else paddle.enable_grad())
+        yield
+
+
+def _set_eager(eager: bool) -> None:
+    if eager and not paddle.in_dynamic_mode():
+        paddle.disable_static()
+    elif not eager and paddle.in_dynamic_mode():
+        paddle.enable_static()
+
+
+def _set_device(device: str) -> None:
+    if paddle.get_device() != device:
+        paddle.set_device(device)
+
+
+@contextmanager
+def state_kept(device: str) -> Iterator[None]:
+    """Undo whatever the code under test does to the process."""
+    with ExitStack() as stack:
+        stack.enter_context(python_state_kept())
+        for generator in {"cpu", device}:
+            stack.callback(paddle.set_rng_state, paddle.get_rng_state(generator), generator)
+        stack.callback(paddle.set_default_dtype, paddle.get_default_dtype())
+        stack.callback(_set_device, paddle.get_device())
+        stack.callback(paddle.set_grad_enabled, paddle.is_grad_enabled())
+        stack.callback(_set_eager, paddle.in_dynamic_mode())
+        stack.callback(private.set_blacklists, *private.blacklists())
+        stack.callback(private.set_switches, private.switches())
+        table = private.flags()
+        stack.callback(_set_flags, {name: table[name] for name in table.keys()})  # noqa: SIM118
+        yield

@@ -1,0 +1,199 @@
+"""Every use of Paddle's private interfaces. A release that lacks one is refused by name."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optest.backends.paddle_backend.loading import paddle
+from optest.errors import Unsupported
+
+TESTED_VERSION = "3.3.1"
+_SWITCHES = {
+    "forward": ("_is_fwd_prim_enabled", "_set_prim_forward_enabled"),
+    "backward": ("_is_bwd_prim_enabled", "_set_prim_backward_enabled"),
+    "eager": ("_is_eager_prim_enabled", "set_prim_eager_enabled"),
+}
+_LOG_INFO, _LOG_FATAL = 0, 3
+
+
+@cache
+def need(path: str) -> Any:
+    """An attribute of the paddle package, by its dotted path."""
+    try:
+        return attrgetter(path)(paddle)
+    except AttributeError:
+        raise Unsupported(
+            f"Paddle {paddle.__version__} has no paddle.{path}, which this route needs; "
+            f"optest is tested with paddlepaddle=={TESTED_VERSION}"
+        ) from None
+
+
+def _core(name: str) -> Any:
+    return need(f"base.core.{name}")
+
+
+def flags() -> Any:
+    """The live table of global flags. Unlike `paddle.get_flags` it can be listed."""
+    return need("base.framework._global_flags")()
+
+
+def switches() -> dict[str, bool]:
+    return {name: _core(getter)() for name, (getter, _) in _SWITCHES.items()}
+
+
+def set_switches(values: Mapping[str, bool]) -> None:
+    for name, value in values.items():
+        _core(_SWITCHES[name][1])(value)
+
+
+def blacklists() -> tuple[frozenset[str], frozenset[str]]:
+    """The forward and backward blacklists. The latter lives in C++, and only its Python record can be read."""
+    config = _core("prim_config")
+    return frozenset(config["forward_blacklist"]), frozenset(config["backward_blacklist"])
+
+
+def set_blacklists(forward: frozenset[str], backward: frozenset[str]) -> None:
+    config = _core("prim_config")
+    # Paddle's own setter only ever adds.
+    for name in config["backward_blacklist"] - backward:
+        need("base.libpaddle._remove_skip_comp_ops")(name)
+    for name in backward - config["backward_blacklist"]:
+        need("base.libpaddle._add_skip_comp_ops")(name)
+    for key, names in (("forward_blacklist", forward), ("backward_blacklist", backward)):
+        config[key].clear()
+        config[key].update(names)
+
+
+def static_mode() -> AbstractContextManager[object]:
+    """Unlike `paddle.enable_static`, this gives the caller's own tracer back."""
+    return need("base.framework._dygraph_guard")(None)
+
+
+def eager_mode(place: Any) -> AbstractContextManager[object]:
+    return need("base.dygraph.guard")(place)
+
+
+def on_place(place: Any) -> AbstractContextManager[object]:
+    return need("base.framework._dygraph_place_guard")(place)
+
+
+def find_place(device: str) -> Any:
+    return need("device._convert_to_place")(device)
+
+
+def has_forward_rule(op: Any) -> bool:
+    return bool(_core("has_decomp_rule")(op))
+
+
+def has_gradient_rule(gradient_op: Any) -> bool:
+    """A sufficient sign of a rule, not a necessary one: some rules are only reached from the forward op."""
+    return bool(_core("has_decomp_vjp")(gradient_op))
+
+
+def has_gradient(op: Any) -> bool:
+    return bool(_core("has_vjp")(op))
+
+
+def decompose(program: Any, values: Sequence[Any]) -> list[Any]:
+    return list(need("decomposition.decompose")(program, list(values)))
+
+
+def static_gradients(results: Sequence[Any], targets: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    return list(need("autograd.ir_backward.grad")(list(results), list(targets), list(cotangents)))
+
+
+def ops_with_rules() -> frozenset[str]:
+    """Paddle has no list of its rules. The wheel's op header marks most, and the unknown-size list names the rest."""
+    names: set[str] = set()
+    with suppress(Unsupported):
+        names.update(
+            name.removeprefix("pd_op.") for name in need("autograd.backward_utils.ALLOW_DYNAMIC_SHAPE_VJP_OPS")
+        )
+    with suppress(OSError):
+        header = Path(paddle.sysconfig.get_include(), "paddle/fluid/pir/dialect/operator/ir/pd_op.h")
+        for declaration in header.read_text(encoding="utf-8").split("\nclass "):
+            name = re.search(r'"pd_op\.(\w+)"', declaration)
+            if name and "::Decomp" in declaration.partition("{")[0]:
+                names.add(name[1])
+    return frozenset(name.rstrip("_").removesuffix("_grad") for name in names)
+
+
+def dense_tensor(array: np.ndarray, place: Any) -> Any:
+    tensor = _core("DenseTensor")()
+    tensor.set(array, place)
+    return tensor
+
+
+def executable(program: Any, results: Sequence[Any], place: Any, startup: Any) -> Callable[[dict[str, Any]], list[Any]]:
+    """Lower a program once. `Executor.run` prints the whole program on each call, and its cache outlives it."""
+    scope = _core("Scope")()
+    if startup.global_block().ops:
+        paddle.static.Executor(place).run(startup, scope=scope)
+    need("base.executor._add_pir_fetch_ops")(program, fetch_list=list(results), fetch_var_name="fetch")
+    plan = _core("Plan")([_core("Job")("default")], {"default": program})
+    executor = need("base.executor._StandaloneExecutor")(place, plan, scope)
+    set_feed = _core("set_feed_variable")
+
+    def run(feed: dict[str, Any]) -> list[Any]:
+        for name, tensor in feed.items():
+            set_feed(scope, tensor, name, 0)
+        return list(executor.run(list(feed)))
+
+    return run
+
+
+@cache
+def _log_thresholds() -> tuple[ctypes.c_int, ...]:
+    """glog's threshold has no setter, and each of Paddle's libraries has a copy. Without them the log is just noisy."""
+    root, found = Path(paddle.__file__).parent, []
+    for library in (*root.glob("base/libpaddle.so"), *root.glob("libs/libphi_core.*")):
+        with suppress(OSError, ValueError):
+            found.append(ctypes.c_int.in_dll(ctypes.CDLL(str(library)), "_ZN3fLI17FLAGS_minloglevelE"))
+    return tuple(found)
+
+
+@contextmanager
+def _logging_from(severity: int, thresholds: Iterable[ctypes.c_int]) -> Iterator[None]:
+    saved = [(threshold, threshold.value) for threshold in thresholds]
+    for threshold, _ in saved:
+        threshold.value = severity
+    try:
+        yield
+    finally:
+        for threshold, value in saved:
+            threshold.value = value
+
+
+def quiet() -> AbstractContextManager[None]:
+    """Silence the C++ log, unless the user asked for it. Errors are raised as well as logged, so nothing is lost."""
+    wanted = any(name in os.environ for name in ("GLOG_v", "GLOG_vmodule", "GLOG_minloglevel"))
+    return _logging_from(_LOG_FATAL, () if wanted else _log_thresholds())
+
+
+@contextmanager
+def verbose_log(into: list[str]) -> Iterator[None]:
+    """Append the log in which each eager gradient node says whether it called its kernel or its composite rule."""
+    set_level = _core("set_vlog_level")
+    with tempfile.TemporaryFile() as file, _logging_from(_LOG_INFO, _log_thresholds()):
+        standard_error = os.dup(2)
+        try:
+            os.dup2(file.fileno(), 2)
+            set_level(4)
+            yield
+        finally:
+            set_level(int(os.environ.get("GLOG_v") or 0))  # noqa: SIM112
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+        file.seek(0)
+        into.append(file.read().decode(errors="replace"))

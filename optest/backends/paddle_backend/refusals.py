@@ -1,0 +1,62 @@
+"""The errors with which Paddle declines to do something. Any other error is a failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from optest import dtypes
+from optest.errors import Unsupported
+
+_NO_KERNEL = re.compile(
+    r"kernel with key \((?P<device>\w+), [^,]*, (?P<dtype>\w+)\) of kernel `(?P<op>\w+)` is not registered"
+)
+_DTYPE_CHECK = re.compile(r"The data type of '[^']*' in (?P<op>.+?) must be .*?but received (?P<dtype>\w+)", re.DOTALL)
+_NO_GRADIENT = re.compile(r"The Op (\w+) doesn't have any grad op|op '(?:pd_op\.)?(\w+)' has no grad op")
+_UNTRACEABLE = {
+    r"output of `PyLayer\.forward` is a `Tensor`": "it uses a PyLayer",
+    r"only can be called by `paddle\.Tensor` in dynamic graph mode": "it reads a tensor's values",
+    r"\(Tensor\) is not supported in static graph mode": "it reads a tensor's values",
+    r"(?:dtype|DataType|data type)\W+(?:O|object)\b": "it gives a tensor to numpy",
+    r"\bValue' object has no attribute": "it uses a method that only eager tensors have",
+    r"must be (?:list of )?(?:Op)?(?:Value|Result)\b.* but got (?:paddle\.)?Tensor": "it holds an eager tensor",
+    r"only supports? (?:the )?dynamic|[Oo]nly support(?:ed|s)? (?:in )?(?:dygraph|dynamic)": "it uses an eager-only API",
+}
+
+
+def _reason(text: str, examples: Sequence[np.ndarray]) -> str | None:
+    if found := _NO_GRADIENT.search(text):
+        return f"Paddle cannot differentiate {found[1] or found[2]}"
+    if found := _NO_KERNEL.search(text) or _DTYPE_CHECK.search(text):
+        dtype = "bfloat16" if found["dtype"] == "uint16" else found["dtype"]
+        # A rule that calls a kernel on a mask or an index of its own making, and finds none, is broken.
+        if dtype in dtypes.FLOATING or any(dtypes.name_of(example) == dtype for example in examples):
+            device = found.groupdict().get("device", "static-graph")
+            return f"Paddle has no {dtype} {device} kernel for {found['op']}"
+    return None
+
+
+@contextmanager
+def recognised(examples: Sequence[np.ndarray]) -> Iterator[None]:
+    """Turn a missing kernel or a missing gradient into `Unsupported`."""
+    try:
+        yield
+    except (RuntimeError, TypeError, ValueError) as error:
+        if reason := _reason(str(error), examples):
+            raise Unsupported(reason) from error
+        raise
+
+
+@contextmanager
+def traceable() -> Iterator[None]:
+    """Turn a function's need for eager mode into `Unsupported`."""
+    try:
+        yield
+    except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+        for pattern, reason in _UNTRACEABLE.items():
+            if re.search(pattern, str(error)):
+                raise Unsupported(f"the function cannot be traced into a static program: {reason}") from error
+        raise

@@ -1,0 +1,44 @@
+"""Exact exchange of arrays with Paddle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import copy_with_strides
+from optest.backends.paddle_backend.loading import paddle
+from optest.errors import Unsupported
+
+_BFLOAT16 = dtypes.to_numpy("bfloat16")
+_ABSENT = {np.dtype(name) for name in ("uint16", "uint32", "uint64")}
+
+
+def encode(array: np.ndarray) -> np.ndarray:
+    """Paddle reads a uint16 array as the bits of bfloat16, so a real one cannot be given to it."""
+    if array.dtype in _ABSENT:
+        raise Unsupported(f"Paddle cannot make a {array.dtype} tensor from an array")
+    return array.view(np.uint16) if array.dtype == _BFLOAT16 else array
+
+
+def decode(array: np.ndarray) -> np.ndarray:
+    return array.view(_BFLOAT16) if array.dtype == np.uint16 else array
+
+
+def has_strides() -> bool:
+    return bool(paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"])
+
+
+def to_tensor(array: np.ndarray, place: Any, strided: bool) -> Any:
+    """An eager tensor in memory of its own."""
+    array = encode(array)
+    if array.flags.c_contiguous or not strided:
+        return paddle.to_tensor(np.asarray(array, order="C"), place=place)
+    memory = paddle.to_tensor(np.asarray(copy_with_strides(array).base).view(array.dtype), place=place)
+    steps = [step // array.itemsize for step in array.strides]
+    return paddle.as_strided(memory, list(array.shape), steps).detach()
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return decode(tensor.numpy())
