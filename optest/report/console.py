@@ -105,7 +105,7 @@ def _every_op(own: list[Table], screen: _Screen) -> list[str]:
     names = [screen.name(op) for op in ops]
     room = screen.width - 2 - max(map(len, (*names, "op")))
 
-    def pack(label: Callable[[str], str]) -> list[list[list[str]]]:
+    def draw(label: Callable[[str], str]) -> list[str]:
         bands: list[list[list[str]]] = []
         left = 0
         for table in own:
@@ -118,20 +118,24 @@ def _every_op(own: list[Table], screen: _Screen) -> list[str]:
                 left = room
             bands[-1].append(column)
             left -= needed
-        return bands
+        return [f"  {line}" for band in bands for line in _grid(list(zip(["", "op", *names], *band, strict=True)))]
 
-    bands = min(pack(str), pack(short_dtype), key=len)
-    return [f"  {line}" for band in bands for line in _grid(list(zip(["", "op", *names], *band, strict=True)))]
+    return _neatest(draw, screen)
+
+
+def _neatest(draw: Callable[[Callable[[str], str]], list[str]], screen: _Screen) -> list[str]:
+    """Shorten the dtypes' names only if that saves lines or makes them fit."""
+    return min(draw(str), draw(short_dtype), key=lambda lines: (max(screen.width, *map(len, lines)), len(lines)))
 
 
 def _totals(own: list[Table], screen: _Screen) -> list[str]:
     dtypes = ordered_dtypes(dtype for table in own for dtype in table.dtypes)
     rows = [[screen.name(table.title), *(_share(table, dtype) for dtype in dtypes)] for table in own]
-    lines = _grid([["table", *map(screen.name, dtypes)], *rows])
-    if max(map(len, lines)) + 2 > screen.width:
-        lines = _grid([["table", *(screen.name(short_dtype(dtype)) for dtype in dtypes)], *rows])
-    lines = [f"  {line}" for line in lines]
 
+    def draw(label: Callable[[str], str]) -> list[str]:
+        return [f"  {line}" for line in _grid([["table", *(screen.name(label(dtype)) for dtype in dtypes)], *rows])]
+
+    lines = _neatest(draw, screen)
     states = {(op, cell.state) for table in own for op, row in table.rows.items() for cell in row.values()}
     for state in BAD:
         if ops := sorted(op for op, found in states if found == state):
