@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -14,9 +13,6 @@ from optest.backends.paddle_backend import naming, private, refusals, tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.paddle_backend.modes import mode
 from optest.errors import RouteNotTaken, Unsupported
-
-_NODE = re.compile(r"Running_AD_API_GRAD: (\w+?)_grad=")
-_CALL = re.compile(r"(Composite|Fused) api (\w+) is called")
 
 
 class EagerProgram(Program):
@@ -91,12 +87,15 @@ def composite_program(request: Request, place: Any, examples: Sequence[np.ndarra
     program.run(examples)
     logs: list[str] = []
     program.run(examples, logs=logs)
-    ops = naming.judged(request.op, _NODE.findall(logs[0]))
+    traced = private.EAGER_NODE.findall(logs[0])
+    if private.USER_NODE.search(logs[0]) and naming.plain(request.op) not in traced:
+        raise Unsupported("a PyLayer or a custom op has no composite rule; give the case a composite_api")
+    ops = naming.judged(request.op, traced)
     if not ops:
         raise Unsupported("no gradient node of a Paddle op ran, so there is nothing to decompose")
     blacklist = naming.blacklist_of(request)
     rules = [naming.at_order(op, order) for op in ops]
-    calls = set(_CALL.findall(logs[order - 1]))
+    calls = set(private.EAGER_CALL.findall(logs[order - 1]))
     if kept := [rule for rule in rules if ("Fused", rule) in calls and rule not in blacklist]:
         raise RouteNotTaken(f"{naming.listed(kept)} has an eager composite rule, but its kernel ran")
     ran = [rule for rule in rules if ("Composite", rule) in calls and rule not in blacklist]
@@ -108,14 +107,15 @@ def composite_program(request: Request, place: Any, examples: Sequence[np.ndarra
     if not ran:
         raise Unsupported(f"Paddle has no eager composite rule for {naming.listed(rules)}")
     program.proof = f"Paddle's log shows that the eager composite rule of {naming.listed(ran)} ran, and not its kernel."
+    program.proof += naming.stand_in(request.op, ops)
     if order < request.order:
         program.proof += " Its primitives were then differentiated."
-    everything = [call for log in logs for call in _CALL.findall(log)]
+    everything = [call for log in logs for call in private.EAGER_CALL.findall(log)]
     if ignored := sorted({name for kind, name in everything if kind == "Composite"} & blacklist):
         program.proof += f" The blacklist was not honoured for {naming.listed(ignored)}, which has no kernel."
     program.text = "\n".join(
         f"order {number}: {name} ({'composite' if kind == 'Composite' else 'kernel'})"
         for number, log in enumerate(logs, 1)
-        for kind, name in _CALL.findall(log)
+        for kind, name in private.EAGER_CALL.findall(log)
     )
     return program

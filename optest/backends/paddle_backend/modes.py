@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -34,6 +36,11 @@ def _set_flags(values: Mapping[str, Any]) -> dict[str, Any]:
     return old
 
 
+def _is_not_paddles(record: logging.LogRecord) -> bool:
+    """Paddle warns through the root logger, for instance of each input that gets no gradient."""
+    return not record.pathname.startswith(os.path.dirname(paddle.__file__) + os.sep)
+
+
 @contextmanager
 def mode(place: Any, *, static: bool, blacklist: frozenset[str] = frozenset()) -> Iterator[None]:
     """Work on a device with every prim switch off and only this blacklist. The body may set the switches."""
@@ -41,6 +48,8 @@ def mode(place: Any, *, static: bool, blacklist: frozenset[str] = frozenset()) -
         stack.enter_context(private.quiet())
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"paddle\.")
+        logging.root.addFilter(_is_not_paddles)
+        stack.callback(logging.root.removeFilter, _is_not_paddles)
         stack.callback(_set_flags, _set_flags(_FLAGS))
         stack.callback(private.set_switches, private.switches())
         private.set_switches({"forward": False, "backward": False, "eager": False})

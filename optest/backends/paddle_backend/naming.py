@@ -11,6 +11,8 @@ _SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
 
 # What Python APIs put around an op to make its constants and arrange its arguments and results.
 _CONSTANTS = frozenset({"data", "full", "full_int_array", "assign_value", "shape", "shape64", "parameter"})
+_STRUCTURE = ("builtin.", "cf.")
+_CUSTOM = ("custom_op.", "py_func", "pylayer")
 _GLUE = frozenset(
     {"assign", "cast", "scale", "full_like", "full_with_tensor", "numel"}
     | {"reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "slice", "stack", "concat"}
@@ -35,13 +37,20 @@ def judged(op: str, traced: Iterable[str]) -> list[str]:
 
     That is the op of that name; or those that share its words, as `elementwise_pow` does with `pow`; or all but glue.
     """
-    names = [name for name in dict.fromkeys(traced) if name not in _CONSTANTS and "." not in name]
+    names = [name for name in dict.fromkeys(traced) if name not in _CONSTANTS and not name.startswith(_STRUCTURE)]
     if plain(op) in names:
         return [plain(op)]
+    if custom := [name for name in names if name.startswith(_CUSTOM)]:
+        return custom
     # Glue is only the subject where there is nothing else.
     names = [name for name in names if name not in _GLUE] or names
     words = set(op.lower().split("_"))
     return [name for name in names if words <= set(name.split("_")) or set(name.split("_")) <= words] or names
+
+
+def stand_in(op: str, ops: list[str]) -> str:
+    """End a proof that is about other ops than the one the case names."""
+    return "" if plain(op) in ops else f" The function calls no op named {op}."
 
 
 def listed(names: Iterable[str]) -> str:

@@ -26,6 +26,13 @@ _SWITCHES = {
 }
 _LOG_INFO, _LOG_FATAL = 0, 3
 
+# Sentences of the verbose log.
+STATIC_RULE = re.compile(r"Call Pir Decomposed backward op (\w+)_grad\b")
+EAGER_CALL = re.compile(r"(Composite|Fused) api (\w+) is called")
+EAGER_NODE = re.compile(r"Running_AD_API_GRAD: (\w+?)_grad=")
+USER_NODE = re.compile(r"GradNodePyLayer|RunCustomOp\w*Node")
+_EAGER_HIGHER_RULE = re.compile(r"Composite api (\w+)_(?:double|triple)_grad is called")
+
 
 @cache
 def need(path: str) -> Any:
@@ -113,20 +120,29 @@ def static_gradients(results: Sequence[Any], targets: Sequence[Any], cotangents:
     return list(need("autograd.ir_backward.grad")(list(results), list(targets), list(cotangents)))
 
 
+def _rules_in_library() -> Iterator[str]:
+    """Each gradient rule logs a sentence that names it, and those sentences can be read from the library."""
+    static, eager = (re.compile(pattern.pattern.encode()) for pattern in (STATIC_RULE, _EAGER_HIGHER_RULE))
+    with open(need("base.libpaddle").__file__, "rb") as library:
+        text = b""
+        while block := library.read(1 << 22):
+            text = text[-200:] + block
+            yield from (name.decode() for pattern in (static, eager) for name in pattern.findall(text))
+
+
+@cache
 def ops_with_rules() -> frozenset[str]:
-    """Paddle has no list of its rules. The wheel's op header marks most, and the unknown-size list names the rest."""
+    """Paddle has no list of its rules, so they are gathered from its library and from the op header in its wheel."""
     names: set[str] = set()
-    with suppress(Unsupported):
-        names.update(
-            name.removeprefix("pd_op.") for name in need("autograd.backward_utils.ALLOW_DYNAMIC_SHAPE_VJP_OPS")
-        )
+    with suppress(OSError, Unsupported):
+        names.update(_rules_in_library())
     with suppress(OSError):
         header = Path(paddle.sysconfig.get_include(), "paddle/fluid/pir/dialect/operator/ir/pd_op.h")
         for declaration in header.read_text(encoding="utf-8").split("\nclass "):
             name = re.search(r'"pd_op\.(\w+)"', declaration)
             if name and "::Decomp" in declaration.partition("{")[0]:
-                names.add(name[1])
-    return frozenset(name.rstrip("_").removesuffix("_grad") for name in names)
+                names.add(name[1].rstrip("_").removesuffix("_grad"))
+    return frozenset(names)
 
 
 def dense_tensor(array: np.ndarray, place: Any) -> Any:
@@ -183,7 +199,7 @@ def quiet() -> AbstractContextManager[None]:
 
 @contextmanager
 def verbose_log(into: list[str]) -> Iterator[None]:
-    """Append the log in which each eager gradient node says whether it called its kernel or its composite rule."""
+    """Append the log in which Paddle says which gradient kernels and composite rules it called."""
     set_level = _core("set_vlog_level")
     with tempfile.TemporaryFile() as file, _logging_from(_LOG_INFO, _log_thresholds()):
         standard_error = os.dup(2)

@@ -15,6 +15,7 @@ _NO_KERNEL = re.compile(
     r"kernel with key \((?P<device>\w+), [^,]*, (?P<dtype>\w+)\) of kernel `(?P<op>\w+)` is not registered"
 )
 _DTYPE_CHECK = re.compile(r"The data type of '[^']*' in (?P<op>.+?) must be .*?but received (?P<dtype>\w+)", re.DOTALL)
+_OPERAND_CHECK = re.compile(r"Check data type error for op: (?P<op>\w+), input: \w+, \w+\.dtype: (?P<dtype>\w+)")
 _NO_GRADIENT = re.compile(r"The Op (\w+) doesn't have any grad op|op '(?:pd_op\.)?(\w+)' has no grad op")
 _UNTRACEABLE = {
     r"output of `PyLayer\.forward` is a `Tensor`": "it uses a PyLayer",
@@ -30,7 +31,7 @@ _UNTRACEABLE = {
 def _reason(text: str, examples: Sequence[np.ndarray]) -> str | None:
     if found := _NO_GRADIENT.search(text):
         return f"Paddle cannot differentiate {found[1] or found[2]}"
-    if found := _NO_KERNEL.search(text) or _DTYPE_CHECK.search(text):
+    if found := _NO_KERNEL.search(text) or _DTYPE_CHECK.search(text) or _OPERAND_CHECK.search(text):
         dtype = "bfloat16" if found["dtype"] == "uint16" else found["dtype"]
         # A rule that calls a kernel on a mask or an index of its own making, and finds none, is broken.
         if dtype in dtypes.FLOATING or any(dtypes.name_of(example) == dtype for example in examples):

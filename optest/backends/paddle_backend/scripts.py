@@ -18,7 +18,10 @@ def bits(array):
 
 
 def values(array):
-    return array.view(__import__("ml_dtypes").bfloat16) if array.dtype == np.uint16 else array
+    if array.dtype == np.uint16:
+        import ml_dtypes
+        return array.view(ml_dtypes.bfloat16)
+    return array
 """
 
 _TENSOR = """

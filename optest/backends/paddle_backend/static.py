@@ -60,32 +60,49 @@ def _decomposed_forward(request: Request, examples: Sequence[np.ndarray]) -> tup
         proof += " The primitives were then differentiated."
     if others := [op for op in ops if op not in with_rules]:
         proof += f" Not decomposed: {listed(others)}."
-    return traced, proof
+    return traced, proof + naming.stand_in(request.op, ops)
+
+
+def _logged_rules(request: Request, examples: Sequence[np.ndarray]) -> list[str]:
+    logs: list[str] = []
+    with private.verbose_log(logs):
+        trace(request, examples, rules=True)
+    return private.STATIC_RULE.findall(logs[0])
 
 
 def _static_gradient(request: Request, examples: Sequence[np.ndarray]) -> tuple[Trace, str]:
-    known = replace(request, order=1, shapes=None)
+    first_order = replace(request, order=1)
+    known = replace(first_order, shapes=None)
     plain = trace(known, examples)
-    kernels = dict(zip(names(plain.stages[1]), plain.stages[1], strict=True))
+    kernels = {name.removesuffix("_grad"): op for name, op in _gradient_kernels(plain).items()}
     subjects = naming.judged(request.op, (step.name for step in plain.traced))
-    ops = [op for op in subjects if f"{op}_grad" in kernels]
-    if not ops:
-        raise Unsupported(f"{listed(subjects)} has no gradient kernel for a composite rule to replace")
-    gradients = [f"{op}_grad" for op in _allowed(ops, request, range(1, request.order + 1))]
-    first = trace(known, examples, rules=True)
-    left = names(first.stages[1])
-    with_rules = [name for name in gradients if name not in left or private.has_gradient_rule(kernels[name])]
+    ops = _allowed(subjects, request, range(1, request.order + 1))
+
+    def replaced(wanted: Request) -> tuple[Trace, list[str]]:
+        traced = trace(wanted, examples, rules=True)
+        left = _gradient_kernels(traced)
+        # The plain gradient of a few ops is another forward op, so only Paddle's log can show that a rule ran.
+        logged = [] if kernels.keys() >= set(ops) else _logged_rules(wanted, examples)
+        return traced, [op for op in ops if (f"{op}_grad" not in left if op in kernels else op in logged)]
+
+    traced, ran = replaced(known)
+    with_rules = [op for op in ops if op in ran or (op in kernels and private.has_gradient_rule(kernels[op]))]
     if not with_rules:
-        raise Unsupported(f"Paddle has no composite rule for {listed(gradients)}")
+        raise Unsupported(f"Paddle has no composite gradient rule for {listed(ops)}")
     # A fallback is named before a higher order can be refused for want of the kernel's own gradient.
     if request.shapes is not None:
-        first = trace(replace(request, order=1), examples, rules=True)
-    if kept := [name for name in with_rules if name in names(first.stages[1])]:
+        traced, ran = replaced(first_order)
+    if kept := [f"{op}_grad" for op in with_rules if op not in ran]:
         raise _fallback(kept, request)
-    traced = first if request.order == 1 else trace(request, examples, rules=True)
-    proof = f"{listed(with_rules)} is in the plain program, and its composite rule replaced it in this one."
+    proof = f"The composite rule of {listed(f'{op}_grad' for op in ran)} ran, and its kernel is not in the program."
     if request.order > 1:
+        traced = trace(request, examples, rules=True)
         proof += " The rule's primitives were then differentiated."
-    if others := [f"{op}_grad" for op in ops if f"{op}_grad" not in with_rules]:
+    if others := [f"{op}_grad" for op in subjects if op in kernels and op not in ran]:
         proof += f" Still a kernel: {listed(others)}."
-    return traced, proof
+    return traced, proof + naming.stand_in(request.op, subjects)
+
+
+def _gradient_kernels(traced: Trace) -> dict[str, Any]:
+    ops = traced.stages[1]
+    return {name: op for name, op in zip(names(ops), ops, strict=True) if name.endswith("_grad")}

@@ -47,7 +47,15 @@ def names(ops: Sequence[Any]) -> list[str]:
 def _declare(position: int, shape: Sequence[int | Unknown], example: np.ndarray) -> Any:
     tensors.encode(example)
     sizes = [-1 if isinstance(size, Unknown) else size for size in shape]
+    if any(size < -1 for size in sizes):
+        raise ValueError(f"Paddle inferred the impossible shape {sizes} for an output from unknown sizes")
     return paddle.static.data(f"argument_{position}", sizes, dtypes.name_of(example))
+
+
+def _zeros_like(value: Any) -> Any:
+    zeros = paddle.zeros_like(value)
+    zeros.stop_gradient = True
+    return zeros
 
 
 def _gradients(results: Sequence[Any], targets: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
@@ -56,7 +64,7 @@ def _gradients(results: Sequence[Any], targets: Sequence[Any], cotangents: Seque
     if live:
         gradients = private.static_gradients([pair[0] for pair in live], targets, [pair[1] for pair in live])
     return [
-        paddle.zeros_like(target).detach() if gradient is None else gradient
+        _zeros_like(target) if gradient is None else gradient
         for target, gradient in zip(targets, gradients, strict=True)
     ]
 
