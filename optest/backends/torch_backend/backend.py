@@ -2,36 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
-from optest.backends.base import Backend, Function, Outcome, Program, Request, derivative
+from optest.backends.base import Backend, Outcome, Program, Request, derivative
+from optest.backends.state import python_state_kept
 from optest.backends.torch_backend.autograd import vjp
-from optest.backends.torch_backend.exchange import to_array, to_tensor
-from optest.backends.torch_backend.refusals import refusals_recognised
-from optest.errors import Unsupported
+from optest.backends.torch_backend.composite import BACKWARD, FORWARD, Route, composite_route
+from optest.backends.torch_backend.dynamic import DynamicProgram
+from optest.backends.torch_backend.exchange import run_on_copies, to_tensor
+from optest.backends.torch_backend.ops import decomposable_names
+from optest.backends.torch_backend.refusals import first_line, refusals_recognised
+from optest.backends.torch_backend.script import script_source
+from optest.errors import Unsupported, UsageError
 
 
 class EagerProgram(Program):
     strided = True
 
-    def __init__(self, function: Function, device: torch.device, proof: str) -> None:
-        self._function, self._device, self.proof = function, device, proof
+    def __init__(self, route: Route, device: torch.device) -> None:
+        self._function, self._device = route.function, device
+        self.proof, self.text = route.proof, route.text
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        tensors = [to_tensor(array, self._device) for array in arrays]
-        with refusals_recognised():
-            results = [to_array(result) for result in self._function(*tensors)]
-        return Outcome(results, [to_array(tensor) for tensor in tensors] if audit else None)
+        return run_on_copies(self._function, arrays, self._device, audit)
 
 
 class TorchBackend(Backend):
     name = "torch"
     version = str(torch.__version__)
 
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        try:
+            self._device = torch.device("cuda" + device[3:] if device.startswith("gpu") else device)
+            torch.zeros(1, device=self._device).cpu()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise UsageError(f"PyTorch {self.version} cannot use device {device!r}: {first_line(error)}") from error
+
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
-        if request.shapes is not None or (request.route != "kernel" and not request.own_composite):
-            raise Unsupported("this route is not built")
-        return EagerProgram(derivative(request, vjp), torch.device(self.device), "Ran eagerly under torch.autograd.")
+        if request.route == "kernel":
+            route = Route(derivative(request, vjp), "The function and its own backward rules ran as they are.")
+        elif request.route == "composite":
+            with refusals_recognised():
+                route = composite_route(request, [to_tensor(array, self._device) for array in examples])
+        else:
+            raise Unsupported(f"the PyTorch backend has no {request.route} route")
+        if request.shapes is None:
+            return EagerProgram(route, self._device)
+        return DynamicProgram(request, route, examples, self._device)
+
+    def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
+        if route != "composite" or own_composite:
+            return ("",)
+        return (FORWARD, BACKWARD) if order else (FORWARD,)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        dtype, threads, device = torch.get_default_dtype(), torch.get_num_threads(), torch.get_default_device()
+        strict = torch.are_deterministic_algorithms_enabled()
+        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        accelerators = [] if self._device.type == "cpu" else [self._device]
+        generators = torch.random.fork_rng(accelerators, device_type=self._device.type)
+        with python_state_kept(), generators, torch.enable_grad():
+            try:
+                yield
+            finally:
+                torch.set_default_dtype(dtype)
+                # These setters have side effects, such as an import or a new thread pool.
+                if torch.get_num_threads() != threads:
+                    torch.set_num_threads(threads)
+                if torch.get_default_device() != device:
+                    torch.set_default_device(None if device.type == "cpu" else device)
+                if torch.are_deterministic_algorithms_enabled() != strict:
+                    torch.use_deterministic_algorithms(strict, warn_only=warn_only)
+
+    def decomposable_ops(self) -> frozenset[str]:
+        try:
+            return decomposable_names()
+        except Unsupported:
+            return frozenset()
+
+    def script(self, request: Request) -> str:
+        return script_source(request, str(self._device))

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from optest import dtypes
-from optest.backends.base import copy_with_strides
+from optest.backends.base import Function, Outcome, copy_with_strides
+from optest.backends.torch_backend.refusals import refusals_recognised
 
 _BFLOAT16 = dtypes.to_numpy("bfloat16")
+
+
+def run_on_copies(
+    function: Function, arrays: Sequence[np.ndarray], device: torch.device, audit: bool, strided: bool = True
+) -> Outcome:
+    tensors = [to_tensor(array, device, strided) for array in arrays]
+    with refusals_recognised():
+        results = [to_array(result) for result in function(*tensors)]
+    return Outcome(results, [to_array(tensor) for tensor in tensors] if audit else None)
+
+
+def torch_dtype(array: np.ndarray) -> torch.dtype:
+    return getattr(torch, dtypes.name_of(array))
 
 
 def to_tensor(array: np.ndarray, device: torch.device, strided: bool = True) -> torch.Tensor:

@@ -1,0 +1,135 @@
+"""Programs with unknown sizes: a symbolic trace of the whole derivative, reused wherever its guards hold."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+
+from optest.backends.base import Outcome, Program, Request
+from optest.backends.sizes import argument_shapes, describe_group, shapes_with, unknown_sizes
+from optest.backends.torch_backend import private
+from optest.backends.torch_backend.composite import Route
+from optest.backends.torch_backend.exchange import run_on_copies, torch_dtype
+from optest.backends.torch_backend.refusals import first_line, refusals_recognised
+from optest.errors import RouteNotTaken, Unsupported
+
+_UNTRACEABLE = re.compile(
+    r"numpy\(\) is not supported for tensor subclasses|tolist\(\) is not supported|Cannot access data pointer"
+    r"|no fake impl|on tensor with symbolic sizes/strides|its data is not allocated yet|Can't export tensors"
+    r"|SymIntArrayRef expected to contain only concrete integers"
+)
+
+
+@dataclass(frozen=True)
+class _Trace:
+    graph: Any
+    sizes: dict[str, int]
+    guards_hold: Callable[[dict[str, int]], bool]
+
+    def serves(self, sizes: dict[str, int]) -> bool:
+        # A symbol is assumed to be 2 or more without any guard saying so.
+        return all(min(size, 2) == min(self.sizes[name], 2) for name, size in sizes.items()) and self.guards_hold(sizes)
+
+    def fixed(self) -> list[str]:
+        """The groups for which the guards allow no other size nearby, however the other groups move with them."""
+        options = {
+            name: (size + 1, size * 2, max(size - 1, 2), size * 2 - 1, size) if size > 1 else (size,)
+            for name, size in self.sizes.items()
+        }
+
+        def moves(group: str) -> bool:
+            choices = {**options, group: tuple(size for size in options[group] if size != self.sizes[group])}
+            return any(self.guards_hold(dict(zip(choices, sizes, strict=True))) for sizes in product(*choices.values()))
+
+        return [name for name, size in self.sizes.items() if size > 1 and not moves(name)]
+
+
+class DynamicProgram(Program):
+    def __init__(self, request: Request, route: Route, examples: Sequence[np.ndarray], device: torch.device) -> None:
+        self._request, self._function, self._device = request, route.function, device
+        self._traces: list[_Trace] = []
+        self._graphs: dict[tuple[int, ...], Any] = {}
+        # The groups that some trace has left open.
+        self._open: set[str] = set()
+        self._route_proof = route.proof
+        self._graph_for(examples)
+        self.text = re.sub(r";  \w+( = \w+)* = None", "", self._traces[-1].graph.code).strip()
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
+        # The graph was traced on contiguous tensors, and its views rely on that.
+        return run_on_copies(self._graph_for(arrays), arrays, self._device, audit, strided=False)
+
+    def _graph_for(self, arrays: Sequence[np.ndarray]) -> Any:
+        sizes = unknown_sizes(self._request, arrays)
+        key = tuple(sizes.values())
+        if key not in self._graphs:
+            trace = next((trace for trace in self._traces if trace.serves(sizes)), None) or self._add(arrays, sizes)
+            self._graphs[key] = trace.graph
+        return self._graphs[key]
+
+    def _add(self, arrays: Sequence[np.ndarray], sizes: dict[str, int]) -> _Trace:
+        trace = self._trace(arrays, sizes)
+        fixed = trace.fixed()
+        self._open.update(name for name, size in sizes.items() if size > 1 and name not in fixed)
+        for name in fixed:
+            if name not in self._open and not self._open_at_another_size(arrays, sizes, name):
+                where = describe_group(self._request, name)
+                raise RouteNotTaken(f"tracing fixed the unknown size on {where} to {sizes[name]}")
+            self._open.add(name)
+        self._traces.append(trace)
+        self.proof = (
+            f"{self._route_proof} One symbolic trace serves every size that its guards allow. As PyTorch demands, "
+            f"sizes 0 and 1 and the other side of a guard are traced again (traces so far: {len(self._traces)})."
+        )
+        return trace
+
+    def _open_at_another_size(self, arrays: Sequence[np.ndarray], sizes: dict[str, int], name: str) -> bool:
+        """A size that happens to equal an attribute may take a branch of its own, which is no fault."""
+        try:
+            trace = self._trace(arrays, {**sizes, name: sizes[name] + 1})
+        except Exception:
+            # Code that fixed a size may fail in any way at another.
+            return False
+        self._traces.append(trace)
+        return name not in trace.fixed()
+
+    def _trace(self, arrays: Sequence[np.ndarray], sizes: dict[str, int]) -> _Trace:
+        request, symbols = self._request, private.Symbols()
+        shapes = shapes_with(request, arrays, {name: symbols.size(name, n) if n > 1 else n for name, n in sizes.items()})
+
+        def fakes(shapes: Sequence[Any]) -> list[Any]:
+            pairs = zip(shapes, arrays, strict=False)
+            return [torch.empty(shape, dtype=torch_dtype(array), device=self._device) for shape, array in pairs]
+
+        with _tracing(), refusals_recognised():
+            with symbols.faking():
+                if request.order:
+                    outputs = request.function(*fakes(shapes))
+                    shapes = argument_shapes(request, shapes, [getattr(output, "shape", ()) for output in outputs])
+                arguments = fakes(shapes)
+            graph = symbols.trace(lambda *tensors: tuple(self._function(*tensors)), arguments)
+        return _Trace(graph, sizes, symbols.guards())
+
+
+@contextmanager
+def _tracing() -> Iterator[None]:
+    # The tracer logs each error with its stack before raising it.
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    except (RuntimeError, TypeError) as error:
+        if isinstance(error, private.untraceable_errors()) or _UNTRACEABLE.search(str(error)):
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            raise Unsupported(f"PyTorch cannot trace this function without values or sizes ({reason})") from error
+        raise
+    finally:
+        logging.disable(disabled)

@@ -1,0 +1,139 @@
+"""Every private or experimental PyTorch API that the backend uses. The kernel route with known sizes needs none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from optest.errors import Unsupported
+
+_SHAPES = "torch.fx.experimental.symbolic_shapes"
+_FAKE = "torch._subclasses.fake_tensor"
+
+
+@cache
+def _api(module: str, name: str) -> Any:
+    try:
+        return attrgetter(name)(import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise Unsupported(
+            f"this route needs {module}.{name}, which PyTorch {torch.__version__} lacks; it is known to work with 2.13"
+        ) from error
+
+
+def rules() -> dict[Any, Callable[..., Any]]:
+    """ATen's full decomposition table, by overload, with whatever the user has registered."""
+    return _api("torch._decomp", "decomposition_table")
+
+
+@cache
+def prim_names() -> frozenset[str]:
+    return frozenset(_api("torch._prims", "__all__"))
+
+
+def is_overload(op: Any) -> bool:
+    return isinstance(op, _api("torch._ops", "OpOverload"))
+
+
+def mutates(op: Any) -> bool:
+    return op._schema.is_mutable
+
+
+def prim_as_aten(op: Any) -> Callable[..., Any]:
+    """The ATen form of a `prims` op, which has the derivative that the op itself lacks."""
+    # The cast is implemented as a copy under no_grad.
+    return torch.Tensor.to if op is torch.ops.prims.convert_element_type.default else op.impl_aten
+
+
+def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
+    return _api("torch.utils._pytree", "tree_map_only")(torch.Tensor, function, value)
+
+
+def tensors_in(value: Any) -> list[Any]:
+    return [leaf for leaf in _api("torch.utils._pytree", "tree_leaves")(value) if isinstance(leaf, torch.Tensor)]
+
+
+@cache
+def _mode_class() -> Any:
+    base: Any = _api("torch.utils._python_dispatch", "TorchDispatchMode")
+
+    class Intercept(base):
+        def __init__(self, handler: Callable[..., Any]) -> None:
+            super().__init__()
+            self.handler = handler
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            # Saves importing the compiler, which takes seconds.
+            return False
+
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            # The `prim` namespace, unlike `prims`, holds questions such as a fake tensor's device.
+            return op(*args, **kwargs or {}) if op.namespace == "prim" else self.handler(op, args, kwargs or {})
+
+    return Intercept
+
+
+def intercept(handler: Callable[[Any, Any, Any], Any]) -> AbstractContextManager[object]:
+    """Send each op that reaches the dispatcher, below autograd, to `handler(op, args, kwargs)`."""
+    return _mode_class()(handler)
+
+
+def dispatch_as_here() -> Callable[[], AbstractContextManager[object]]:
+    """Make a context in which a handler's ops again meet autograd and lazy conjugation, as the caller's do."""
+    excluded = _api("torch._C", "_dispatch_tls_local_exclude_set")()
+    included, guard = _api("torch._C", "_dispatch_tls_local_include_set"), _api("torch._C", "_ForceDispatchKeyGuard")
+    return lambda: guard(included(), excluded)
+
+
+def untraceable_errors() -> tuple[type[Exception], ...]:
+    """What a symbolic trace raises for code that needs the values of its tensors."""
+    names = ("DataDependentOutputException", "DynamicOutputShapeException", "UnsupportedOperatorException")
+    return (*(_api(_FAKE, name) for name in names), _api(_SHAPES, "GuardOnDataDependentSymNode"))
+
+
+class Symbols:
+    """The unknown sizes of one trace, and what the trace assumed about them."""
+
+    def __init__(self) -> None:
+        self._environment = _api(_SHAPES, "ShapeEnv")(
+            duck_shape=False, allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
+        )
+        # By default a fake tensor's address is 0, and a C kernel that is handed it ends the process.
+        with _api("torch._functorch.config", "patch")(fake_tensor_allow_unsafe_data_ptr_access=False):
+            self._mode = _api(_FAKE, "FakeTensorMode")(shape_env=self._environment, allow_non_fake_inputs=True)
+        self._symbols: dict[str, Any] = {}
+
+    def size(self, name: str, example: int) -> Any:
+        source = _api("torch._dynamo.source", "ConstantSource")(f"size{len(self._symbols)}")
+        symbol = self._environment.create_symbol(example, source, _api(_SHAPES, "DimDynamic").DYNAMIC)
+        self._symbols[name] = symbol
+        return self._environment.create_symintnode(symbol, hint=example, source=source)
+
+    @contextmanager
+    def faking(self) -> Iterator[None]:
+        """Inside, tensors have shapes and no values."""
+        with self._mode, _api("torch._dispatch.python", "enable_python_dispatcher")():
+            yield
+
+    def trace(self, function: Callable[..., Any], fakes: Sequence[Any]) -> Any:
+        make_fx = _api("torch.fx.experimental.proxy_tensor", "make_fx")
+        return make_fx(function, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*fakes)
+
+    def guards(self) -> Callable[[dict[str, int]], bool]:
+        """A test of whether the trace is valid for these sizes. The graph itself enforces nothing."""
+        integer, symbols = _api("sympy", "Integer"), self._symbols
+        conditions = [guard.expr for guard in self._environment.guards]
+        conditions += [check.expr for checks in self._environment.deferred_runtime_asserts.values() for check in checks]
+
+        def hold(sizes: dict[str, int]) -> bool:
+            values = {symbol: integer(sizes[name]) for name, symbol in symbols.items()}
+            return all(condition.xreplace(values) for condition in conditions)
+
+        return hold

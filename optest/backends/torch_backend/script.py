@@ -1,0 +1,85 @@
+"""Source for a bug report: the same route with make_fx, in terms that PyTorch's maintainers know."""
+
+from __future__ import annotations
+
+from optest.backends.base import Request
+from optest.backends.op_names import plain_name
+from optest.backends.scripts import derivative_source
+from optest.backends.torch_backend.composite import BACKWARD
+from optest.backends.torch_backend.ops import COPIES
+
+_EXCHANGE = """
+
+def to_tensor(array):
+    bfloat16 = array.dtype.name == "bfloat16"
+    tensor = torch.empty_strided(array.shape, [step // array.itemsize for step in array.strides],
+                                 dtype=getattr(torch, array.dtype.name), device={device!r})
+    values = torch.from_numpy(array.astype(np.float32) if bfloat16 else array.copy())
+    once = tuple(slice(None) if step else slice(1) for step in tensor.stride())  # a broadcast axis is written once
+    tensor[once] = values[once]
+    return tensor
+
+
+def to_array(value):
+    tensor = torch.as_tensor(value).detach()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+"""
+
+_VJP = """
+def vjp(function, arguments, wrt, cotangents):
+    nested = any(cotangent.requires_grad for cotangent in cotangents)
+    x = [a.detach().requires_grad_() if i in wrt and not a.requires_grad else a for i, a in enumerate(arguments)]
+    live = [(y, dy) for y, dy in zip(function(*x), cotangents) if y.requires_grad]
+    if not live:
+        return [torch.zeros_like(x[i]) for i in wrt]
+    y, dy = zip(*live)
+    gradients = torch.autograd.grad(y, [x[i] for i in wrt], dy, create_graph=nested, allow_unused=True)
+    return [torch.zeros_like(x[i]) if dx is None else dx for i, dx in zip(wrt, gradients)]
+
+"""
+
+_DECOMPOSED = """
+
+def decomposed(function, tensors):
+    trace = lambda table: make_fx(function, table, {mode!r})(*[tensor.detach() for tensor in tensors])
+    called = {{node.target for node in trace({{}}).graph.nodes{only}}}
+    kept = {{*torch._prims.__all__, *{kept}}}
+    graph = trace({{
+        op: rule for op, rule in torch._decomp.decomposition_table.items()
+        if isinstance(op, torch._ops.OpOverload) and not op.is_view and not op._schema.is_mutable
+        and (op in called or torch.Tag.core not in op.tags)
+        and op.overloadpacket.__name__.strip("_").removeprefix("native_") not in kept
+    }})
+    for node in graph.graph.nodes:
+        if str(node.target).startswith("prims."):  # these have no derivative, unlike their ATen forms
+            node.target = torch.Tensor.to if "convert_element_type" in str(node.target) else node.target.impl_aten
+    return torch.fx.Interpreter(graph).run
+"""
+
+_EVALUATE = """
+
+def evaluate(function, arrays):
+    tensors = [to_tensor({array}) for array in arrays]
+    return [to_array(result) for result in {program}(*tensors)]
+"""
+
+
+def script_source(request: Request, device: str) -> str:
+    mode = "real" if request.shapes is None else "symbolic"
+    decomposes = request.route == "composite" and not request.own_composite
+    program, helper = "derivative(function)", ""
+    if decomposes:
+        backward = request.variant == BACKWARD
+        kept = [*COPIES, *map(plain_name, request.blacklist)]
+        helper = _DECOMPOSED.format(mode=mode, kept=kept, only=' if "_backward" in str(node.target)' * backward)
+        forward = f"derivative(decomposed(function, tensors[:{request.arity}]))"
+        program = f"decomposed({program}, tensors)" if backward else forward
+    elif request.shapes is not None:
+        program = f'make_fx({program}, tracing_mode="symbolic")(*tensors)'
+    imports = "import numpy as np\nimport torch\n"
+    if decomposes or request.shapes is not None:
+        imports += "from torch.fx.experimental.proxy_tensor import make_fx\n"
+    array = "array" if request.shapes is None else "array.copy()"
+    pieces = [imports, _EXCHANGE.format(device=device), _VJP * bool(request.order), derivative_source(request), helper]
+    return "".join(pieces) + _EVALUATE.format(array=array, program=program)
