@@ -31,7 +31,7 @@ def shapes_with(request: Request, arrays: Sequence[np.ndarray], sizes: Mapping[s
     ]
 
 
-def argument_shapes(request: Request, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+def argument_shapes(request: Request, inputs: Sequence[Any], outputs: Sequence[Any] | Mapping[int, Any]) -> list[Any]:
     """The shape of each argument, cotangents included, from those of the function's inputs and outputs."""
     shapes, wrt = list(inputs), list(request.wrt)
     results = [outputs[position] for position in request.outputs] if request.order else []

@@ -1,0 +1,34 @@
+"""A differentiable vector-Jacobian product, in PyTorch's convention for complex numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optest.backends.base import Function
+
+
+def vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]) -> list[Any]:
+    def of_wrt(*chosen: Any) -> list[Any]:
+        changed = dict(zip(wrt, chosen, strict=True))
+        return list(function(*(changed.get(position, argument) for position, argument in enumerate(arguments))))
+
+    results, pull_back = jax.vjp(of_wrt, *(arguments[position] for position in wrt))
+    weights = [_suited(_conjugate(cotangent), result) for cotangent, result in zip(cotangents, results, strict=True)]
+    return [_conjugate(gradient) for gradient in pull_back(weights)]
+
+
+def _conjugate(value: Any) -> Any:
+    return jax.lax.conj(value) if jnp.iscomplexobj(value) else value
+
+
+def _suited(cotangent: Any, result: Any) -> Any:
+    """A result of the wrong dtype is for the check of that result to report, not a reason to have no gradient."""
+    dtype = jnp.result_type(result)
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return np.zeros(jnp.shape(result), jax.dtypes.float0)
+    return cotangent if cotangent.dtype == dtype else cotangent.astype(dtype)

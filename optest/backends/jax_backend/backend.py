@@ -1,0 +1,74 @@
+"""The backend itself: which program serves which request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+
+from optest.backends.base import Backend, Program, Request, derivative
+from optest.backends.jax_backend.autodiff import vjp
+from optest.backends.jax_backend.composite import composite_route, decomposable_names
+from optest.backends.jax_backend.dynamic import DynamicProgram
+from optest.backends.jax_backend.programs import CompiledProgram, EagerProgram, try_trace
+from optest.backends.jax_backend.script import script_source
+from optest.backends.jax_backend.target import Target, find_device, needs_x64, specs
+from optest.backends.state import python_state_kept
+from optest.errors import Unsupported
+
+# Eager mode keeps every op that it has compiled, at about a megabyte each, and tracing keeps a little too.
+_EAGER_WEIGHT, _CACHE_BUDGET = 20, 1000
+
+
+class JaxBackend(Backend):
+    name = "jax"
+    version = jax.__version__
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        self._device = find_device(device)
+        self._cached = 0
+
+    def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
+        if request.route not in ("kernel", "composite"):
+            raise Unsupported(f"the JAX backend has no {request.route} route")
+        self._cached += 1
+        target = Target(self._device, needs_x64(request, examples))
+        with target.entered():
+            function, proof = derivative(request, vjp), "The function and its own derivative rules ran as they are."
+            if request.route == "composite":
+                function, proof = composite_route(request, specs(examples[: request.arity]))
+            if request.shapes is not None:
+                return DynamicProgram(request, function, proof, examples, target)
+            program: Program
+            if closed := try_trace(function, examples):
+                program = CompiledProgram(closed, examples, target)
+                program.proof = f"{proof} No two ops were fused, as in eager mode."
+                program.text = str(closed) if request.route == "composite" else ""
+            else:
+                self._cached += _EAGER_WEIGHT
+                program = EagerProgram(function, request.order, target)
+                program.proof = f"{proof} It ran eagerly."
+            return program
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        options = dict(jax.config.values)
+        with python_state_kept():
+            try:
+                yield
+            finally:
+                for name, value in jax.config.values.items():
+                    if name in options and value != options[name]:
+                        jax.config.update(name, options[name])
+                if self._cached > _CACHE_BUDGET:
+                    self._cached = 0
+                    jax.clear_caches()
+
+    def decomposable_ops(self) -> frozenset[str]:
+        return decomposable_names()
+
+    def script(self, request: Request) -> str:
+        return script_source(request, self.device)

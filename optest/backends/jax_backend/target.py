@@ -1,0 +1,98 @@
+"""The device and the 64-bit switch under which one program is built and run."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import Outcome, Request
+from optest.backends.jax_backend import private
+from optest.backends.jax_backend.refusals import first_line, refusals_recognised
+from optest.errors import Unsupported, UsageError
+
+# From about here, running unoptimised code costs more than optimising it.
+_LARGE = 1 << 17
+
+
+def find_device(name: str) -> Any:
+    platform, _, index = name.partition(":")
+    try:
+        devices = jax.devices(platform or "none")
+    except RuntimeError as error:
+        raise UsageError(f"JAX {jax.__version__} cannot use device {name!r}: {first_line(error)}") from error
+    if index not in ("", *map(str, range(len(devices)))):
+        raise UsageError(f"JAX cannot use device {name!r}: the last {platform} device is {platform}:{len(devices) - 1}")
+    return devices[int(index or 0)]
+
+
+@contextmanager
+def x64_set(enabled: bool) -> Iterator[None]:
+    """Set the global switch. The thread-local one does not reach callbacks, which run on other threads."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", enabled)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
+
+
+def specs(arrays: Sequence[np.ndarray]) -> list[Any]:
+    return [jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(array.dtype)) for array in arrays]
+
+
+def needs_x64(request: Request, examples: Sequence[np.ndarray]) -> bool:
+    """Whether to switch 64 bits on. With them, `jnp.zeros(n)` would widen the result of a correct float32 op."""
+    floats = {dtypes.name_of(array) for array in examples if dtypes.is_floating(array)}
+    if jax.config.jax_enable_x64 or not floats or floats & {"float64", "complex128"} or _overflows(examples):
+        return True
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Explicitly requested dtype .*(float64|complex128)")
+        warnings.filterwarnings("ignore", "Explicitly requested dtype .*int64")
+        try:
+            jax.eval_shape(lambda *inputs: request.function(*inputs), *specs(examples[: request.arity]))
+        except Exception as error:
+            # Any other error is raised again, and reported, when the program is built.
+            return isinstance(error, UserWarning) or "jax_enable_x64" in str(error)
+    return False
+
+
+def _overflows(arrays: Sequence[np.ndarray]) -> bool:
+    wide = [array for array in arrays if array.dtype.kind in "iu" and array.itemsize == 8]
+    return any((array.astype(f"{array.dtype.kind}4") != array).any() for array in wide)
+
+
+@dataclass(frozen=True)
+class Target:
+    device: Any
+    x64: bool
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        with x64_set(self.x64), jax.default_device(self.device), refusals_recognised():
+            yield
+
+    def compile(self, function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
+        """Compile for these shapes. No cache of JAX's holds the result, so its memory goes with the program."""
+        lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(arrays))
+        if self.device.platform != "cpu":
+            return lowered.compile()
+        shapes = [value.shape for value in (*arrays, *jax.tree.leaves(lowered.out_info))]
+        small = sum(map(math.prod, shapes)) < _LARGE
+        return lowered.compile({**private.KEEP_BARRIERS, **(private.QUICK if small else {})})
+
+    def run(self, function: Callable[..., Any], arrays: Sequence[np.ndarray], audit: bool) -> Outcome:
+        if not self.x64 and _overflows(arrays):
+            raise Unsupported("JAX would narrow these 64-bit integers; set JAX_ENABLE_X64=1 to check them")
+        # JAX may use a numpy array's memory as it is, and a callback or a C kernel can then write to it.
+        copies = [array.copy() for array in arrays]
+        with self.entered():
+            results = [np.asarray(result) for result in function(*copies)]
+        return Outcome(results, copies if audit else None)
