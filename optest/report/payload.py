@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -18,14 +19,16 @@ from optest.results import line
 _CHUNK_RECORDS = 1000
 # An ordinary report stays searchable with grep. Beyond this many characters, chunks are compressed.
 _PLAIN_CHARACTERS = 1_000_000
+# Scripts and error maps are large and hardly compress, so only this many records bring theirs to the page.
+MOST_IN_FULL = 20_000
 
 # A record is a list of these fields. Text is the position of a string in one of the chunk's two lists.
 _PROSE = ("status", "probe", "variant", "device", "symptom", "fault", "message", "oracle", "proof", "program")
 # These are for copying, so they stay exactly as they are.
 _CODE = ("command", "script")
-_VALUES = ("notes", "overrides", "wrong", "error_map")
-_FIELDS = {"prose": _PROSE, "code": _CODE, "values": ("seconds", "used", "worst", *_VALUES)}
-_prose, _code, _values = attrgetter(*_PROSE), attrgetter(*_CODE), attrgetter(*_VALUES)
+_VALUES = ("seconds", "used", "worst", "wrong", "notes", "overrides", "error_map", "abridged")
+_FIELDS = {"prose": _PROSE, "code": _CODE, "values": _VALUES}
+_prose = attrgetter(*_PROSE)
 
 
 def index(digest: Digest) -> str:
@@ -39,7 +42,7 @@ def index(digest: Digest) -> str:
     }
     names: dict[str, list[str]] = {"state": list(STATES), "dynamic": ["static", "dynamic"]}
 
-    def add(name: str, values: Sequence[Any], arrange: Any = sorted, label: Any = visible) -> list[Any]:
+    def add(name: str, values: Sequence[Any], arrange: Callable = sorted, label: Callable = visible) -> list[Any]:
         distinct = arrange(set(values))
         positions = {value: position for position, value in enumerate(distinct)}
         columns[name] = [positions[value] for value in values]
@@ -60,9 +63,10 @@ def index(digest: Digest) -> str:
 def chunks(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
     """The media type and the text of each chunk, made one at a time so that the page is never in memory whole."""
     starts = _starts(verdicts)
+    abridged = _abridged(verdicts)
     plain = 0
     for start, end in zip(starts, [*starts[1:], len(verdicts)], strict=True):
-        text = _chunk(verdicts[start:end])
+        text = _chunk(verdicts[start:end], abridged)
         plain += len(text)
         if plain <= _PLAIN_CHARACTERS:
             yield "application/json", _embed(text)
@@ -80,6 +84,18 @@ def _starts(verdicts: Iterable[Verdict]) -> list[int]:
     return starts
 
 
+def _abridged(verdicts: Iterable[Verdict]) -> set[int]:
+    """The ids of the records that lose their script and error map. Ops take turns, and checks before their probes."""
+    turns: Counter[tuple[int, str, str]] = Counter()
+    queue = []
+    for check, _, _, records in verdicts:
+        heavy = [record for record in records if record.script or record.error_map]
+        for position, record in enumerate(sorted(heavy, key=telling_first)):
+            turns[position, check.op, check.backend] += 1
+            queue.append((position, turns[position, check.op, check.backend], len(queue), id(record)))
+    return {entry[-1] for entry in sorted(queue)[MOST_IN_FULL:]}
+
+
 class _Strings(dict[str, int]):
     """Numbers each string when it is first looked up."""
 
@@ -88,14 +104,19 @@ class _Strings(dict[str, int]):
         return self[text]
 
 
-def _chunk(verdicts: Iterable[Verdict]) -> str:
+def _chunk(verdicts: Iterable[Verdict], abridged: set[int]) -> str:
     prose, code = _Strings(), _Strings()
 
     def row(record: Record) -> list[Any]:
         # As text, or the browser would round large integers and drop the sign of a zero.
         worst = record.worst and {name: visible(value) for name, value in record.worst.items()}
-        texts = (*map(prose.__getitem__, _prose(record)), *map(code.__getitem__, _code(record)))
-        return [*texts, _rounded(record.seconds), _rounded(record.used), worst, *_values(record)]
+        short = id(record) in abridged
+        return [
+            *map(prose.__getitem__, _prose(record)),
+            *(code[record.command], code["" if short else record.script]),
+            *(_rounded(record.seconds), _rounded(record.used), worst, record.wrong, record.notes, record.overrides),
+            *(None if short else record.error_map, int(short)),
+        ]
 
     checks = [[row(record) for record in sorted(verdict.records, key=telling_first)] for verdict in verdicts]
     return line("chunk", {"checks": checks, "prose": [visible(text, block=True) for text in prose], "code": list(code)})

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from optest.records import STATUSES
+from optest.report import payload
 from optest.report.coverage import STATES, measure
 from optest.report.tables import tables
 
@@ -220,6 +221,15 @@ def test_a_large_run_is_compressed_and_built_as_it_is_needed(show, record, run_o
     page.get_by_role("button", name="Show more (10 left)").click()
     page.get_by_text("edge49").click()
     expect(page.locator("dialog .message").last).to_contain_text("点 199:49")
+
+
+def test_when_scripts_must_be_left_out_each_op_keeps_its_share(show, record, run_of, monkeypatch):
+    monkeypatch.setattr(payload, "MOST_IN_FULL", 2)
+    failures = [record("failed", op=op, order=order, script=f"print({order})") for op in "ab" for order in (0, 1)]
+    page = show(run_of(failures))
+    page.get_by_label("b, numpy, kernel").click()
+    page.get_by_text("float64 kernel gradient", exact=True).click()
+    expect(page.locator("dialog .check")).to_contain_text(["print(0)", "only in results.jsonl"])
 
 
 def test_a_run_with_nothing_judged_is_not_shown_as_a_success(show, run_of):

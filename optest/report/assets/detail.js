@@ -2,6 +2,7 @@
 
 const dialog = byId("detail");
 const ITEMS_AT_ONCE = 40;
+const ABRIDGED = "So much failed in this run that the script and error map of this record are only in results.jsonl.";
 const TROUBLE = ["crashed", "failed", "not_run", "known"];
 
 // Content is built when it is first opened.
@@ -138,6 +139,7 @@ function recordView(record, open) {
     record.message && element("pre", { class: `message ${record.status}`, tabindex: "0" }, record.message),
     record.fault && evidence(record.fault),
     errorMap(record.error_map),
+    record.abridged && element("p", { class: "quiet" }, ABRIDGED),
     facts(record),
     codeBlock("Command", record.command),
     codeBlock("Script", record.script),
