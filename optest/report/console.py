@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from optest.report.coverage import Coverage, Tally, percent
 from optest.report.digest import bad_tests, declared_detail, gaps_detail, scope_notes, version_of
-from optest.report.tables import Table, ordered_dtypes, tables
+from optest.report.tables import Table, idle, ordered_dtypes, tables
 from optest.report.text import clip, counted, one_line, short_dtype, state_name, visible
 from optest.results import BAD, Run
 
@@ -58,16 +58,11 @@ class _Screen:
 
 def render(run: Run, coverage: Coverage, width: int, encoding: str) -> str:
     screen = _Screen(width, encoding)
-    # A backend with nothing but skipped or deselected checks gets a line, not tables of one word.
-    active = {verdict.check.backend for verdict in coverage.verdicts if verdict.state not in ("skipped", "deselected")}
-    shown = {backend: own for backend, own in tables(coverage).items() if backend in active}
+    shown = tables(coverage)
 
     def heading(backend: str) -> list[str]:
         score = coverage.backends[backend]
         name = f"{screen.name(backend)} {version_of(run, backend)}".strip()
-        if backend not in active:
-            states = sorted({verdict.state for verdict in coverage.verdicts if verdict.check.backend == backend})
-            return screen.wrap(f"{name}: {counted(score.checks, 'check')} {' or '.join(states)}")
         return screen.wrap(f"{name}: {declared_detail(score)}, {counted(score.gaps, 'gap')}")
 
     def body(draw: Callable[[list[Table], _Screen], list[str]]) -> list[str]:
@@ -79,7 +74,7 @@ def render(run: Run, coverage: Coverage, width: int, encoding: str) -> str:
         lines += screen.wrap("; ".join(f"'{word}' {meaning}" for word, meaning in _LEGEND.items() if word in used))
     else:
         lines = body(_totals) + screen.wrap("Each figure is ops covered / ops declared; coverage.md has every op.")
-    lines += [line for backend in coverage.backends if backend not in active for line in heading(backend)]
+    lines += [f"{screen.name(backend)}: {words}" for backend, words in idle(coverage).items()]
     return "\n".join(lines + _summary(run, coverage, screen))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from optest.report.coverage import Score, Tally, percent
 from optest.report.digest import Digest, declared_detail, gaps_detail, listed, scope_notes, version_of
-from optest.report.tables import Table, tables, worst_rank
+from optest.report.tables import Table, idle, tables, worst_rank
 from optest.report.text import clip, counted, describe, one_line, state_name, visible
 
 # The most that GitHub shows as a job summary.
@@ -108,6 +108,9 @@ class _Page:
             yield f"## {_name(backend)}"
             for table in own:
                 yield from self._matrix(table)
+            yield from self._gaps(self.digest.coverage.gaps[backend])
+        for backend, words in idle(self.digest.coverage).items():
+            yield f"## {_name(backend)}\n\nNothing was judged: {words}."
             yield from self._gaps(self.digest.coverage.gaps[backend])
         yield from self._allowances()
 

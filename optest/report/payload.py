@@ -87,7 +87,7 @@ def _starts(verdicts: Iterable[Verdict]) -> list[int]:
 def _abridged(verdicts: Iterable[Verdict]) -> set[int]:
     """The ids of the records that lose their script and error map. Ops take turns, and checks before their probes."""
     turns: Counter[tuple[int, str, str]] = Counter()
-    queue = []
+    queue: list[tuple[int, int, int, int]] = []
     for check, _, _, records in verdicts:
         heavy = [record for record in records if record.script or record.error_map]
         for position, record in enumerate(sorted(heavy, key=telling_first)):

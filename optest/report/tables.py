@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from optest import dtypes
 from optest.records import ROUTES, Check
 from optest.report.coverage import RANK, Coverage, Tally, tally
+from optest.report.text import counted
 
 _TITLES = (*ROUTES, "dynamic", "higher order")
 
@@ -42,9 +43,23 @@ def worst_rank(cells: Iterable[Tally]) -> int:
     return min(RANK[cell.state] for cell in cells)
 
 
+def idle(coverage: Coverage) -> dict[str, str]:
+    """The backends with nothing but skipped or deselected checks, and a few words to show in place of their tables."""
+    states: dict[str, set[str]] = {backend: set() for backend in coverage.backends}
+    for verdict in coverage.verdicts:
+        states[verdict.check.backend].add(verdict.state)
+    return {
+        backend: f"{counted(coverage.backends[backend].checks, 'check')} {' or '.join(sorted(found))}"
+        for backend, found in states.items()
+        if found <= {"skipped", "deselected"}
+    }
+
+
 def tables(coverage: Coverage) -> dict[str, list[Table]]:
-    """The tables that are not empty, by backend."""
-    cells = tally(coverage.verdicts, lambda check: (check.backend, title_of(check), check.op, check.dtype))
+    """The tables that are not empty, for each backend that is not idle."""
+    left_out = idle(coverage)
+    verdicts = (verdict for verdict in coverage.verdicts if verdict.check.backend not in left_out)
+    cells = tally(verdicts, lambda check: (check.backend, title_of(check), check.op, check.dtype))
     nested: dict[str, dict[str, dict[str, dict[str, Tally]]]] = {}
     for (backend, title, op, dtype), cell in sorted(cells.items()):
         nested.setdefault(backend, {}).setdefault(title, {}).setdefault(op, {})[dtype] = cell

@@ -50,6 +50,7 @@ def test_tables_are_op_by_dtype(record, run_of):
         record(op="pow", dtype="bfloat16", order=0),
         record("unsupported", route="composite", order=0),
         record(route="composite"),
+        record("skipped", backend="torch"),
     ]
     page = Rendered(render(run_of(records, decomposable={"numpy": ["dot", "exp", "sin"]})))
     assert page.rows[1] == ["numpy", "1.10 (cpu)", "4 / 6", "2", "2", "66.6%", "33.3%"]
@@ -61,6 +62,7 @@ def test_tables_are_op_by_dtype(record, run_of):
         ["dot", "✅ passed (1/2)"],
     ]
     assert "Untested: exp, sin" in page.text
+    assert "torch\nNothing was judged: 1 check skipped." in page.text
 
 
 def test_allowances_are_listed_with_their_reasons(record, run_of):

@@ -1,6 +1,6 @@
 // The matrix, its filters and its keys. Rows are built as they are scrolled to.
 
-const ROWS_AT_ONCE = 80;
+const ROWS_AT_ONCE = 50;
 const FILTERS = ["backend", "dtype", "route", "order", "dynamic"];
 // For each way of laying out the matrix: the columns of the data that name a row, and a group of dtypes.
 const VIEWS = {
@@ -42,9 +42,15 @@ function chosenChecks() {
   return checks;
 }
 
+// One cell for both names, so that both stay in sight when the matrix scrolls sideways.
+function rowHeader(attributes, op, backend) {
+  const content = element("div", {}, op, backend && element("span", { class: "backend" }, backend));
+  return element("th", { class: "name", ...attributes }, content);
+}
+
 function header({ view, groups }) {
   const first = (position) => (position === 0 ? "first" : "");
-  const corner = view.row.map((name) => element("th", { scope: "col", rowspan: 2, class: name }, name));
+  const corner = rowHeader({ scope: "col", rowspan: 2 }, "op", view.row[1]);
   const titles = groups.map(({ name, dtypes }) =>
     element("th", { scope: "colgroup", colspan: dtypes.length, class: "first" }, name),
   );
@@ -82,8 +88,7 @@ function rowView(checks, previous) {
   return element(
     "tr",
     { class: repeated ? "repeated" : "" },
-    element("th", { scope: "row", class: "op" }, opener({ title: op }, op, op, rest[0] ?? "all backends", checks)),
-    rest.map((name) => element("th", { scope: "row", class: "backend" }, name)),
+    rowHeader({ scope: "row" }, opener({ class: "op", title: op }, op, op, rest[0] ?? "all backends", checks), rest[0]),
     groups.flatMap((group) => group.dtypes.map((dtype, position) => cell(group, dtype, position))),
   );
 }
@@ -167,11 +172,11 @@ function neighbour(cell, key) {
     Home: () => across,
     End: () => across.reverse(),
   }[key]?.();
-  return candidates && (candidates.find((other) => other.firstElementChild) ?? cell).firstElementChild;
+  return candidates && [...candidates, cell].find((other) => other.firstChild).querySelector("button");
 }
 
 matrix.addEventListener("keydown", (event) => {
-  const next = !event.altKey && !event.metaKey && neighbour(event.target.parentElement, event.key);
+  const next = !event.altKey && !event.metaKey && neighbour(event.target.closest("td, th"), event.key);
   if (!next) return;
   event.preventDefault();
   next.focus();
