@@ -190,7 +190,7 @@ def _value(key: str, given: Any) -> Any:
     if not items:
         raise UsageError(f"{key!r} is an empty list; name a value, or leave the key out")
     for item in items:
-        if type(item) is not expected or (expected is int and item < 0):
+        if type(item) is not expected or (type(item) is int and item < 0):
             raise UsageError(f"{key!r} must be {_TYPE_NAMES[expected]}, not {item!r}")
         if key in _CHOICES and item not in _CHOICES[key]:
             raise UsageError(f"unknown {key} {item!r}; {suggest(item, _CHOICES[key])}")

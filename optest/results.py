@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from optest.errors import UsageError
 from optest.records import STATUSES, Check, Record
@@ -17,6 +17,8 @@ FORMAT = 1
 FILE_NAME = "results.jsonl"
 # Statuses that fail a run.
 BAD = ("failed", "crashed", "not_run")
+# Where a test is given more than one, the earliest here holds.
+TEST_STATUSES = ("crashed", "failed", "passed", "skipped", "not_run", "deselected")
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,19 @@ class PlainTest:
     """How a hand-written test method ended. Its calls of `check_output` and `check_grad` are among the records."""
 
     name: str
-    # passed, failed, skipped, crashed or not_run
+    # One of TEST_STATUSES.
     status: str
     message: str = ""
+
+
+class Part(NamedTuple):
+    """One `optest run` whose results are in a file. A run without shards is shard 1 of 1."""
+
+    # The same for all shards of one selection of checks in one environment.
+    suite: str
+    shard: int
+    shards: int
+    finished: bool = True
 
 
 @dataclass
@@ -60,11 +72,14 @@ class Run:
     seconds: float = 0.0
     # (I, N), counted from 1.
     shard: tuple[int, int] | None = None
+    parts: tuple[Part, ...] = ()
     # The probes that were asked for; empty means all.
     probes: tuple[str, ...] = ()
     environments: list[Environment] = field(default_factory=list)
     # Every check that was collected, and whether it was selected to run. Hand-written tests are not planned.
     plan: dict[Check, bool] = field(default_factory=dict)
+    # The checks of the plan that were left to other shards.
+    elsewhere: set[Check] = field(default_factory=set)
     # With a `not_run` record for each selected check that has none.
     records: list[Record] = field(default_factory=list)
     broken: list[Broken] = field(default_factory=list)
@@ -78,9 +93,26 @@ class Run:
     def complete(self) -> bool:
         return not self.incomplete
 
+    def add_test(self, test: PlainTest) -> None:
+        before = self.tests.get(test.name, test)
+        self.tests[test.name] = min(test, before, key=lambda item: TEST_STATUSES.index(item.status))
 
-_HEADER = ("format", "optest", "python", "seed", "started", "shard", "probes")
-_DEFAULTS = {item.name: item.default if item.default_factory is MISSING else [] for item in fields(Record)}
+    def add_fault(self, entry: dict[str, Any]) -> None:
+        """`all_cases` holds once any part of the run had all the cases that the entry is about."""
+        if not self.faults.get(entry["id"], {}).get("all_cases"):
+            self.faults[entry["id"]] = entry
+
+    def mark_not_run(self, why: str) -> None:
+        """Give a record to each selected check that has none."""
+        seen = {record.check for record in self.records}
+        missing = (check for check, selected in self.plan.items() if selected and check not in seen)
+        self.records += [Record(*check, "base", "not_run", f"no result: {why}") for check in missing]
+
+
+_HEADER = ("format", "optest", "python", "seed", "started", "shard", "parts", "probes")
+_DEFAULTS: dict[str, Any] = {
+    item.name: item.default if item.default_factory is MISSING else [] for item in fields(Record)
+}
 _ALWAYS = frozenset(("message", "seconds", *(name for name, default in _DEFAULTS.items() if default is MISSING)))
 # ASCII escapes keep lone surrogates and the separators that some readers take for line ends.
 _ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
@@ -123,7 +155,8 @@ def header_line(run: Run) -> str:
     return line("run", {name: getattr(run, name) for name in _HEADER})
 
 
-def plan_lines(plan: Iterable[tuple[Check, bool]]) -> Iterator[str]:
+def plan_lines(plan: Iterable[tuple[Check, bool | None]]) -> Iterator[str]:
+    """Each check comes with whether it is selected, or with None if another shard has it."""
     for (case, op), group in groupby(plan, key=lambda entry: entry[0][:2]):
         yield line("plan", {"case": case, "op": op, "checks": [(*check[2:], selected) for check, selected in group]})
 
@@ -131,7 +164,7 @@ def plan_lines(plan: Iterable[tuple[Check, bool]]) -> Iterator[str]:
 def lines(run: Run) -> Iterator[str]:
     """A whole run as the lines of a results file."""
     yield header_line(run)
-    yield from plan_lines(run.plan.items())
+    yield from plan_lines((check, None if check in run.elsewhere else chosen) for check, chosen in run.plan.items())
     yield from (line("environment", asdict(environment)) for environment in run.environments)
     yield from (line("fault", {"entry": entry}) for entry in run.faults.values())
     yield from (line("broken", asdict(broken)) for broken in run.broken)
@@ -170,11 +203,7 @@ def _parse(stream: Iterator[str], path: Path) -> Run:
         run.incomplete = f"{len(damaged)} line(s) of the results file could not be read, first line {damaged[0]}"
     elif not reader.ended:
         run.incomplete = "the run was stopped before its end, or is still going"
-    seen = {record.check for record in run.records}
-    why = f"no result: {run.incomplete or 'the test ended before its check'}"
-    run.records += [
-        Record(*check, "base", "not_run", why) for check, selected in run.plan.items() if selected and check not in seen
-    ]
+    run.mark_not_run(run.incomplete or "the test ended before its check")
     return run
 
 
@@ -192,6 +221,7 @@ def _header(text: str, path: Path) -> Run:
     run = Run(**{name: event[name] for name in _HEADER if name in event})
     try:
         run.probes = tuple(run.probes)
+        run.parts = tuple(Part(*part) for part in run.parts)
         if run.shard is not None:
             index, count = run.shard
             run.shard = (int(index), int(count))
@@ -218,18 +248,20 @@ class _Reader:
                 case, op, backend, dtype, route = map(self._once, (event["case"], event["op"], backend, dtype, route))
                 check = Check(case, op, backend, dtype, route, order, dynamic)
                 run.plan[check] = selected or run.plan.get(check, False)
+                if selected is None:
+                    run.elsewhere.add(check)
         elif kind == "environment":
             found = Environment(event["backend"], event["version"], event["device"], tuple(event["decomposable"]))
             if found not in run.environments:
                 run.environments.append(found)
         elif kind == "fault":
-            run.faults[event["entry"]["id"]] = event["entry"]
+            run.add_fault(event["entry"])
         elif kind == "broken":
             broken = Broken(event["case"], event["message"])
             if broken not in run.broken:
                 run.broken.append(broken)
         elif kind == "test":
-            run.tests[event["name"]] = PlainTest(event["name"], event["status"], event["message"])
+            run.add_test(PlainTest(event["name"], event["status"], event["message"]))
         elif kind == "end":
             self.ended = True
             run.seconds, run.incomplete = event["seconds"], event["incomplete"]

@@ -36,6 +36,9 @@ class Settings:
     device: str = "cpu"
     # Backends asked for by name: a missing one is an error, not a skip.
     required_backends: tuple[str, ...] = ()
+    # What hand-written test methods may run on; empty means all that the case declares.
+    backends: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
     # The probes to run, "base" among them; empty means all.
     probes: tuple[str, ...] = ()
     shrink: bool = True

@@ -1,0 +1,5 @@
+import sys
+
+from optest.cli import main
+
+sys.exit(main())

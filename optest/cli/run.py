@@ -1,0 +1,158 @@
+"""`optest run`: a pytest session with workers, whose own output is replaced by optest's."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+import pytest
+
+from optest.cli.progress import Progress
+from optest.cli.stored import conclude
+from optest.errors import UsageError
+from optest.plugin import catalog, options, processes
+from optest.plugin.controller import Controller
+from optest.report import folder
+
+# Each may hold several frameworks in memory.
+_MOST_WORKERS = 16
+# The others follow OpenMP's setting where they have none, so the user's choice of that speaks for all.
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def run(given: Namespace) -> int:
+    arguments = [*_where(given), *_workers(given), *_handed_on(given)]
+    arguments += [
+        "-p",
+        "no:optest",
+        "-p",
+        "optest.plugin",
+        f"--optest-standalone={'verbose' if given.n == 0 else 'quiet'}",
+    ]
+    arguments += ["-p", "no:cacheprovider", "-p", "no:warnings", "-o", "addopts=", "--assert=plain", "--capture=no"]
+    arguments += ["--tb=short", "--color=no", "--max-worker-restart=1000000000"]
+    session = _Session()
+    pytest_output = io.StringIO()
+    with _worker_environment(), _terminate_as_interrupt(), redirect_stdout(pytest_output):
+        try:
+            status = pytest.main(arguments, plugins=[session])
+        finally:
+            session.progress.close()
+
+    controller = session.controller
+    if status == pytest.ExitCode.USAGE_ERROR:
+        return 2  # pytest has said why.
+    if controller and controller.error:
+        raise controller.error
+    if controller is None or controller.run is None:
+        if status == pytest.ExitCode.INTERRUPTED:
+            raise KeyboardInterrupt
+        raise UsageError(f"the run could not start:\n{pytest_output.getvalue()}")
+    if status == pytest.ExitCode.INTERNAL_ERROR:
+        print(pytest_output.getvalue(), file=sys.stderr)
+    setup = controller.setup
+    return conclude(controller.run, setup.out, setup.gates, setup.junit_xml)
+
+
+class _Session:
+    """Joins the command to the plugin."""
+
+    def __init__(self) -> None:
+        self.progress = Progress(sys.stderr)
+        self.controller: Controller | None = None
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        controller = self.controller = session.config.pluginmanager.getplugin("optest-controller")
+        controller.on_progress = self.progress.update
+        try:
+            folder.check(controller.setup.out, controller.setup.junit_xml)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+def _where(given: Namespace) -> list[str]:
+    """The paths, and a root from which no two tests have the same id."""
+    here = Path.cwd()
+    places, arguments = [], []
+    for text in given.paths:
+        name, separator, inside = text.partition("::")
+        path = Path(os.path.abspath(name))
+        if not path.exists():
+            raise UsageError(f"no such file or folder: {name}")
+        if not path.is_dir() and path.suffix != ".py":
+            raise UsageError(f"{name} is not a Python file or a folder")
+        places.append(path if path.is_dir() else path.parent)
+        arguments.append(f"{path}{separator}{inside}")
+    if given.catalog:
+        if not catalog().is_dir():
+            raise UsageError(f"this installation of optest has no catalogue: {catalog()} is missing")
+        if not places:
+            # Nothing of the folder that the user happens to be in, or of other plugins, bears on the catalogue.
+            alone = ["-c", os.devnull, "--disable-plugin-autoload", "-p", "xdist.plugin"]
+            return [*alone, f"--rootdir={catalog()}", f"--confcutdir={catalog()}"]
+        places.append(catalog())
+    if not places:
+        return []
+    root = here if all(place.is_relative_to(here) for place in places) else os.path.commonpath(places)
+    return [*arguments, f"--rootdir={root}"]
+
+
+def _workers(given: Namespace) -> list[str]:
+    local = given.n
+    if local is None:
+        single = given.paths and not given.catalog and all(path.count("::") > 1 for path in given.paths)
+        local = 0 if given.tx else min(processes.cores(), len(given.paths) if single else _MOST_WORKERS)
+    # xdist's own -n would discard the other workers.
+    specs = [*(given.tx or []), *["popen"] * local] or ["popen"]
+    return ["--dist=load", *(f"--tx={spec}" for spec in specs)]
+
+
+def _handed_on(given: Namespace) -> Iterator[str]:
+    if given.k:
+        yield from ("-k", given.k)
+    for name in options.ALL:
+        value = getattr(given, name.replace("-", "_"))
+        if value is True:
+            yield f"--optest-{name}"
+        elif value is not None and value is not False:
+            yield from (f"--optest-{name}={item}" for item in (value if isinstance(value, list) else [value]))
+
+
+@contextmanager
+def _worker_environment() -> Iterator[None]:
+    """One math thread each: more would fight over the cores, and make results depend on the number of workers."""
+    before = dict(os.environ)
+    if "OMP_NUM_THREADS" not in os.environ:
+        os.environ.update({name: "1" for name in _THREAD_LIMITS if name not in os.environ})
+        flags = os.environ.get("XLA_FLAGS", "")
+        if "xla_cpu_multi_thread_eigen" not in flags:
+            os.environ["XLA_FLAGS"] = f"--xla_cpu_multi_thread_eigen=false {flags}".strip()
+    # Options meant for the user's own pytest runs, and the marks of a pytest run around this one.
+    for name in before:
+        if name == "PYTEST_ADDOPTS" or name.startswith("PYTEST_XDIST_WORKER"):
+            del os.environ[name]
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """CI cancels a job with SIGTERM, and wants the reports of what has run."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,50 @@
+"""The commands that work on stored results, and how any command shows a run."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from optest import config, results
+from optest.report import combine as combining
+from optest.report import diff as differing
+from optest.report import failures, folder, replace, terminal
+from optest.report.gates import Gates, judge
+
+
+def combine(given: Namespace) -> int:
+    gates, junit_xml = _judging(given)
+    folder.check(given.out, junit_xml)
+    run = combining.combine([results.read(location) for location in dict.fromkeys(given.folders)])
+    replace(given.out / results.FILE_NAME, results.lines(run))
+    return conclude(run, given.out, gates, junit_xml)
+
+
+def report(given: Namespace) -> int:
+    gates, junit_xml = _judging(given)
+    run = results.read(given.folder)
+    out = given.folder if given.folder.is_dir() else given.folder.parent
+    folder.check(out, junit_xml, with_results=False)
+    return conclude(run, out, gates, junit_xml)
+
+
+def diff(given: Namespace) -> int:
+    changes = differing.compare(results.read(given.old), results.read(given.new))
+    print(differing.render(changes))
+    return int(changes.regressed)
+
+
+def _judging(given: Namespace) -> tuple[Gates, Path | None]:
+    gates = Gates.of(given.fail_under, given.ignore_gaps, given.require, config.load(Path.cwd()))
+    return gates, Path(given.junit_xml) if given.junit_xml else None
+
+
+def conclude(run: results.Run, out: Path, gates: Gates, junit_xml: Path | None) -> int:
+    """Write the reports, show the failures, the table and the verdict, and return the exit status."""
+    out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
+    scripts = folder.publish(run, out, junit_xml)
+    verdict = judge(run, gates)
+    ending = [*verdict.lines, f"{'FAILED' if verdict.status else 'OK'}. The report is {out / 'index.html'}"]
+    table = terminal(run).strip("\n") if run.records else ""
+    print("\n\n".join(filter(None, [failures.render(run, scripts), table, "\n".join(ending)])))
+    return verdict.status

@@ -1,0 +1,142 @@
+"""The pytest plugin. It loads the rest of itself only once a run turns out to have cases.
+
+    options, setup              what was asked for
+    collection, nodes           where tests are collected: the plan and the selection
+    execution, journal, shield  where tests run: their records, timeouts and crashes
+    controller, scheduler       the process that the user started: results, reports and workers
+
+Without xdist, one process is all three.
+"""
+
+from __future__ import annotations
+
+import sys
+from argparse import SUPPRESS
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from optest.plugin import options
+
+if TYPE_CHECKING:
+    from optest.plugin.collection import Collection
+    from optest.plugin.controller import Controller
+
+# What a worker tells the controller: a kind, then plain values.
+Message = tuple[Any, ...]
+
+
+def catalog() -> Path:
+    """The folder of the built-in cases: `cases` in a checkout, and inside the package once it is installed."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "catalog" if (package / "catalog").is_dir() else package.parent / "cases"
+
+
+def is_case(candidate: object) -> bool:
+    if not isinstance(candidate, type):
+        return False
+    base = getattr(sys.modules.get("optest.case"), "OpTest", ())
+    return issubclass(candidate, base) or getattr(candidate, "optest_case", False) is True
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("optest", "operator tests (optest)")
+    for name, keywords in options.ALL.items():
+        group.addoption(f"--optest-{name}", **keywords)
+    # Set by `optest run`, which answers for every test itself and has no use for pytest's reports.
+    group.addoption("--optest-standalone", choices=("quiet", "verbose"), help=SUPPRESS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    option = config.option
+    # Only another process can outlive a hang.
+    alone = getattr(option, "numprocesses", False) is None and not option.tx
+    if option.optest_timeout and alone and not option.usepdb and not hasattr(config, "workerinput"):
+        option.numprocesses = 1
+    if option.optest_catalog:
+        given = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else []
+        config.args = [*given, str(catalog())]
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Hub(config), "optest-hub")
+
+
+class Hub:
+    """Starts each part of the plugin when it is first needed."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.standalone = bool(config.option.optest_standalone)
+        self.worker: dict[str, Any] | None = getattr(config, "workerinput", None)
+        self.collection: Collection | None = None
+        self.controller: Controller | None = None
+        self.failed_collections: list[pytest.CollectReport] = []
+        # Shared with the workers, which read it as it is when they start.
+        self.worker_setup: dict[str, Any] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        values = (getattr(self.config.option, f"optest_{name.replace('-', '_')}") for name in options.ALL)
+        if self.worker is None and (self.standalone or any(values)):
+            from optest.plugin.setup import Setup
+
+            Setup.of(self.config)  # A wrong option is named before anything starts.
+        if self.standalone:
+            self.start_controller() if self.worker is None else self.start_collection()
+
+    def start_collection(self) -> Collection:
+        if self.collection is None:
+            from optest.plugin.collection import Collection
+
+            linked = self.worker is not None and "optest" in self.worker
+            send = self.worker["optest"]["channel"].send if self.worker and linked else self.start_controller().receive
+            self.collection = Collection(self.config, send, self.failed_collections)
+            self.config.pluginmanager.register(self.collection, "optest-collection")
+        return self.collection
+
+    def start_controller(self) -> Controller:
+        if self.controller is None:
+            from optest.plugin.controller import Controller
+
+            self.controller = Controller(self.config, self.worker_setup)
+            self.config.pluginmanager.register(self.controller, "optest-controller")
+        return self.controller
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: pytest.Module | pytest.Class, name: str, obj: Any) -> Any:
+        return self.start_collection().declare(collector, name, obj) if is_case(obj) else None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.failed_collections.append(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """Give an xdist worker a line of its own to the controller. A run without cases never uses it."""
+        channel = node.gateway.newchannel()
+        inbox: list[Message] = []
+        node.optest_inbox = inbox
+
+        def receive(message: Message) -> None:
+            # This is xdist's receiving thread, which must not start a plugin.
+            self.controller.receive(message) if self.controller and not inbox else inbox.append(message)
+
+        channel.setcallback(receive)
+        spec = node.gateway.spec
+        node.workerinput["optest"] = {
+            "channel": channel,
+            "local": bool(spec.popen and not spec.via),
+            **self.worker_setup,
+        }
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        while node.optest_inbox:
+            self.start_controller().receive(node.optest_inbox.pop(0))
+        if self.controller:
+            self.controller.raise_error()

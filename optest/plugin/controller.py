@@ -1,0 +1,250 @@
+"""The process that the user started: it writes results as they come, settles the deaths of workers, and reports."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import IO, Any
+
+import pytest
+
+import optest
+from optest import report, results
+from optest.errors import UsageError
+from optest.plugin import Message, processes
+from optest.plugin.journal import Death
+from optest.plugin.scheduler import Scheduler
+from optest.plugin.setup import Setup, as_pytest_error
+from optest.report import folder, gates
+
+# Workers may die this often with no test or file to blame.
+_UNEXPLAINED_DEATHS = 5
+
+
+class Controller:
+    """The plugin's part in the process that owns the output folder."""
+
+    def __init__(self, config: pytest.Config, worker_setup: dict[str, Any]) -> None:
+        self.config, self.worker_setup = config, worker_setup
+        # Called with the numbers of tests finished, failed and planned.
+        self.on_progress: Callable[[int, int, int], None] = lambda *_: None
+        self.error: UsageError | None = None
+        self.run: results.Run | None = None
+        self._stream: IO[str] | None = None
+        self._started = time.time()
+        self._stopped = ""
+        # Messages arrive on a thread for each worker.
+        self._lock = threading.RLock()
+        self._plans: set[str] = set()
+        self._planned: set[str] = set()
+        self._finished: set[str] = set()
+        self._failed = 0
+        self._excused: set[str] = set()
+        self._unexplained = 0
+        self._workers: dict[Any, int] = {}
+        self._summary = ""
+
+    @property
+    def setup(self) -> Setup:
+        return Setup.of(self.config)
+
+    def receive(self, message: Message) -> None:
+        with self._lock:
+            if self.error is not None or self.run is not None:
+                return
+            try:
+                kind, *values = message
+                self._take_plan(*values) if kind == "plan" else self._take_result(*values)
+            except UsageError as error:
+                self.error = error
+            except OSError as error:
+                self.error = UsageError(f"cannot write {self.setup.out / results.FILE_NAME}: {error.strerror}")
+            self.on_progress(len(self._finished), self._failed, len(self._planned))
+        if threading.current_thread() is threading.main_thread():
+            self.raise_error()
+
+    def raise_error(self) -> None:
+        if self.error is not None:
+            with as_pytest_error():
+                raise self.error
+
+    def _take_plan(self, text: str, suite: str, nodeids: list[str]) -> None:
+        # Only now, so that a wrong call leaves the last results as they were.
+        if self._stream is None:
+            setup = self.setup
+            header = results.Run(
+                optest=optest.__version__,
+                python=platform.python_version(),
+                seed=setup.settings.seed,
+                started=datetime.fromtimestamp(self._started, timezone.utc).isoformat(timespec="seconds"),
+                shard=setup.shard,
+                parts=(results.Part(suite, *(setup.shard or (1, 1))),),
+                probes=setup.settings.probes,
+            )
+            folder.check(setup.out, setup.junit_xml)
+            self._stream = folder.start(setup.out)
+            self._write(results.header_line(header))
+        if text not in self._plans:
+            self._plans.add(text)
+            self._write(text)
+        self._planned.update(nodeids)
+
+    def _take_result(self, nodeid: str, text: str, failed: bool) -> None:
+        if nodeid not in self._finished:
+            self._finished.add(nodeid)
+            self._failed += failed
+            self._write(text)
+
+    def _write(self, text: str) -> None:
+        assert self._stream is not None
+        self._stream.write(text)
+        self._stream.flush()
+
+    # Workers
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self) -> Scheduler | None:
+        if not self.setup.standalone:
+            return None
+        return Scheduler(len(self.config.pluginmanager.getplugin("dsession").nodemanager.specs))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        spec = node.gateway.spec
+        if self.setup.standalone and spec.popen and not spec.via:
+            self._workers[node] = node.gateway._rinfo().pid
+            _choose_import_path(node)
+
+    def _journal(self, node: Any) -> Path:
+        return processes.journal_folder(node.workerinput["testrunuid"]) / node.gateway.id
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        self._workers.pop(node, None)
+        if not error or not self.setup.standalone:
+            return
+        death = Death.at(self._journal(node), self.setup.timeout)
+        if death.history.importing:
+            self.worker_setup.setdefault("fatal", {})[death.history.importing] = (
+                f"while the file was imported, {death.cause}"
+            )
+        elif death.history.job or self._plans:
+            self.worker_setup["after_crash"] = True
+        if not death.history.importing and not death.history.job:
+            self._unexplained += 1
+            if self._unexplained > _UNEXPLAINED_DEATHS + len(self._finished):
+                detail = death.cause if isinstance(error, str) else f"{error}\n{death.cause}"
+                self.error = UsageError(f"worker processes keep dying outside any test: {detail}")
+        self.raise_error()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
+        if crashitem not in self._planned:
+            return
+        # However many checks crash, the rest must run.
+        self.config.pluginmanager.getplugin("dsession")._failed_nodes_count -= 1
+        journal = self._journal(report.node)
+        death = Death.at(journal, self.setup.timeout)
+        history, settings = death.history, self.setup.settings
+        if crashitem in self._finished:
+            report.outcome = "rerun"
+        elif history.job is None or history.job.nodeid != crashitem:
+            # It died between two tests. This one gets one more chance.
+            if crashitem not in self._excused and _requeue(sched, crashitem, report):
+                self._excused.add(crashitem)
+            else:
+                test = {"name": crashitem, "status": "crashed", "message": death.cause}
+                self.receive(("result", crashitem, results.line("test", test), True))
+        else:
+            resumed = death.resume(settings)
+            report.longrepr = death.cause
+            if resumed is not None:
+                processes.resume_file(journal.parent, crashitem).write_text(resumed, encoding="ascii")
+            if resumed is None or not _requeue(sched, crashitem, report):
+                history = history.of(resumed or death.text)
+                cause = "" if history.failures() and resumed else death.cause
+                self.receive(("result", crashitem, history.close("crashed", cause, settings), True))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return ("", "", "") if (report.when, report.outcome) == ("???", "rerun") else None
+
+    # The end
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._stopped = (
+            "the run was interrupted" if excinfo.type is KeyboardInterrupt else f"pytest stopped: {excinfo.value}"
+        )
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_first(self) -> None:
+        # Any that are left would keep xdist waiting.
+        for pid in self._workers.values():
+            processes.kill(pid)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        distributed = self.config.pluginmanager.getplugin("dsession")
+        if distributed and distributed.nodemanager:
+            shutil.rmtree(processes.journal_folder(distributed.nodemanager.testrunuid), ignore_errors=True)
+        self._close()
+        if self.run is None or self.setup.standalone:
+            return
+        try:
+            folder.publish(self.run, self.setup.out, self.setup.junit_xml)
+        except UsageError as error:
+            self._summary, session.exitstatus = f"optest: {error}", pytest.ExitCode.USAGE_ERROR
+            return
+        # Other tests that pass make the run worth something even if every case was skipped.
+        alone = session.testscollected <= len(self._planned)
+        verdict = gates.judge(self.run, self.setup.gates, must_judge=alone)
+        self._summary = "\n".join(
+            [report.terminal(self.run).rstrip(), *verdict.lines, f"Reports are in {self.setup.out}"]
+        )
+        if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED if verdict.status else pytest.ExitCode.OK
+
+    def _close(self) -> None:
+        with self._lock:
+            if self._stream is None:
+                return
+            left = len(self._planned - self._finished)
+            why = f"{self._stopped or 'the run ended early'}, with {left} of {len(self._planned)} tests left"
+            with suppress(OSError), self._stream:  # A file without its last line reads as incomplete.
+                seconds = round(time.time() - self._started, 2)
+                self._write(results.line("end", {"seconds": seconds, "incomplete": why if left else ""}))
+            self.run = results.read(self.setup.out)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._summary:
+            terminalreporter.section("optest")
+            terminalreporter.line(self._summary)
+
+
+def _requeue(scheduler: Any, nodeid: str, crash: Any) -> bool:
+    try:
+        scheduler.mark_test_pending(nodeid)
+    except NotImplementedError:  # xdist's schedulers by scope, file and group.
+        return False
+    crash.outcome = "rerun"
+    return True
+
+
+def _choose_import_path(node: Any) -> None:
+    """xdist is about to give the worker this process's import path, which is wrong for another interpreter."""
+    from xdist.plugin import _sys_path
+
+    path = list(sys.path)
+    if node.gateway.spec.python:
+        question = "import sys; channel.send((sys.path, tuple(sys.version_info[:2])))"
+        own, version = node.gateway.remote_exec(question).receive()
+        # Its own packages come first, and ours fill in where they were built for the same Python.
+        path = [entry for entry in own if entry] + (path if version == sys.version_info[:2] else [])
+    _sys_path[:] = path

@@ -1,0 +1,222 @@
+"""Run tests with the run's settings in force, and send the controller what each gave."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+import traceback
+import unittest
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from optest import backends, results, settings
+from optest.errors import OptestError
+from optest.plugin import Message, processes
+from optest.plugin.journal import Death, Job, Journal
+from optest.plugin.nodes import PlainMethod
+from optest.plugin.setup import Setup
+from optest.plugin.shield import Shield
+
+# A test's lines of results, and whether it fails the run.
+Outcome = tuple[str, bool]
+
+
+class Execution:
+    """The plugin's part in a process that runs tests."""
+
+    def __init__(self, config: pytest.Config, send: Callable[[Message], None]) -> None:
+        self.config, self.send = config, send
+        self.jobs: dict[pytest.Item, Job] = {}
+        self._ending = ("passed", "")
+        self._versions: dict[str, str] = {}
+        self._shield: Shield[Outcome] | None = None
+        self._folder = self._file = None
+        worker = getattr(config, "workerinput", {})
+        if "optest" in worker:
+            self._folder = processes.journal_folder(worker["testrunuid"])
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._file = self._folder / worker["workerid"]
+            if worker["optest"]["local"]:
+                processes.die_with_parent()
+            if config.option.optest_standalone:
+                self._take_over_process()
+                # The controller cannot read the journal of another machine.
+                if worker["optest"].get("after_crash") or not worker["optest"]["local"]:
+                    self._shield = Shield(self._attempt, self._tear_down)
+
+    def _take_over_process(self) -> None:
+        # Ctrl-C reaches every process of the run, and the controller alone should act on it.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        processes.no_core_dumps()
+        assert self.journal.stack is not None
+        if self.config.option.optest_standalone == "quiet":
+            os.dup2(self.journal.stack, 2)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self._file, Setup.of(self.config).timeout, self._prepare)
+
+    @cached_property
+    def _settings(self) -> settings.Settings:
+        return replace(Setup.of(self.config).settings, observer=self.journal)
+
+    def _prepare(self, name: str) -> str:
+        """Load a backend outside any check's time, and note it in the results."""
+        if name not in self._versions:
+            self._versions[name] = ""
+            # Whatever goes wrong here does so again in the check, which reports it.
+            with self.journal.loading(), suppress(Exception):
+                backend = backends.load(name, self._settings.device)
+                self._versions[name] = backend.version
+                ops = tuple(sorted(backend.decomposable_ops()))
+                found = results.Environment(name, backend.version, backend.device, ops)
+                self.journal.add_line(results.line("environment", asdict(found)))
+        return self._versions[name]
+
+    @contextmanager
+    def _running(self, job: Job, earlier: str) -> Iterator[None]:
+        self._ending = ("passed", "")
+        self.journal.begin(job, earlier)
+        before = settings.current
+        if job.case:  # Any other test may run cases for its own ends.
+            settings.current = self._settings
+        try:
+            if job.check:
+                self._prepare(job.check.backend)
+            yield
+        finally:
+            settings.current = before
+            self.journal.end()
+
+    def _outcome(self) -> Outcome:
+        history, (status, message) = self.journal.history, self._ending
+        return history.close(status, message, self._settings), status in ("failed", "broken") or bool(
+            history.failures()
+        )
+
+    def _earlier(self, job: Job) -> str:
+        file = self._folder and processes.resume_file(self._folder, job.nodeid)
+        return file.read_text(encoding="ascii") if file and file.exists() else ""
+
+    def _end_with(self, error: BaseException, text: Callable[[], str]) -> None:
+        if self._ending[0] in ("failed", "broken"):
+            return
+        if isinstance(error, unittest.SkipTest | pytest.skip.Exception | pytest.xfail.Exception):
+            self._ending = ("skipped", str(error))
+        elif isinstance(error, OptestError):
+            self._ending = ("broken", str(error))
+        else:
+            self._ending = ("failed", "" if _is_check_failure(error) and self.journal.history.failures() else text())
+
+    # Under plain pytest every test takes pytest's own way.
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_protocol")
+    def pytest_runtest_protocol_around(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        job = self.jobs.get(item)
+        if job is None or self.config.option.optest_standalone:
+            return (yield)
+        _shorten_failures(item)
+        with self._running(job, self._earlier(job)):
+            result = yield
+        self.send(("result", job.nodeid, *self._outcome()))
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if item not in self.jobs:
+            return report
+        if report.skipped and hasattr(report, "wasxfail"):
+            self._end_with(unittest.SkipTest(f"expected to fail: {report.wasxfail}"), str)
+        elif not report.passed:
+            self._end_with(call.excinfo.value if call.excinfo else AssertionError(), lambda: report.longreprtext)
+        history = self.journal.history
+        if call.when == "call" and history.dead_probes and (failures := history.failures()):
+            report.outcome, report.longrepr = "failed", "\n\n".join(failures)
+        return report
+
+    # Under `optest run` nobody reads pytest's reports, so none are sent.
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self) -> None:
+        self.journal.catch_signals()
+        if self.config.option.optest_standalone:
+            gc.freeze()  # The collector would otherwise walk all the collected tests again and again.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if not self.config.option.optest_standalone:
+            return None
+        self.send(("result", item.nodeid, *self._see_through(item, nextitem)))
+        return True
+
+    @cached_property
+    def _items(self) -> dict[str, pytest.Item]:
+        return {item.nodeid: item for item in self.jobs}
+
+    def _see_through(self, item: pytest.Item, nextitem: pytest.Item | None) -> Outcome:
+        earlier: str | None = self._earlier(self.jobs[item])
+        while earlier is not None:
+            arguments = (item.nodeid, nextitem.nodeid if nextitem else None, earlier)
+            if self._shield is None or not self._shield.ready():
+                return self._attempt(*arguments)
+            if outcome := self._shield.call(*arguments):
+                return outcome
+            assert self._file is not None
+            death = Death.at(self._file, self.journal.timeout)
+            death.history.job = self.jobs[item]
+            earlier = death.resume(self._settings)
+        return death.history.close("crashed", death.cause, self._settings), True
+
+    def _attempt(self, nodeid: str, following: str | None, earlier: str) -> Outcome:
+        item, nextitem = self._items[nodeid], self._items[following] if following else None
+        with self._running(self.jobs[item], earlier):
+            if isinstance(item, PlainMethod):
+                try:
+                    item.runtest()
+                except BaseException as error:
+                    self._end_with(error, lambda: traceback.format_exc().rstrip())
+            else:
+                _shorten_failures(item)
+                # Fixtures must not be kept for a test that bypasses them, since it would not tear them down.
+                kept_for: Any = item.session if isinstance(nextitem, PlainMethod) else nextitem
+                runtestprotocol(item, log=False, nextitem=kept_for)
+        return self._outcome()
+
+    def _tear_down(self) -> None:
+        next(iter(self.jobs)).session._setupstate.teardown_exact(None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        if self._shield:
+            self._shield.close()
+        if self._file and not self.config.workerinput["optest"]["local"]:  # type: ignore[attr-defined]
+            for file in (self._file, self._file.with_suffix(".stack")):
+                Path(file).unlink(missing_ok=True)
+
+
+def _is_check_failure(error: BaseException) -> bool:
+    return isinstance(error, getattr(sys.modules.get("optest.case"), "CheckFailed", ()))
+
+
+def _shorten_failures(item: pytest.Item) -> None:
+    """These errors say all there is to say, and their tracebacks are slow to make and show only optest's insides."""
+    usual = item.repr_failure
+
+    def describe(excinfo: pytest.ExceptionInfo[BaseException], *arguments: Any, **keywords: Any) -> Any:
+        if _is_check_failure(excinfo.value) or isinstance(excinfo.value, OptestError):
+            return str(excinfo.value)
+        return usual(excinfo, *arguments, **keywords)
+
+    item.repr_failure = describe  # type: ignore[method-assign]

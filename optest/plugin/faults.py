@@ -1,0 +1,58 @@
+"""Whether a run holds every case that a known-fault entry may be about. Only then can the entry be called stale."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from optest.known import KnownFault
+
+_QUOTED = re.compile(r"""(?=["']([^"'\s]+)["'])""")
+_IMPORT_LINE = re.compile(r"^\s*(?:from|import)\s.*", re.MULTILINE)
+
+
+class Survey:
+    """Reads the files that were not collected as text, since importing them could do anything."""
+
+    def __init__(self, collected: Iterable[Path], ops: Iterable[tuple[Path, object]], ignored: Sequence[str]) -> None:
+        self.collected = {path.resolve() for path in collected}
+        self.ops = list(ops)
+        self.ignored = ignored
+        self._words: dict[Path, set[str]] = {}
+
+    def has_all_cases(self, entry: KnownFault) -> bool:
+        """False if another file names the op, or imports a file that has a case of it."""
+        files = {path for path, op in self.ops if op in entry.op}
+        home = entry.source.parent
+        home = home.parent if home.name == "known_faults" else home
+        folders = {home, *(path.parent for path in files if not path.resolve().is_relative_to(home))}
+        signs = {*entry.op, *(f"import {path.stem}" for path in files)}
+        return not any(signs & self._words_below(folder) for folder in folders)
+
+    def _words_below(self, folder: Path) -> set[str]:
+        if folder not in self._words:
+            words = self._words[folder] = set()
+            for path in self._python_files(folder):
+                with suppress(OSError):
+                    words.update(_words(path.read_text(encoding="utf-8", errors="replace")))
+        return self._words[folder]
+
+    def _python_files(self, top: Path) -> Iterator[Path]:
+        for folder, inner, names in os.walk(top):
+            if "pyvenv.cfg" in names or "conda-meta" in inner:
+                inner.clear()
+            inner[:] = [name for name in inner if not any(fnmatch(name, pattern) for pattern in self.ignored)]
+            # A name with a leading underscore is a helper or a package's own file, which pytest does not collect.
+            paths = (Path(folder, name) for name in names if name.endswith(".py") and not name.startswith("_"))
+            yield from (path for path in paths if path.resolve() not in self.collected)
+
+
+def _words(text: str) -> Iterator[str]:
+    if "op_type" in text or "OpTest" in text or "class Test" in text:
+        yield from _QUOTED.findall(text)
+    if "class " in text:
+        yield from (f"import {word}" for line in _IMPORT_LINE.findall(text) for word in re.findall(r"\w+", line))

@@ -1,0 +1,122 @@
+"""What a run was asked for: its options, checked and joined with `[tool.optest]`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from optest import config as project
+from optest.errors import UsageError, suggest
+from optest.plugin import options
+from optest.report.gates import Gates
+from optest.settings import Settings
+
+_KEY = pytest.StashKey["Setup"]()
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The same in the controller and in every worker."""
+
+    settings: Settings
+    gates: Gates
+    out: Path
+    junit_xml: Path | None
+    shard: tuple[int, int] | None
+    # Zero is no limit.
+    timeout: float
+    standalone: bool
+
+    @staticmethod
+    def of(config: pytest.Config) -> Setup:
+        if _KEY not in config.stash:
+            with as_pytest_error():
+                config.stash[_KEY] = _read(config)
+        return config.stash[_KEY]
+
+
+@contextmanager
+def as_pytest_error() -> Iterator[None]:
+    """pytest shows its own usage errors as one line, and any other as a fault of pytest."""
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def _read(config: pytest.Config) -> Setup:
+    option, here = config.option, config.invocation_params.dir
+    given = option.file_or_dir
+    stored = project.load(here / given[0].partition("::")[0] if given else here)
+    backends = _backends(option.optest_backend or [], hasattr(config, "workerinput") or not getattr(option, "tx", None))
+    settings = Settings(
+        seed=option.optest_seed or 0,
+        device=option.optest_device or "cpu",
+        required_backends=backends,
+        backends=backends,
+        dtypes=_dtypes(option.optest_dtype or []),
+        probes=_probes(option.optest_probe or []),
+        shrink=not option.optest_no_shrink,
+        max_elements=option.optest_max_elements,
+        known_faults=(*(here / name for name in option.optest_known_faults or []), *stored.known_faults),
+    )
+    timeouts = (option.optest_timeout, stored.timeout, options.DEFAULT_TIMEOUT)
+    return Setup(
+        settings=settings,
+        gates=Gates.of(option.optest_fail_under, option.optest_ignore_gaps, option.optest_require, stored),
+        out=here / (option.optest_out or options.DEFAULT_OUT),
+        junit_xml=here / option.optest_junit_xml if option.optest_junit_xml else None,
+        shard=options.split_shard(option.optest_shard) if option.optest_shard else None,
+        timeout=next(timeout for timeout in timeouts if timeout is not None),
+        standalone=bool(option.optest_standalone),
+    )
+
+
+def _words(values: list[str]) -> tuple[str, ...]:
+    """`--dtype a,b` is `--dtype a --dtype b`."""
+    return tuple(dict.fromkeys(word.strip() for value in values for word in value.split(",")))
+
+
+# The imports below need numpy, which a controller can otherwise do without.
+
+
+def _backends(values: list[str], runs_here: bool) -> tuple[str, ...]:
+    """A worker may be another interpreter, with other backends, so only a process that runs checks can tell."""
+    names = _words([value.lower() for value in values])
+    if names and runs_here:
+        from optest import backends
+        from optest.errors import BackendMissing
+
+        for name in names:
+            if name not in backends.names():
+                raise UsageError(f"unknown backend {name!r}; {suggest(name, backends.names())}")
+            if not backends.installed(name):
+                try:
+                    backends.load(name, "cpu")
+                except BackendMissing as error:
+                    raise UsageError(f"backend {name!r} was asked for, but {error}") from None
+    return names
+
+
+def _dtypes(values: list[str]) -> tuple[str, ...]:
+    if not values:
+        return ()
+    from optest import dtypes
+
+    return tuple(map(dtypes.canonical, _words(values)))
+
+
+def _probes(values: list[str]) -> tuple[str, ...]:
+    if not values:
+        return ()
+    from optest import probes
+
+    known = {"base", *probes.NAMES}
+    for name in _words(values):
+        if name not in known:
+            raise UsageError(f"unknown probe {name!r}; {suggest(name, known)}")
+    return _words(values)

@@ -1,0 +1,108 @@
+"""What changed between two runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from optest.records import Check
+from optest.report import coverage, failures
+from optest.report.text import counted, one_line, state_name, visible
+from optest.results import Run
+
+_WRONG = ("failed", "crashed")
+_MOST_LISTED = 200
+
+
+@dataclass(frozen=True)
+class Diff:
+    """A line for each change."""
+
+    new_failures: list[str]
+    lost: list[str]
+    fixed: list[str]
+    gained: int
+    before: coverage.Score
+    after: coverage.Score
+
+    @property
+    def regressed(self) -> bool:
+        return bool(self.new_failures or self.lost)
+
+
+def compare(old: Run, new: Run) -> Diff:
+    old_coverage, new_coverage = coverage.measure(old), coverage.measure(new)
+    before = {verdict.check: verdict.state for verdict in old_coverage.verdicts}
+    after = {verdict.check: verdict.state for verdict in new_coverage.verdicts}
+    fixed = [
+        f"{failures.heading(check)}: {before[check]} -> passed"
+        for check, state in after.items()
+        if state == "passed" and before.get(check) in (*_WRONG, "known")
+    ]
+    fixed += [
+        f"{visible(name)}: {test.status} -> passed"
+        for name, test in old.tests.items()
+        if test.status in _WRONG and name in new.tests and new.tests[name].status == "passed"
+    ]
+    lost = list(_lost(before, after))
+    if new.incomplete and old.complete:
+        lost.append(f"the new results are incomplete: {visible(new.incomplete)}")
+    gained = sum(state == "passed" and before.get(check) != "passed" for check, state in after.items())
+    return Diff(list(_new_failures(old, new)), lost, fixed, gained, old_coverage.total, new_coverage.total)
+
+
+def _new_failures(old: Run, new: Run) -> Iterator[str]:
+    """A check that failed before counts too if it now fails on another probe, or crashes."""
+    seen = {
+        (record.check, record.variant, record.probe, record.status) for record in old.records if record.status in _WRONG
+    }
+    # Probes are not run once the declared inputs fail, so a failure that only now comes to light is not new.
+    masked = {(check, variant) for check, variant, probe, _ in seen if probe == "base"}
+    ran = {
+        (record.check, record.variant, record.probe)
+        for record in old.records
+        if (record.check, record.variant) in masked
+    }
+    fresh = (
+        record
+        for record in new.records
+        if record.status in _WRONG
+        and (record.check, record.variant, record.probe, record.status) not in seen
+        and (record.check, record.variant, record.probe, "crashed") not in seen
+        and ((record.check, record.variant) not in masked or (record.check, record.variant, record.probe) in ran)
+    )
+    for check, records in failures.by_check(fresh).items():
+        where = one_line(", ".join(map(failures.place, records)), 80)
+        yield f"{failures.heading(check)}: " + visible(
+            f"{records[0].status} on {where}: {one_line(records[0].message, 200)}"
+        )
+    for name, test in sorted(new.tests.items()):
+        if test.status in _WRONG and test.message and (name not in old.tests or old.tests[name].status not in _WRONG):
+            yield visible(f"{name}: {test.status}: {one_line(test.message, 200)}")
+    for case in sorted({broken.case for broken in new.broken} - {broken.case for broken in old.broken}):
+        yield f"{visible(case)}: broken"
+
+
+def _lost(before: dict[Check, str], after: dict[Check, str]) -> Iterator[str]:
+    # A case that was renamed or moved loses nothing: a newcomer in the same cell takes its place.
+    newcomers = Counter(check[1:] for check, state in after.items() if state == "passed" and check not in before)
+    for check, state in before.items():
+        now = after.get(check, "removed")
+        if state != "passed" or now in ("passed", *_WRONG):
+            continue
+        if now == "removed" and newcomers[check[1:]]:
+            newcomers[check[1:]] -= 1
+        else:
+            yield f"{failures.heading(check)}: passed -> {state_name(now)}"
+
+
+def render(diff: Diff) -> str:
+    blocks = []
+    for title, entries in (("New failures", diff.new_failures), ("Lost coverage", diff.lost), ("Fixed", diff.fixed)):
+        if entries:
+            more = [f"... and {len(entries) - _MOST_LISTED:,} more"] if len(entries) > _MOST_LISTED else []
+            blocks.append("\n  ".join([f"{title} ({len(entries):,}):", *entries[:_MOST_LISTED], *more]))
+    shares = f"{coverage.percent(diff.before.overall)} -> {coverage.percent(diff.after.overall)}"
+    ending = "This is a regression." if diff.regressed else "No regression."
+    return "\n\n".join([*blocks, f"Coverage: {shares}; {counted(diff.gained, 'check')} newly passed. {ending}"])
