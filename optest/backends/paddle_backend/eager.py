@@ -41,17 +41,22 @@ class EagerProgram(Program):
         if request.order == 0:
             return results
         results = [results[position] for position in request.outputs]
+        cotangents: list[Any] = []
         for order in range(1, request.order + 1):
             again = order < request.order
-            cotangents = arguments[used : used + len(results)]
+            earlier, cotangents = len(cotangents), arguments[used : used + len(results)]
             used += len(results)
             for cotangent in cotangents:
                 cotangent.stop_gradient = not again
             private.set_switches({"eager": self.composite_from is not None and order >= self.composite_from})
             with nullcontext() if logs is None else private.verbose_log(logs):
-                results = _gradients(results, targets, cotangents, again)
-            if again:
-                _require_recorded(results, order)
+                gradients = _gradients(results, targets, cotangents, again)
+            if order > 1:
+                _require_recorded(results, targets, gradients[-earlier:], order - 1)
+            results = [
+                paddle.zeros(target.shape, target.dtype) if gradient is None else gradient
+                for target, gradient in zip(targets, gradients, strict=True)
+            ]
             targets = targets + cotangents
         return results
 
@@ -65,19 +70,22 @@ def _gradients(results: Sequence[Any], targets: list[Any], cotangents: list[Any]
             repeated = any(result is other for other in (*targets, *outputs))
             outputs.append(paddle.assign(result) if repeated else result)
             seeds.append(cotangent)
-    gradients = [None] * len(targets)
-    if outputs:
-        gradients = paddle.grad(outputs, targets, seeds, retain_graph=again, create_graph=again, allow_unused=True)
-    return [
-        paddle.zeros(target.shape, target.dtype) if gradient is None else gradient
-        for target, gradient in zip(targets, gradients, strict=True)
-    ]
+    if not outputs:
+        return [None] * len(targets)
+    return paddle.grad(outputs, targets, seeds, retain_graph=again, create_graph=again, allow_unused=True)
 
 
-def _require_recorded(gradients: Sequence[Any], order: int) -> None:
-    """A gradient is linear in its cotangents, so one that depends on nothing is zero, or was computed off the tape."""
-    if any(gradient.stop_gradient and tensors.to_numpy(gradient).any() for gradient in gradients):
-        raise Unsupported(f"the gradient of order {order} is computed outside autograd, so it has no derivative")
+def _require_recorded(gradients: Sequence[Any], targets: list[Any], by_cotangent: list[Any], order: int) -> None:
+    """Tell "does not depend" from "cannot differentiate", for both of which Paddle gives None.
+
+    A gradient is linear in its cotangents, so one that autograd cannot trace back to them is zero or was computed
+    behind its back.
+    """
+    cut_off = all(derivative is None for derivative in by_cotangent)
+    for gradient in gradients:
+        untracked = gradient.is_leaf and not any(gradient is target for target in targets)
+        if (cut_off or untracked) and tensors.to_numpy(gradient).any():
+            raise Unsupported(f"the gradient of order {order} is computed outside autograd, so it has no derivative")
 
 
 def composite_program(request: Request, place: Any, examples: Sequence[np.ndarray], order: int) -> EagerProgram:

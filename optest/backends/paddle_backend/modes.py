@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -58,8 +59,25 @@ def mode(place: Any, *, static: bool, blacklist: frozenset[str] = frozenset()) -
         if not static and not paddle.in_dynamic_mode():
             stack.enter_context(private.eager_mode(place))
         stack.enter_context(private.on_place(place))
-        stack.enter_context(private.static_mode() if static else paddle.enable_grad())
+        # A caller's no_grad would make every gradient zero, in static programs too.
+        stack.enter_context(paddle.set_grad_enabled(True))
+        if static:
+            stack.enter_context(private.static_mode())
         yield
+
+
+@contextmanager
+def without_call_stacks() -> Iterator[None]:
+    """Paddle records the Python stack for each op it traces and never frees it: most of a trace's time and memory."""
+    saved = getattr(sys, "tracebacklimit", None)
+    sys.tracebacklimit = 1
+    try:
+        yield
+    finally:
+        if saved is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = saved
 
 
 def _set_eager(eager: bool) -> None:

@@ -21,7 +21,7 @@ _UNTRACEABLE = {
     r"output of `PyLayer\.forward` is a `Tensor`": "it uses a PyLayer",
     r"only can be called by `paddle\.Tensor` in dynamic graph mode": "it reads a tensor's values",
     r"\(Tensor\) is not supported in static graph mode": "it reads a tensor's values",
-    r"(?:dtype|DataType|data type)\W+(?:O|object)\b": "it gives a tensor to numpy",
+    r"(?:dtype|data type|received input)\W+(?:O|object)\b": "it gives a tensor to numpy",
     r"\bValue' object has no attribute": "it uses a method that only eager tensors have",
     r"must be (?:list of )?(?:Op)?(?:Value|Result)\b.* but got (?:paddle\.)?Tensor": "it holds an eager tensor",
     r"only supports? (?:the )?dynamic|[Oo]nly support(?:ed|s)? (?:in )?(?:dygraph|dynamic)": "it uses an eager-only API",

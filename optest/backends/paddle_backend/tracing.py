@@ -13,7 +13,7 @@ from optest import dtypes
 from optest.backends.base import Outcome, Program, Request, Unknown
 from optest.backends.paddle_backend import naming, private, refusals, tensors
 from optest.backends.paddle_backend.loading import paddle
-from optest.backends.paddle_backend.modes import mode
+from optest.backends.paddle_backend.modes import mode, without_call_stacks
 from optest.errors import Unsupported
 
 _CLUTTER = re.compile(r'(?:stop_gradient:\[[^\]]*\]|place:Place\([^)]*\)|comp_op_name:"[^"]*"),?')
@@ -83,7 +83,7 @@ def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool =
     program, startup = paddle.static.Program(), paddle.static.Program()
     block = program.global_block()
     shapes = request.shapes or [example.shape for example in examples[: request.arity]]
-    with paddle.static.program_guard(program, startup):
+    with paddle.static.program_guard(program, startup), without_call_stacks():
         arguments = [_declare(position, shape, examples[position]) for position, shape in enumerate(shapes)]
         targets = [arguments[position] for position in request.wrt] if request.order else []
         for target in targets:
