@@ -46,6 +46,8 @@ class Request:
     variant: str = ""
     # The function is the case's `composite_api`, so it is already decomposed.
     own_composite: bool = False
+    # The kernel that such a function stands for, so that a backend can tell if it is only the same op again.
+    kernel: Function | None = None
     blacklist: tuple[str, ...] = ()
     # The inputs' shapes, where some sizes are unknown. Cotangents take the shapes of what they belong to.
     shapes: tuple[tuple[int | Unknown, ...], ...] | None = None

@@ -1,0 +1,178 @@
+"""The base class. Subclassing it generates a test method for each check, backend and dtype."""
+
+from __future__ import annotations
+
+import sys
+import unittest
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from optest import settings
+from optest.case import declaration, outcome
+from optest.checks import run
+from optest.checks.subject import Subject
+from optest.errors import CaseError
+from optest.records import Check, Record
+
+__unittest = __tracebackhide__ = True
+
+
+class OpTest(unittest.TestCase):
+    """A case: an op, its inputs and its numpy reference. docs/cases.md describes each attribute.
+
+    `class Base(OpTest, abstract=True)` makes a base for other cases that has no tests of its own.
+    """
+
+    op_type: str
+    inputs: Mapping[str, Any]
+    reference: Callable[..., Any]
+    python_api: Mapping[str, Callable[..., Any]]
+    attrs: Mapping[str, Any] = {}
+    dtypes: Sequence[Any] = ("float64", "float32")
+    out_dtypes: Any = None
+    grad_order: int = 1
+    no_grad_set: Collection[str] = frozenset()
+    check_prim: bool = False
+    composite_api: Mapping[str, Callable[..., Any]] = {}
+    prim_blacklist: Sequence[str] = ()
+    dynamic_shapes: Sequence[Mapping[str, Any]] = ()
+    tolerance: Any = ()
+    skip_probes: Mapping[str, str] = {}
+
+    _source_file: str | None = None
+    _incomplete = False
+    _subject: Subject
+
+    def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        module = sys.modules.get(cls.__module__)
+        cls._source_file = getattr(module, "__file__", None) or sys._getframe(1).f_globals.get("__file__")
+        for parent in cls.__mro__[1:]:
+            # What a parent lacks is no mistake now that it is a base.
+            if vars(parent).get("_incomplete"):
+                parent.test_declaration = None  # type: ignore[attr-defined]
+        for name in dir(cls):
+            if name.startswith("test") and _is_generated(getattr(cls, name)):
+                setattr(cls, name, None)
+        if not abstract:
+            _generate(cls)
+
+    def check_output(self, *, check_prim: bool | None = None) -> None:
+        """Check the forward result from a hand-written test method, on every declared backend and dtype."""
+        with _naming(type(self)):
+            self._run_by_hand(self._declared(check_prim), orders=(0,))
+
+    def check_grad(
+        self,
+        inputs_to_check: Collection[str] | None = None,
+        output_names: Collection[str] | None = None,
+        *,
+        no_grad_set: Collection[str] | None = None,
+        order: int | None = None,
+        check_prim: bool | None = None,
+    ) -> None:
+        """Check gradients up to `order`: by default of all inputs, from all outputs, up to `grad_order`."""
+        with _naming(type(self)):
+            subject = declaration.narrow(self._declared(check_prim), inputs_to_check, output_names, no_grad_set, order)
+            self._run_by_hand(subject, orders=range(1, subject.grad_order + 1))
+
+    def _declared(self, check_prim: bool | None) -> Subject:
+        subject = declaration.read(self, _case_name(type(self), self._testMethodName))
+        return subject if check_prim is None else replace(subject, check_prim=check_prim)
+
+    def _run_by_hand(self, subject: Subject, orders: Collection[int]) -> None:
+        options = settings.current
+        checks = [check for check in subject.checks() if check.order in orders]
+        if not checks:
+            raise CaseError(f"dtypes {subject.dtypes} has no floating one, so there is no gradient to check")
+        records = [
+            record
+            for check in checks
+            if check.backend in (options.backends or subject.python_api)
+            and check.dtype in (options.dtypes or subject.dtypes)
+            for record in run.run(subject, check, self._testMethodName)
+        ]
+        outcome.raise_failures(records)
+        # A later call in the same method may still judge something, so whether to skip is settled at its end.
+        if "_records" not in vars(self):
+            self._records: list[Record] = []
+            self.addCleanup(outcome.conclude, self._records)
+        self._records += records
+
+
+def _generate(cls: type[OpTest]) -> None:
+    by_hand = any(name.startswith("test") and callable(getattr(cls, name)) for name in dir(cls))
+    try:
+        with _naming(cls):
+            for parent in cls.__mro__:
+                if parent not in OpTest.__mro__:
+                    declaration.check_spelling(vars(parent))
+            subject = declaration.read(cls, _case_name(cls))
+    except declaration.Incomplete as error:
+        # Hand-written methods may fill in the rest, and are told what is missing when they run.
+        if not by_hand:
+            cls._incomplete = True
+            _add(cls, "test_declaration", _broken(str(error)))
+    except CaseError as error:
+        _add(cls, "test_declaration", _broken(str(error)))
+    else:
+        for check in subject.checks():
+            order = {0: "forward", 1: "grad"}.get(check.order, f"grad{check.order}")
+            words = ("test", check.backend, check.dtype, check.route, order, *["dynamic"] * check.dynamic)
+            _add(cls, "_".join(words), _checking(check))
+
+
+def _add(cls: type[OpTest], name: str, method: Callable[[OpTest], None]) -> None:
+    method.__name__, method.__qualname__ = name, f"{cls.__qualname__}.{name}"
+    # Removing the mask first keeps the class's methods in the order in which they share the most work.
+    if name in vars(cls) and vars(cls)[name] is None:
+        delattr(cls, name)
+    if name not in vars(cls):
+        setattr(cls, name, method)
+
+
+def _checking(check: Check) -> Callable[[OpTest], None]:
+    def test(self: OpTest) -> None:
+        cls = type(self)
+        with _naming(cls):
+            if any(attribute in vars(self) for attribute in declaration.ATTRIBUTES):
+                subject = declaration.read(self, check.case)
+            else:
+                if "_subject" not in vars(cls):
+                    cls._subject = declaration.read(self, check.case)
+                subject = cls._subject
+            records = run.run(subject, check, test.__name__)
+        outcome.conclude(records)
+
+    test.optest_check = check  # type: ignore[attr-defined]
+    return test
+
+
+def _broken(message: str) -> Callable[[OpTest], None]:
+    def test(self: OpTest) -> None:
+        raise CaseError(message)
+
+    test.optest_error = message  # type: ignore[attr-defined]
+    return test
+
+
+def _is_generated(method: Any) -> bool:
+    return hasattr(method, "optest_check") or hasattr(method, "optest_error")
+
+
+def _case_name(cls: type[OpTest], method: str = "") -> str:
+    module = cls.__module__.rpartition(".")[2]
+    if module == "__main__" and cls._source_file:
+        module = Path(cls._source_file).stem
+    return ".".join(filter(None, (module, method, cls.__qualname__)))
+
+
+@contextmanager
+def _naming(cls: type) -> Iterator[None]:
+    try:
+        yield
+    except CaseError as error:
+        raise type(error)(f"{cls.__name__}: {error}") from error.__cause__

@@ -1,0 +1,276 @@
+"""Read a case's attributes into a Subject, naming any mistake and its fix."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optest import backends, dtypes, probes
+from optest.checks.subject import Subject
+from optest.errors import CaseError, OptestError, suggest
+from optest.inputs import Built, Float
+from optest.probes.sizes import Pattern
+from optest.signature import Signature
+from optest.tolerance import Tolerance
+
+REQUIRED = {
+    "op_type": 'op_type = "my_op"',
+    "inputs": 'inputs = {"x": Float((3, 4))}',
+    "reference": "def reference(self, x): ...",
+    "python_api": 'python_api = {"torch": my_op}',
+}
+OPTIONAL = (
+    "attrs",
+    "dtypes",
+    "out_dtypes",
+    "grad_order",
+    "no_grad_set",
+    "check_prim",
+    "composite_api",
+    "prim_blacklist",
+    "dynamic_shapes",
+    "tolerance",
+    "skip_probes",
+)
+ATTRIBUTES = (*REQUIRED, *OPTIONAL)
+# Words from other tools, or short for ours, that are too far from the right spelling to be found by likeness.
+_MISTAKEN = {
+    "no_grad": "no_grad_set",
+    "blacklist": "prim_blacklist",
+    "attributes": "attrs",
+    "check_composite": "check_prim",
+    "rtol": "tolerance",
+    "atol": "tolerance",
+}
+
+
+class Incomplete(CaseError):
+    """A required attribute is missing, as it may be in a base class for other cases."""
+
+
+def check_spelling(namespace: Mapping[str, Any]) -> None:
+    for name in namespace:
+        if name.startswith(("_", "test")) or name in ATTRIBUTES or name in ("check_grad", "check_output"):
+            continue
+        close = difflib.get_close_matches(name.lower(), ATTRIBUTES, n=1, cutoff=0.8)
+        meant = _MISTAKEN.get(name) or (close[0] if close else None)
+        if meant and meant not in namespace:
+            raise CaseError(f"unknown attribute {name!r}; did you mean {meant!r}? If it is your own, name it '_{name}'")
+
+
+def read(case: Any, name: str) -> Subject:
+    """Read a class or an instance. A class gives a Subject whose reference is not yet bound."""
+    for attribute, example in REQUIRED.items():
+        if getattr(case, attribute, None) is None:
+            raise Incomplete(f"{attribute} is missing; add for example: {example}")
+    try:
+        return _read(case, name)
+    except OptestError as error:
+        raise CaseError(str(error)) from None
+
+
+def _read(case: Any, name: str) -> Subject:
+    if not isinstance(case.op_type, str) or not case.op_type.strip():
+        raise CaseError(f"op_type must be the op's name as text, not {case.op_type!r}")
+    signature = Signature(_mapping(case.inputs, "inputs"))
+    attrs = _mapping(case.attrs, "attrs")
+    if both := set(attrs) & set(signature.places):
+        raise CaseError(f"{min(both)!r} is in both inputs and attrs; keep one")
+    keywords = [*signature.places, *attrs]
+    cls: Any = case if isinstance(case, type) else type(case)
+    unbound = case is cls and inspect.isfunction(inspect.getattr_static(cls, "reference"))
+    _check_parameters(case.reference, keywords, "reference", takes_self=unbound)
+    python_api, composite_api = (_apis(case, attribute, keywords) for attribute in ("python_api", "composite_api"))
+    if not python_api:
+        raise CaseError(
+            f"python_api names no backend, so nothing would be tested; add for example: {REQUIRED['python_api']}"
+        )
+    for backend in composite_api:
+        if backend not in python_api:
+            raise CaseError(f"composite_api has {backend!r}, but python_api does not; add its kernel there")
+    if not isinstance(case.check_prim, bool):
+        raise CaseError(f"check_prim must be True or False, not {case.check_prim!r}")
+    tested = tuple(dict.fromkeys(map(dtypes.canonical, _several(case.dtypes))))
+    if not tested:
+        raise CaseError('dtypes is empty, so nothing would be tested; add for example: dtypes = ("float64",)')
+    if type(case.grad_order) is not int or case.grad_order < 0:
+        raise CaseError(f"grad_order must be 0 (forward only), 1, 2 or more, not {case.grad_order!r}")
+    blacklist = _several(case.prim_blacklist)
+    if not all(isinstance(op, str) for op in blacklist):
+        raise CaseError(f'prim_blacklist must hold op names, such as ("pow_grad",), not {case.prim_blacklist!r}')
+    source = cls._source_file
+    return Subject(
+        name=name,
+        op=case.op_type,
+        signature=signature,
+        reference=case.reference,
+        python_api=python_api,
+        attrs=attrs,
+        composite_api=composite_api,
+        dtypes=tested,
+        out_dtypes=tuple(None if each is None else dtypes.canonical(each) for each in _several(case.out_dtypes)),
+        grad_order=case.grad_order,
+        no_grad=_no_grad(
+            case.no_grad_set, signature, case.grad_order > 0 and any(each in dtypes.FLOATING for each in tested)
+        ),
+        check_prim=case.check_prim,
+        blacklist=blacklist,
+        patterns=tuple(_pattern(variant, signature) for variant in _several(case.dynamic_shapes)),
+        tolerances=_tolerances(case.tolerance),
+        skipped_probes=_skipped_probes(case.skip_probes),
+        file=Path(source).resolve() if source else None,
+        class_name=cls.__qualname__,
+    )
+
+
+def narrow(subject: Subject, inputs: Any, outputs: Any, no_grad_set: Any, order: Any) -> Subject:
+    """Apply the arguments of a `check_grad` call."""
+    signature = subject.signature
+    excluded = set(subject.no_grad if no_grad_set is None else _several(no_grad_set))
+    if inputs is not None:
+        wanted = _input_names(inputs, signature, "inputs_to_check")
+        excluded = set(_several(no_grad_set))
+        excluded |= {slot.name for slot in signature.slots if not {slot.name, slot.input} & wanted}
+    positions = []
+    for name in _several(outputs):
+        if not (match := re.fullmatch(r"out(?:\[(\d+)\])?", str(name).lower())):
+            raise CaseError(f"output_names has {name!r}; write 'out' for every output, or 'out[0]' for the first")
+        positions.append(None if match[1] is None else int(match[1]))
+    order = max(subject.grad_order, 1) if order is None else order
+    if type(order) is not int or order < 1:
+        raise CaseError(f"order must be 1 or more, not {order!r}")
+    return replace(
+        subject,
+        no_grad=_no_grad(excluded, signature, needs_gradient=True),
+        grad_outputs=None if None in positions else tuple(sorted({at for at in positions if at is not None})) or None,
+        grad_order=order,
+    )
+
+
+def _mapping(value: Any, attribute: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise CaseError(f"{attribute} must be a dict with names as keys, not {value!r:.80}")
+    return dict(value)
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    """One value, or a collection of them: `("float32")` without its comma is an easy slip."""
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(value, key=str))
+    return () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def _apis(case: Any, attribute: str, keywords: list[str]) -> dict[str, Callable[..., Any]]:
+    given = getattr(case, attribute)
+    if callable(given):
+        raise CaseError(f'{attribute} must say which backend it is for, as in {attribute} = {{"torch": my_op}}')
+    apis = _mapping(given, attribute)
+    for backend, function in apis.items():
+        if backend not in backends.names():
+            raise CaseError(f"unknown backend {backend!r} in {attribute}; {suggest(backend.lower(), backends.names())}")
+        _check_parameters(function, keywords, f"{attribute}[{backend!r}]", plain_only=True)
+    return apis
+
+
+def _check_parameters(
+    function: Any, keywords: list[str], what: str, takes_self: bool = False, plain_only: bool = False
+) -> None:
+    if not callable(function):
+        raise CaseError(f"{what} must be callable, not {function!r:.80}")
+    # The signatures of frameworks' own functions hide aliases, and are left for the call to settle.
+    if plain_only and not (inspect.isfunction(function) and not hasattr(function, "__wrapped__")):
+        return
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*[None] * takes_self, **dict.fromkeys(keywords))
+    except TypeError as error:
+        wanted = ", ".join(["self"] * takes_self + keywords)
+        raise CaseError(
+            f"{what} takes ({', '.join(signature.parameters)}), but the inputs and attrs reach it by keyword "
+            f"({error}); make it take ({wanted})"
+        ) from None
+
+
+def _input_names(given: Any, signature: Signature, attribute: str) -> frozenset[str]:
+    known = {name for slot in signature.slots for name in (slot.name, slot.input)}
+    for name in _several(given):
+        if not isinstance(name, str) or name not in known:
+            raise CaseError(f"{attribute} names {name!r}, which is not an input; {suggest(name, known)}")
+    return frozenset(_several(given))
+
+
+def _no_grad(names: Any, signature: Signature, needs_gradient: bool) -> frozenset[str]:
+    excluded = _input_names(names, signature, "no_grad_set")
+    sources = (slot.source for slot in signature.slots if not {slot.name, slot.input} & excluded)
+    if needs_gradient and not any(
+        isinstance(source, Float | Built) or (isinstance(source, np.ndarray) and dtypes.is_floating(source))
+        for source in sources
+    ):
+        raise CaseError("no floating input is left to get a gradient; set grad_order = 0 for a forward-only case")
+    return excluded
+
+
+def _pattern(variant: Any, signature: Signature) -> Pattern:
+    given = {}
+    for name, shape in _mapping(variant, "each variant of dynamic_shapes").items():
+        members = [slot.name for slot in signature.slots if name in (slot.input, slot.name)]
+        if not members:
+            raise CaseError(f"dynamic_shapes names {name!r}, which is not an input; {suggest(name, signature.places)}")
+        if not isinstance(shape, list | tuple):
+            raise CaseError(f"dynamic_shapes gives {name!r} {shape!r}; write a tuple of sizes, such as (None, 4)")
+        one_each = bool(shape) and all(isinstance(each, list | tuple) for each in shape)
+        if one_each and len(shape) != len(members):
+            raise CaseError(f"dynamic_shapes gives {name!r} {len(shape)} shapes, but it has {len(members)} arrays")
+        given |= {member: tuple(shape[at] if one_each else shape) for at, member in enumerate(members)}
+
+    named: dict[str, int] = {}
+    pattern = []
+    for slot, declared in zip(signature.slots, signature.shapes, strict=True):
+        shape = tuple(None if size == -1 else size for size in given.get(slot.name, declared))
+        problem = f"dynamic_shapes gives {slot.name!r} the shape {shape}, but it is declared as {declared}"
+        if len(shape) != len(declared):
+            raise CaseError(f"{problem}, of rank {len(declared)}; give one entry for each axis")
+        for size, actual in zip(shape, declared, strict=True):
+            if isinstance(size, str) and named.setdefault(size, actual) != actual:
+                raise CaseError(f"{problem}; the name {size!r} ties sizes {named[size]} and {actual}, which differ")
+            if size is not None and not isinstance(size, str) and size != actual:
+                raise CaseError(f"{problem}; write {actual}, None or a name in place of {size!r}")
+        pattern.append(tuple(size if size is None or isinstance(size, str) else int(size) for size in shape))
+    if all(isinstance(size, int) for shape in pattern for size in shape):
+        raise CaseError(f"the variant {variant!r} of dynamic_shapes has no unknown size; write None for one")
+    return tuple(pattern)
+
+
+def _tolerances(given: Any) -> tuple[Tolerance, ...]:
+    overrides = _several(given)
+    for override in overrides:
+        if not isinstance(override, Tolerance):
+            raise CaseError(f'tolerance must be Tolerance(rtol=..., reason="...") or a list of them, not {override!r}')
+        override.validate()
+        for backend in override.selection("backend"):
+            if backend not in backends.names():
+                raise CaseError(f"unknown backend {backend!r} in tolerance; {suggest(backend, backends.names())}")
+    return overrides
+
+
+def _skipped_probes(given: Any) -> dict[str, str]:
+    skipped = {}
+    if not isinstance(given, Mapping):
+        raise CaseError('skip_probes must give a reason for each probe, as in {"size_0": "the op needs a row"}')
+    for name, reason in given.items():
+        if name not in probes.GROUPS:
+            raise CaseError(f"skip_probes names the unknown probe {name!r}; {suggest(name, probes.GROUPS)}")
+        if not isinstance(reason, str) or not reason.strip():
+            raise CaseError(f"skip_probes needs a reason for {name!r}, which the report shows")
+        skipped |= dict.fromkeys(probes.GROUPS[name], reason)
+    return skipped

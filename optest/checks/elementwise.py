@@ -1,0 +1,146 @@
+"""Judge results against a truth that is known in full: the reference's outputs, or a verified gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from optest import dtypes
+from optest.checks.judgement import Judgement, wrong_value
+from optest.checks.point import Point
+from optest.checks.witness import context
+from optest.oracle import compare
+from optest.tolerance import Policy
+
+Arrays = Sequence[np.ndarray]
+
+
+@dataclass
+class Comparison:
+    """Flat vectors, one for each result: the error allowed, and the error as a share of that."""
+
+    allowed: list[np.ndarray]
+    shares: list[np.ndarray]
+    # Conditioning had to be allowed for, and leaves most elements free to be anything.
+    swamped: bool = False
+
+    @property
+    def used(self) -> float:
+        return max(float(share.max(initial=0.0)) for share in self.shares)
+
+
+def compare_with(
+    truth: Arrays,
+    function: Callable[[Arrays], Arrays] | None,
+    actual: Arrays,
+    point: Point,
+    order: int,
+    policy: Policy,
+    precision: str,
+    usual: Sequence[float],
+) -> Comparison:
+    """`function` gives the truth at other arguments. It is only called if the plain tolerance is exceeded."""
+    limits = dtypes.limits(precision)
+    sizes = [compare.magnitudes(array * 1.0 if array.dtype.kind in "iub" else array) for array in truth]
+    scales = compare.scales(sizes, usual, context(point, order))
+    plain = [size * policy.rtol + scale.absolute(policy, precision) for size, scale in zip(sizes, scales, strict=True)]
+
+    def within(allowed: list[np.ndarray]) -> Comparison:
+        shares = [
+            compare.excess(found, expected, allowance, limits.largest)
+            if expected.dtype.kind in "fc"
+            else np.where(found == expected, 0.0, np.inf).ravel()
+            for found, expected, allowance in zip(actual, truth, allowed, strict=True)
+        ]
+        return Comparison(allowed, shares)
+
+    comparison = within(plain)
+    if comparison.used <= 1 or function is None or not policy.conditioning:
+        return comparison
+    for wobble in compare.wobbles(function, point.stage(order).wide, point.bounds(order), limits.eps):
+        # The movement of a well-conditioned result is already covered by rtol.
+        extra = [np.maximum(moved - 2 * limits.eps * size, 0) for moved, size in zip(wobble, sizes, strict=True)]
+        comparison = within([base + policy.conditioning * more for base, more in zip(plain, extra, strict=True)])
+        for share, expected, moved in zip(comparison.shares, truth, wobble, strict=True):
+            if expected.dtype.kind not in "fc":
+                share[moved > 0] = 0
+        if comparison.used <= 1:
+            free = sum(
+                int(np.count_nonzero(allowed > size.max(initial=0.0) + scale.typical + scale.ordinary))
+                for allowed, size, scale in zip(comparison.allowed, sizes, scales, strict=True)
+            )
+            comparison.swamped = 2 * free > sum(size.size for size in sizes)
+            break
+    return comparison
+
+
+def accepted(comparison: Comparison, oracle: str) -> Judgement:
+    if comparison.swamped:
+        reason = "one rounding of the inputs moves the true result by more than its own size"
+        return Judgement("inconclusive", reason, oracle=oracle)
+    return Judgement("passed", used=comparison.used, oracle=oracle)
+
+
+def judge_forward(actual: Arrays, point: Point, policy: Policy, precision: str, usual: Sequence[float]) -> Judgement:
+    truth, oracle = point.outputs, "the reference"
+    if all(output.dtype.kind in "fc" and np.isnan(output).all() for output in truth) and any(
+        output.size for output in truth
+    ):
+        return Judgement(
+            "undefined", "the reference gives nothing but NaN; declare bounds that keep the inputs in its domain"
+        )
+    comparison = compare_with(truth, point.sampler.evaluate, actual, point, 0, policy, precision, usual)
+    notes = []
+    if comparison.used > 1 and _excuse_tied_indices(comparison, point):
+        notes.append("indices of tied values differ from the reference's, which is only one valid choice")
+    if comparison.used <= 1:
+        judgement = accepted(comparison, oracle)
+    else:
+        which = max(range(len(truth)), key=lambda which: comparison.shares[which].max(initial=0.0))
+        shares = comparison.shares[which]
+        position = int(shares.argmax())
+        allowed = float(comparison.allowed[which][position]) if truth[which].dtype.kind in "fc" else 0.0
+        name = point.stage(0).names[which]
+        judgement = wrong_value(name, 0, actual[which], position, truth[which].flat[position], allowed, shares)
+    judgement.oracle, judgement.notes = oracle, notes
+    return judgement
+
+
+def _excuse_tied_indices(comparison: Comparison, point: Point) -> bool:
+    """Excuse integer outputs, such as those of a sort, that change with how the ties in a single input are broken."""
+    arguments = point.stage(0).wide
+    floating = [position for position, argument in enumerate(arguments) if argument.dtype.kind == "f"]
+    tied = (
+        floating
+        if floating
+        else [position for position, argument in enumerate(arguments) if argument.dtype.kind in "iu"]
+    )
+    indices = [
+        which
+        for which, output in enumerate(point.outputs)
+        if output.dtype.kind in "iu" and comparison.shares[which].any()
+    ]
+    if len(tied) != 1 or not indices:
+        return False
+    values = arguments[tied[0]].astype(np.float64)
+    step = 2.0**-30 * np.where(values == 0, 2.0**-100, np.abs(values))
+    ramp = np.linspace(0.5, 1, values.size).reshape(values.shape)
+
+    def outputs(shift: np.ndarray) -> Arrays:
+        return point.sampler.evaluate([*arguments[: tied[0]], values + shift, *arguments[tied[0] + 1 :]])
+
+    excused = False
+    try:
+        # All of these move the values the same way, so only the order among ties differs between them.
+        shuffled = point.sampler.rng("ties").permutation(ramp.ravel()).reshape(ramp.shape)
+        first, *others = (outputs(step * order) for order in (ramp, 1.5 - ramp, shuffled))
+        for which in indices:
+            unstable = np.any([(other[which] != first[which]).ravel() for other in others], axis=0)
+            excused |= bool(comparison.shares[which][unstable].any())
+            comparison.shares[which][unstable] = 0
+    except Exception:
+        # The reference takes integers only.
+        return False
+    return excused

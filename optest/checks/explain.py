@@ -1,0 +1,94 @@
+"""What a person needs beside the wrong value to act on a failure."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from optest import settings
+from optest.checks.bench import aid
+from optest.checks.point import Point
+from optest.checks.subject import Subject
+from optest.checks.trial import Trial
+from optest.probes.sampler import Sample
+from optest.records import Record
+
+
+def command(subject: Subject, test: str, probe: str) -> str:
+    """The command that reruns one probe of one check."""
+    if subject.file is None:
+        return ""
+    path = subject.file
+    if path.is_relative_to(os.getcwd()):
+        path = path.relative_to(os.getcwd())
+    options = settings.current
+    node = "::".join(filter(None, (str(path), subject.class_name.replace(".", "::"), test)))
+    words = [
+        "optest",
+        "run",
+        f"./{node}" if node.startswith("-") else node,
+        "--seed",
+        str(options.seed),
+        "--probe",
+        probe,
+    ]
+    if options.device != "cpu":
+        words += ["--device", options.device]
+    if options.max_elements:
+        words += ["--max-elements", str(options.max_elements)]
+    return shlex.join(words)
+
+
+def inputs(trial: Trial, point: Point, sample: Sample) -> str:
+    forward = point.stage(0)
+    shapes = ", ".join(
+        f"{name} {array.shape}" for name, array in zip(forward.argument_names, forward.arguments, strict=True)
+    )
+    text = f"Inputs: {shapes}"
+    if sample.layout:
+        which = "all arguments" if sample.layout_of == "all" else "the cotangents" if trial.order else "the last input"
+        text += f", with {which} {sample.layout}"
+    if trial.way.shapes:
+        patterns = (
+            ", ".join(str(size) if isinstance(size, int) else "?" for size in shape) for shape in trial.way.shapes
+        )
+        text += f"; built for {', '.join(f'({pattern})' for pattern in patterns)}"
+    return text + "."
+
+
+def other_route(trial: Trial, point: Point, sample: Sample, probe: str) -> str:
+    """Say whether the other route is right on the same inputs."""
+    way = trial.way
+    if not trial.bench.subject.check_prim:
+        return ""
+    route = "kernel" if way.route == "composite" else "composite"
+    arguments = trial.arguments(point, sample)
+    with aid(f"a look at the {route} route") as allowed:
+        others = trial.bench.ways(way.backend, route, trial.order) if allowed else []
+        statuses = {replace(trial, way=other).judge(point, arguments, probe).status for other in others}
+    if "failed" in statuses:
+        return f"The {route} route {'is right in one of its variants' if 'passed' in statuses else 'is wrong too'} on these inputs."
+    return f"The {route} route is right on these inputs." if "passed" in statuses else ""
+
+
+def reproduce(record: Record, trial: Trial, point: Point, sample: Sample) -> None:
+    """Add the smallest failing input to the record's message, and a standalone script."""
+
+
+def failure_text(records: Sequence[Record]) -> str:
+    """The first failure in full, and the others in a line each."""
+    first, *others = records
+    where = [first.backend, f"{first.route} route" + (f" ({first.variant})" if first.variant else ""), first.dtype]
+    where += [f"order {first.order}", *["unknown sizes"] * first.dynamic, f"probe {first.probe}"]
+    lines = [f"{first.op}: {', '.join(where)}", first.message]
+    if first.command:
+        lines.append(f"Rerun: {first.command}")
+    if others:
+        lines.append("Also failed:")
+        lines += [
+            f"  {' '.join(filter(None, (other.dtype, other.route, other.variant, other.probe)))}: {other.message.splitlines()[0]}"
+            for other in others
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,113 @@
+"""What the slopes at nearby points can excuse: another valid subgradient, or an ill-conditioned place."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from itertools import count, pairwise
+
+import numpy as np
+
+from optest.oracle.slopes import FIRST_STEP, rung
+from optest.oracle.terrain import Line, Terrain, norm
+
+_JITTER = 2.0**-20
+_SWEEP = 8 * _JITTER
+_SWEEPS = 3
+_SPLITS = 40
+# One rounding of float64 is too small to measure, so a larger move is measured and scaled down.
+SMALLEST_MEASURABLE = 2.0**-26
+
+
+def is_subgradient(line: Line, claimed: float, size: float) -> bool:
+    """Whether the point is a kink and the claimed slope lies among those of the smooth pieces that meet there.
+
+    The slopes on the two sides are not enough: the median of three tied values has slope 0 on both sides of each,
+    yet 1 is valid. So ties are broken at random, and the line is swept through the pieces that appear.
+    """
+    hull = _Hull(line, claimed, size)
+    rng = np.random.default_rng(0)
+    terrain = line.terrain
+    for _ in range(_SWEEPS):
+        start = terrain.clip(terrain.point + _JITTER * terrain.reach * rng.uniform(-1, 1, terrain.point.size))
+        there = Line(
+            Terrain(terrain.function, start, terrain.value, terrain.weights, (), terrain.bounds), line.direction
+        )
+        if hull.sweep(start, -min(_SWEEP, there.backward), min(_SWEEP, there.forward)):
+            return True
+    if line.backward > 0:
+        return False
+    # On a bound, only a look beyond it tells relu at 0, where 0 is valid, from a product at 0, where it is wrong.
+    if not np.isfinite(line.at(-_SWEEP)).all():
+        return hull.add(np.zeros_like(terrain.value))
+    return hull.sweep(terrain.point, -_SWEEP, _SWEEP)
+
+
+class _Hull:
+    """The least and greatest slope seen of each output."""
+
+    def __init__(self, line: Line, claimed: float, size: float) -> None:
+        self.terrain, self.direction, self.claimed, self.size = line.terrain, line.direction, claimed, size
+        self.least = np.full_like(self.terrain.value, math.inf)
+        self.greatest = -self.least
+
+    def add(self, slopes: np.ndarray) -> bool:
+        self.least, self.greatest = np.fmin(self.least, slopes), np.fmax(self.greatest, slopes)
+        weights = self.terrain.weights
+        centre = float(weights @ (self.least + self.greatest)) / 2
+        width = float(np.abs(weights) @ (self.greatest - self.least)) / 2
+        noise = 8 * self.terrain.rounding / _JITTER
+        # A narrow hull is only curvature, and must not hide a small error.
+        return width > 2e-3 * self.size + noise and abs(self.claimed - centre) <= width + 1e-3 * self.size
+
+    def sweep(self, start: np.ndarray, first: float, last: float) -> bool:
+        """Add secant slopes along the line from start, halving wherever they differ from their surroundings."""
+        if last - first < _JITTER:
+            return False
+        values = {step: self._at(start, step) for step in np.linspace(first, last, 5).tolist()}
+        waiting: list[tuple[float, int, float, float]] = []
+        order = count()
+
+        def split(steps: list[float]) -> bool:
+            whole = (values[steps[-1]] - values[steps[0]]) / (steps[-1] - steps[0])
+            for left, right in pairwise(steps):
+                secant = (values[right] - values[left]) / (right - left)
+                if self.add(secant):
+                    return True
+                surprise = float(np.abs(self.terrain.weights) @ np.abs(secant - whole))
+                if surprise > 1e-4 * self.size + 8 * self.terrain.rounding / (right - left):
+                    heapq.heappush(waiting, (-surprise, next(order), left, right))
+            return False
+
+        if split(list(values)):
+            return True
+        for _ in range(_SPLITS):
+            if not waiting:
+                break
+            _, _, left, right = heapq.heappop(waiting)
+            middle = (left + right) / 2
+            values[middle] = self._at(start, middle)
+            if split([left, middle, right]):
+                return True
+        return False
+
+    def _at(self, start: np.ndarray, step: float) -> np.ndarray:
+        return self.terrain.evaluate(start + step * self.direction)
+
+
+def wobble(line: Line, eps: float) -> float:
+    """How far the slope moves when the point and the weights move by one rounding."""
+    terrain = line.terrain
+    here = rung(line, FIRST_STEP)
+    if here is None:
+        return 0.0
+    move = max(eps, SMALLEST_MEASURABLE)
+    rng = np.random.default_rng(0)
+    largest = 0.0
+    for _ in range(3):
+        shift = terrain.point * rng.choice((-move, move), terrain.point.size)
+        for point in (terrain.point + shift, terrain.point - shift):
+            there = rung(Line(terrain.moved_to(point), line.direction), FIRST_STEP)
+            if there is not None and math.isfinite(change := norm(terrain.weights * (there.slope - here.slope))):
+                largest = max(largest, change)
+    return largest * eps / move + eps * norm(terrain.weights * here.slope)

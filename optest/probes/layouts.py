@@ -1,0 +1,67 @@
+"""Probes of memory layout: the same values, transposed, with gaps, or broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from optest.probes.sampler import Sample, Sampler
+
+
+def _in_layout(sample: Sample, layout: str) -> list[Sample]:
+    """Every argument in the layout, and then only the last, for code that expects all layouts to match."""
+    return [replace(sample, layout=layout, layout_of=which, twin=sample) for which in ("all", "last")]
+
+
+def transposed(sampler: Sampler) -> list[Sample]:
+    return _in_layout(sampler.ordinary, "transposed")
+
+
+def strided(sampler: Sampler) -> list[Sample]:
+    return _in_layout(sampler.ordinary, "strided")
+
+
+def broadcast(sampler: Sampler) -> list[Sample]:
+    """Inputs that repeat along their first axis, and then cotangents that do, as the gradient of a sum does."""
+    ordinary = sampler.ordinary
+    changes = {
+        position: repeat_first(ordinary.arrays[position])
+        for position, _ in sampler.floats(lambda spec: not spec.distinct)
+        if ordinary.arrays[position].size > 1
+    }
+    samples = [replace(sample, layout="broadcast") for sample in sampler.replacing(changes)]
+    return [*samples, replace(ordinary, cotangents="broadcast", layout="broadcast", layout_of="last", memory={})]
+
+
+def repeat_first(array: np.ndarray) -> np.ndarray:
+    axis = _first_long_axis(array)
+    return array if axis is None else np.repeat(array.take([0], axis), array.shape[axis], axis)
+
+
+def arrange(arrays: Sequence[np.ndarray], layout: str, positions: Sequence[int]) -> list[np.ndarray] | None:
+    """The arrays with those at some positions in a layout, or None if that changes no strides."""
+    arranged = list(arrays)
+    for position in positions:
+        arranged[position] = _arrange(arrays[position], layout)
+        arranged[position].flags.writeable = False
+    return None if all(array.flags.c_contiguous for array in arranged) else arranged
+
+
+def _arrange(array: np.ndarray, layout: str) -> np.ndarray:
+    axis = _first_long_axis(array)
+    if axis is None:
+        return array
+    if layout == "transposed":
+        return np.asfortranarray(array)
+    if layout == "strided":
+        spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)[..., ::2]
+        spaced[...] = array
+        return spaced
+    repeated = np.broadcast_to(array.take([0], axis), array.shape)
+    return repeated if np.array_equal(repeated, array) else array
+
+
+def _first_long_axis(array: np.ndarray) -> int | None:
+    return next((axis for axis, size in enumerate(array.shape) if size > 1), None) if array.size else None

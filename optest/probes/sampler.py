@@ -1,0 +1,140 @@
+"""Sets of inputs that the reference accepts, with what it returns for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.errors import CaseError
+from optest.inputs import Float
+from optest.probes.sizes import Pattern, Sizes
+from optest.signature import Shapes, Signature, element_count, generator
+
+Reference = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+# Probes of larger cases run on smaller inputs: a special value shows its fault at any size.
+_LARGE = 2**15
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Inputs in the dtype under test, and the reference's outputs for them."""
+
+    arrays: Sequence[np.ndarray]
+    outputs: Sequence[np.ndarray]
+    # "random", "zeros" (half of them) or "broadcast".
+    cotangents: str = "random"
+    # The strides that the code under test gets: "", "transposed", "strided" or "broadcast", on "all" or "last".
+    layout: str = ""
+    layout_of: str = "all"
+    # A sample that differs only in layout, and so has the same truth.
+    twin: Sample | None = None
+    # What the checks have found out about it.
+    memory: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(array.shape for array in self.arrays)
+
+
+@dataclass(eq=False)
+class Sampler:
+    """Makes the samples of one case in one dtype."""
+
+    signature: Signature
+    reference: Reference
+    dtype: str
+    seed: tuple[object, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    patterns: Sequence[Pattern] = ()
+    # False where the case has turned a shape probe off, and so may hold only at its declared sizes.
+    resizable: bool = True
+
+    def rng(self, *purpose: object) -> np.random.Generator:
+        return generator(*self.seed, *purpose)
+
+    @cached_property
+    def base(self) -> Sample:
+        arrays = self.signature.draw(self.rng("base"), self.dtype, self.signature.shapes)
+        return Sample(arrays, self.evaluate(arrays))
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(self.signature, self.patterns)
+
+    @cached_property
+    def ordinary(self) -> Sample:
+        """What probes start from: the base sample, or a smaller one like it."""
+        if not self.resizable or element_count(self.signature.shapes) <= _LARGE:
+            return self.base
+        return self.resized(self.sizes.reduced(self.signature.shapes, _LARGE // 2), "ordinary") or self.base
+
+    @cached_property
+    def landmarks(self) -> list[float]:
+        """The numbers among the attributes, where an op is likely to change its formula."""
+        values = [
+            item for value in self.attrs.values() for item in (value if isinstance(value, list | tuple) else [value])
+        ]
+        return [float(value) for value in values if isinstance(value, Real) and 1e-3 <= abs(float(value)) <= 1e3]
+
+    def evaluate(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return self.reference(
+            [np.array(array, dtypes.to_numpy(dtypes.wide(dtypes.name_of(array)))) for array in arrays]
+        )
+
+    def accept(self, arrays: Sequence[np.ndarray]) -> Sample | None:
+        """A sample, unless the reference rejects the inputs or its result does not fit the dtype."""
+        try:
+            outputs = self.evaluate(arrays)
+        except Exception:
+            return None
+        if not outputs:
+            return None
+        largest = dtypes.limits(self.dtype).largest / 2 if self.dtype in dtypes.FLOATING else np.inf
+        for output in outputs:
+            if output.dtype.kind in "fc" and not np.abs(output).max(initial=0.0) < largest:
+                infinite = np.isinf(output)
+                if not (self._gives_infinity and np.abs(output[~infinite]).max(initial=0.0) < largest):
+                    return None
+        return Sample(arrays, outputs)
+
+    @cached_property
+    def _gives_infinity(self) -> bool:
+        """Some ops, such as a mask with minus infinity, do so on ordinary inputs."""
+        return any(output.dtype.kind in "fc" and np.isinf(output).any() for output in self.base.outputs)
+
+    def resized(self, shapes: Shapes, purpose: str) -> Sample | None:
+        try:
+            arrays = self.signature.draw(self.rng(purpose, shapes), self.dtype, shapes)
+        except CaseError:
+            return None
+        return self.accept(arrays)
+
+    def floats(self, where: Callable[[Float], bool] = lambda spec: True) -> list[tuple[int, Float]]:
+        """The non-empty inputs whose values a probe may choose."""
+        return [
+            (position, slot.source)
+            for position, slot in enumerate(self.signature.slots)
+            if isinstance(slot.source, Float) and self.ordinary.arrays[position].size and where(slot.source)
+        ]
+
+    def replacing(self, changes: Mapping[int, np.ndarray]) -> list[Sample]:
+        """The ordinary sample with all these inputs replaced or, if that is rejected, with each alone."""
+
+        def attempt(positions: Iterable[int]) -> Sample | None:
+            arrays = list(self.ordinary.arrays)
+            for position in positions:
+                arrays[position] = changes[position]
+            return self.accept(arrays)
+
+        if not changes:
+            return []
+        if together := attempt(changes):
+            return [together]
+        return [sample for position in changes if len(changes) > 1 and (sample := attempt([position]))]

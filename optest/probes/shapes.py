@@ -1,0 +1,133 @@
+"""Probes of sizes, and the other sizes at which a program with unknown ones is run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from optest import dtypes
+from optest.probes.sampler import Sample, Sampler
+from optest.probes.sizes import Pattern, Place, with_sizes
+from optest.signature import Shapes, element_count
+
+# One more than a multiple of every usual block size; the later ones are for inputs that would grow too large.
+_PAST_BLOCK = (257, 129, 33)
+_MOST_ELEMENTS = 2**16
+
+
+def size_1(sampler: Sampler) -> list[Sample]:
+    return _shrunk_to(sampler, 1)
+
+
+def size_0(sampler: Sampler) -> list[Sample]:
+    return _shrunk_to(sampler, 0)
+
+
+def _shrunk_to(sampler: Sampler, size: int) -> list[Sample]:
+    shapes = sampler.ordinary.shapes
+    resized = ((group, sampler.sizes.change(shapes, {group: size})) for group in sampler.sizes.groups)
+    return [
+        sample
+        for group, smaller in resized
+        if (sample := _away_from_zero(sampler, sampler.resized(smaller, "smaller")))
+        and shrinks_evenly(sampler, group, sample)
+    ]
+
+
+def _away_from_zero(sampler: Sampler, sample: Sample | None) -> Sample | None:
+    """A lone value near zero is a tiny norm or variance, which is another probe's subject."""
+    if sample is None or sampler.dtype not in dtypes.REAL:
+        return sample
+    arrays = list(sample.arrays)
+    for position, spec in sampler.floats(
+        lambda spec: spec.bounds[0] <= -1 and spec.bounds[1] >= 1 and not spec.distinct
+    ):
+        values = dtypes.widen(arrays[position])
+        moved = np.where(np.abs(values) < 0.25, values + np.copysign(0.5, values), values)
+        arrays[position] = spec.fit(moved, dtypes.name_of(arrays[position]))
+    return sampler.accept(arrays)
+
+
+def shrinks_evenly(sampler: Sampler, group: str, smaller: Sample) -> bool:
+    """Whether only those output sizes shrank that also grow with the group.
+
+    numpy quietly cuts a slice short where a framework rightly refuses, as for the top 3 of a single element.
+    """
+    ordinary = sampler.ordinary
+    key = "grown", group
+    if key not in ordinary.memory:
+        grown = sampler.sizes.change(ordinary.shapes, {group: 2 * sampler.sizes.size(ordinary.shapes, group)})
+        sample = sampler.resized(grown, "grown")
+        ordinary.memory[key] = sample and [output.shape for output in sample.outputs]
+    larger = ordinary.memory[key]
+    if not larger or not len(larger) == len(ordinary.outputs) == len(smaller.outputs):
+        return True
+    return all(
+        small == usual or large != usual
+        for below, output, above in zip(smaller.outputs, ordinary.outputs, larger, strict=True)
+        if below.ndim == output.ndim == len(above)
+        for small, usual, large in zip(below.shape, output.shape, above, strict=True)
+    )
+
+
+def past_block(sampler: Sampler) -> list[Sample]:
+    sizes, shapes, found = sampler.sizes, sampler.ordinary.shapes, []
+    for group in sizes.groups:
+        for size in _PAST_BLOCK:
+            larger = sizes.reduced(sizes.change(shapes, {group: size}), _MOST_ELEMENTS // 8, keep=group)
+            if element_count(larger) <= 2 * _MOST_ELEMENTS and (sample := sampler.resized(larger, "past_block")):
+                found.append(sample)
+                break
+    return found
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """Samples at other sizes for one variant of `dynamic_shapes`."""
+
+    samples: list[Sample]
+    # The group of each unknown size, and the groups that no sample could change.
+    groups: dict[Place, str]
+    pinned: frozenset[str]
+
+
+def resizing(sampler: Sampler, pattern: Pattern) -> Resizing:
+    declared, labels = sampler.signature.shapes, sampler.sizes.labels
+    groups = {
+        (position, axis): size or labels[position, axis]
+        for position, shape in enumerate(pattern)
+        for axis, size in enumerate(shape)
+        if not isinstance(size, int)
+    }
+    sizes = {group: declared[position][axis] for (position, axis), group in groups.items()}
+    large = element_count(declared) > _MOST_ELEMENTS
+    samples: list[Sample] = []
+    changed: set[str] = set()
+
+    def attempt(new: dict[str, int]) -> bool:
+        shapes: Shapes = with_sizes(declared, {place: new[group] for place, group in groups.items() if group in new})
+        sample = sampler.resized(shapes, "dynamic") if shapes != declared else None
+        if sample and all(
+            shrinks_evenly(sampler, group, sample)
+            for group in new
+            if new[group] < sizes[group] and group in sampler.sizes.groups and not large
+        ):
+            samples.append(sample)
+            changed.update(group for group in new if new[group] != sizes[group])
+            return True
+        return False
+
+    def choices(size: int, offset: int) -> tuple[int, ...]:
+        """An odd step that no other group takes, and then multiples, for sizes that must divide evenly."""
+        if large and size >= 16:
+            return size // 8 + 1 + offset, size // 4, size // 2
+        return size + 1 + 2 * offset, 2 * size, 3 * size
+
+    for choice in range(3):
+        if len(samples) < 2:
+            attempt({group: choices(size, offset)[choice] for offset, (group, size) in enumerate(sizes.items())})
+    for group, size in sizes.items():
+        if group not in changed:
+            any(attempt({group: other}) for other in choices(size, 0))
+    return Resizing(samples, groups, frozenset(sizes) - changed)

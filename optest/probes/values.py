@@ -1,0 +1,215 @@
+"""Probes of special values: zeros, ties, bounds and extreme magnitudes, always inside the declared bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from optest import dtypes
+from optest.inputs import Float, each_part
+from optest.probes.sampler import Sample, Sampler
+
+# Given an input's spec, its ordinary values in double precision and its dtype; None leaves the input alone.
+Change = Callable[[Float, np.ndarray, str], "np.ndarray | None"]
+
+# Past where exp overflows and, in float16, where a square does. The second is for ops whose result would not fit.
+_LARGE = {"float64": (750.0, 100.0), "float32": (100.0, 20.0), "bfloat16": (100.0, 20.0), "float16": (300.0, 12.0)}
+# At or below the rounding of 1 and, in float16, where a square underflows.
+_TINY = {"float64": 1e-16, "float32": 1e-7, "bfloat16": 1e-7, "float16": 1e-4}
+
+
+def _vary(sampler: Sampler, change: Change, where: Callable[[Float], bool] = lambda spec: True) -> list[Sample]:
+    changes = {}
+    for position, spec in sampler.floats(where):
+        ordinary = sampler.ordinary.arrays[position]
+        dtype = dtypes.name_of(ordinary)
+        values = change(spec, np.array(dtypes.widen(ordinary)), dtype)
+        if values is None:
+            continue
+        # Adding 0 turns -0 into 0, whose sign would choose the side of a branch cut.
+        array = (
+            spec.fit(np.asarray(values + 0), dtype) if dtype in dtypes.FLOATING else np.asarray(values).astype(dtype)
+        )
+        if not spec.distinct or np.unique(dtypes.widen(array)).size == array.size:
+            changes[position] = array
+    return sampler.replacing(changes)
+
+
+def _allows_zero(spec: Float) -> bool:
+    return not spec.nonzero and spec.bounds[0] <= 0 <= spec.bounds[1]
+
+
+def _allows_ties(spec: Float) -> bool:
+    return not spec.distinct
+
+
+def _zeroed(sampler: Sampler, purpose: str, count: Callable[[int], int]) -> list[Sample]:
+    rng = sampler.rng(purpose)
+
+    def change(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray:
+        values.flat[rng.permutation(values.size)[: count(values.size)]] = 0
+        return values
+
+    return _vary(sampler, change, _allows_zero)
+
+
+def one_zero(sampler: Sampler) -> list[Sample]:
+    return _zeroed(sampler, "one_zero", lambda size: 1)
+
+
+def zeros(sampler: Sampler) -> list[Sample]:
+    return _zeroed(sampler, "zeros", lambda size: max(2, 2 * size // 5))
+
+
+def zero_row(sampler: Sampler) -> list[Sample]:
+    """A line of zeros along every axis, since any may be the one reduced; then nothing but zeros."""
+    rng = sampler.rng("zero_row")
+
+    def lines(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        centre = [int(rng.integers(size)) for size in values.shape]
+        for axis in range(values.ndim):
+            values[(*centre[:axis], slice(None), *centre[axis + 1 :])] = 0
+        return values if values.ndim > 1 else None
+
+    return _vary(sampler, lines, _allows_zero) + _vary(sampler, lambda spec, values, dtype: values * 0, _allows_zero)
+
+
+def _pool(rng: np.random.Generator, low: float, high: float, count: int, dtype: str) -> np.ndarray:
+    """A few values with short mantissas, so that their sums and means are exact."""
+    if dtype in dtypes.EXACT:
+        return (
+            rng.integers(math.ceil(max(low, 0)), max(math.floor(high), 0), count, endpoint=True)
+            if high >= 0
+            else np.full(count, math.floor(high))
+        )
+    grid = 2.0 ** math.floor(math.log2((high - low) / 32))
+    points = np.arange(math.ceil(low / grid), math.floor(high / grid) + 1) * grid
+    points = points[np.abs(points) >= min(4 * grid, np.abs(points).max())]
+    return each_part(lambda: rng.choice(points, count, replace=False), dtype)
+
+
+def _from_pool(rng: np.random.Generator, pool: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return rng.choice(pool if values.dtype.kind == "c" else pool.real, values.shape)
+
+
+def ties(sampler: Sampler) -> list[Sample]:
+    """Each input from three values and their negatives; then from a single value."""
+    rng = sampler.rng("ties")
+
+    def few(spec: Float, values: np.ndarray, dtype: str, count: int = 3) -> np.ndarray | None:
+        low, high = spec.ordinary_range()
+        pool = _pool(rng, low, high, count, dtype)
+        if count > 1 and dtype in dtypes.FLOATING:
+            pool = np.concatenate([pool, [-value for value in pool if low <= -value.real <= high]])
+        if values.size < 2:
+            return None
+        tied = _from_pool(rng, pool, values)
+        tied.flat[-1] = tied.flat[0] = pool[np.abs(pool).argmax()]
+        return tied
+
+    return _vary(sampler, few, _allows_ties) + _vary(sampler, lambda *given: few(*given, count=1), _allows_ties)
+
+
+def ties_across(sampler: Sampler) -> list[Sample]:
+    """All inputs from the same two values."""
+    rng = sampler.rng("ties_across")
+    ranges = [spec.ordinary_range() for _, spec in sampler.floats(_allows_ties)]
+    if len(ranges) < 2:
+        return []
+    low, high = max(low for low, _ in ranges), min(high for _, high in ranges)
+    if low >= high:
+        return []
+    pool = _pool(rng, low, high, 2, sampler.dtype)
+    return _vary(sampler, lambda spec, values, dtype: _from_pool(rng, pool, values), _allows_ties)
+
+
+def bounds(sampler: Sampler) -> list[Sample]:
+    rng = sampler.rng("bounds")
+
+    def change(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        edges = [bound for bound in spec.bounds if math.isfinite(bound)]
+        if not edges or dtype in dtypes.EXACT:
+            return None
+        places = rng.permutation(values.size)[: len(edges) if spec.distinct else max(len(edges), values.size // 2)]
+        values.flat[places] = (
+            np.resize(edges, places.size) + 1j * values.flat[places].imag
+            if values.dtype.kind == "c"
+            else np.resize(edges, places.size)
+        )
+        return values
+
+    return _vary(sampler, change)
+
+
+def _with_magnitudes(
+    sampler: Sampler, purpose: str, magnitudes: Callable[[str], tuple[float, float]], signs: tuple[int, ...] = (1, -1)
+) -> list[Sample]:
+    rng = sampler.rng(purpose, signs)
+
+    def change(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        if dtype in dtypes.EXACT:
+            return None
+        least, most = magnitudes(dtypes.real_part(dtype))
+        low, high = spec.bounds
+        ranges = [
+            (max(low, min(sign * least, sign * most)), min(high, max(sign * least, sign * most))) for sign in signs
+        ]
+        ends = np.array([(first, last) for first, last in ranges if first < last])
+        if not ends.size:
+            return None
+
+        def part() -> np.ndarray:
+            side = rng.permutation(values.size).reshape(values.shape) % len(ends)
+            return rng.uniform(ends[side, 0], ends[side, 1])
+
+        return each_part(part, dtype)
+
+    return _vary(sampler, change)
+
+
+def large(sampler: Sampler) -> list[Sample]:
+    """Both signs, and then all negative, where a sum of exponentials underflows."""
+    found: list[Sample] = []
+    for signs in ((1, -1), (-1,)):
+        for level in (0, 1):
+            samples = _with_magnitudes(
+                sampler, "large", lambda dtype, level=level: (_LARGE[dtype][level], 2 * _LARGE[dtype][level]), signs
+            )
+            if samples:
+                found += samples
+                break
+    return found
+
+
+def tiny(sampler: Sampler) -> list[Sample]:
+    return _with_magnitudes(sampler, "tiny", lambda dtype: (_TINY[dtype], 4 * _TINY[dtype]))
+
+
+def wide_range(sampler: Sampler) -> list[Sample]:
+    """Between ordinary and large, where kernels switch formulas."""
+    return _with_magnitudes(sampler, "wide_range", lambda dtype: (2, 24)) or _with_magnitudes(
+        sampler, "wide_range", lambda dtype: (2, 8)
+    )
+
+
+def round_numbers(sampler: Sampler) -> list[Sample]:
+    """Small whole numbers, halves and the attributes' values, on which the pieces of a function tend to meet."""
+    rng = sampler.rng("round_numbers")
+    magnitudes = np.array([1, 3, 6, 2, 0.5, 2.5, 1.5, 4])
+    landmarks = np.abs(sampler.landmarks)
+
+    def change(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        pool = np.array(list(dict.fromkeys(sign * size for size in (*landmarks, *magnitudes) for sign in (1, -1))))
+        pool = pool[(spec.bounds[0] <= pool) & (pool <= spec.bounds[1])]
+        if dtype in dtypes.EXACT or not pool.size:
+            return None
+        return each_part(lambda: rng.permutation(np.resize(pool, values.size)).reshape(values.shape), dtype)
+
+    return _vary(sampler, change)
+
+
+def zero_cotangent(sampler: Sampler) -> list[Sample]:
+    return [replace(sampler.ordinary, cotangents="zeros", memory={})]

@@ -1,0 +1,131 @@
+"""A case's inputs as one flat list, and ordinary values for all of them together."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.errors import CaseError, suggest
+from optest.inputs import Bool, Built, Float, Index, Int, Shape, Spec
+
+Shapes = tuple[Shape, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """One array among the inputs. The members of a list input `x` are named `x[0]`, `x[1]` and so on."""
+
+    name: str
+    input: str
+    source: Spec | np.ndarray
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.source.bounds if isinstance(self.source, Float) else (-math.inf, math.inf)
+
+
+class Signature:
+    def __init__(self, inputs: Mapping[str, Any]) -> None:
+        self.slots: list[Slot] = []
+        self.places: dict[str, int | slice] = {}
+        for name, given in inputs.items():
+            first = len(self.slots)
+            if isinstance(given, list | tuple):
+                self.slots += [Slot(f"{name}[{position}]", name, member) for position, member in enumerate(given)]
+                self.places[name] = slice(first, len(self.slots))
+            else:
+                self.slots.append(Slot(name, name, given))
+                self.places[name] = first
+        for slot in self.slots:
+            try:
+                self._validate(slot.source)
+            except CaseError as error:
+                raise CaseError(f"input {slot.name!r}: {error}") from None
+        self.shapes: Shapes = tuple(slot.source.shape for slot in self.slots)
+
+    def _validate(self, source: Any) -> None:
+        if isinstance(source, np.ndarray):
+            if dtypes.name_of(source) not in dtypes.ALL:
+                raise CaseError(f"an array of dtype {source.dtype} is not numeric")
+            return
+        if not isinstance(source, Spec):
+            raise CaseError(
+                f"{source!r} is not a spec such as Float((3, 4)), nor a numpy array; plain values belong in attrs"
+            )
+        source.validate()
+        if isinstance(source, Index):
+            shape = getattr(self.slots[self.target(source)].source, "shape", None)
+            if isinstance(shape, tuple) and not all(-len(shape) <= axis < len(shape) for axis in source.axes):
+                raise CaseError(f"axis={source.axis} is out of range for {source.into!r} of shape {shape}")
+
+    def target(self, index: Index) -> int:
+        """The position of the input that an index points into."""
+        names = [slot.name for slot in self.slots]
+        if index.into not in names:
+            raise CaseError(f"into={index.into!r} is not an input; {suggest(index.into, names)}")
+        return names.index(index.into)
+
+    def keywords(self, flat: Sequence[Any]) -> dict[str, Any]:
+        return {name: flat[at] if isinstance(at, int) else list(flat[at]) for name, at in self.places.items()}
+
+    def draw(self, rng: np.random.Generator, dtype: str, shapes: Shapes) -> list[np.ndarray]:
+        arrays = []
+        for slot, shape in zip(self.slots, shapes, strict=True):
+            try:
+                arrays.append(self._draw(slot.source, rng, dtype, shape, shapes))
+            except CaseError as error:
+                raise CaseError(f"input {slot.name!r}: {error}") from error
+        return arrays
+
+    def _draw(self, source: Any, rng: np.random.Generator, dtype: str, shape: Shape, shapes: Shapes) -> np.ndarray:
+        if isinstance(source, Float):
+            return source.draw(rng, shape, source.dtype_under(dtype))
+        if isinstance(source, Index):
+            target = shapes[self.target(source)]
+            return source.spell(rng, source.positions(rng, shape, target), target)
+        if isinstance(source, Int):
+            return source.draw(rng, shape, dtype)
+        if isinstance(source, Bool):
+            return np.asarray(rng.random(shape) < 0.5)
+        array = _build(source, rng, shape) if isinstance(source, Built) else _repeat_to(source, shape)
+        if not dtypes.is_floating(array):
+            return array.copy()
+        if array.dtype.kind == "c" and dtype not in dtypes.COMPLEX:
+            dtype = dtypes.complex_of(dtype)
+        return dtypes.round_to(array.copy(), dtype)
+
+
+def generator(*parts: object) -> np.random.Generator:
+    """Random numbers that depend on these parts alone: the same in any process and in any order."""
+    digest = hashlib.blake2b(ascii(parts).encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest, "little"))
+
+
+def element_count(shapes: Sequence[Shape]) -> int:
+    return sum(map(math.prod, shapes))
+
+
+def _build(spec: Built, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    try:
+        array = np.asarray(spec.function(rng, shape))
+    except Exception as error:
+        raise CaseError(f"its function of (rng, shape) raised {type(error).__name__}: {error}") from error
+    if array.shape != shape or dtypes.name_of(array) not in dtypes.ALL:
+        raise CaseError(f"its function must return numbers of shape {shape}, not {array.dtype} of shape {array.shape}")
+    return array
+
+
+def _repeat_to(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """Crop or repeat a given array along each axis, so that it keeps its values at another size."""
+    for axis, size in enumerate(shape):
+        if size != array.shape[axis]:
+            if not array.shape[axis]:
+                raise CaseError("an empty array cannot be made larger")
+            array = array.take(range(size), axis, mode="wrap")
+    return array

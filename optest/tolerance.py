@@ -1,0 +1,91 @@
+"""The tolerance policy of each dtype, and users' overrides of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+from optest import dtypes
+from optest.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How far an element may be from the truth: the sum of these four terms. docs/tolerances.md gives the reasons."""
+
+    # Times the element's own magnitude.
+    rtol: float
+    # Times the typical magnitude of its array.
+    scale: float
+    # Times what the array holds on the declared inputs, where a probe makes it vanish.
+    floor: float
+    # Times how far the truth moves when the inputs move by one rounding.
+    conditioning: float
+
+
+FIELDS = ("rtol", "scale", "floor", "conditioning")
+
+POLICIES = {
+    "float64": Policy(rtol=1e-10, scale=1e-11, floor=1e-13, conditioning=64),
+    "float32": Policy(rtol=1e-5, scale=1e-5, floor=2e-6, conditioning=32),
+    "float16": Policy(rtol=4e-3, scale=2e-3, floor=2e-3, conditioning=4),
+    "bfloat16": Policy(rtol=2.4e-2, scale=1.2e-2, floor=1.2e-2, conditioning=4),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """An override of the policy, with the reason that reports show.
+
+    `dtype`, `backend`, `op`, `route` and `order` each take a value or a list, and narrow where it applies.
+    """
+
+    reason: str = ""
+    rtol: float | None = None
+    scale: float | None = None
+    floor: float | None = None
+    conditioning: float | None = None
+    dtype: Any = None
+    backend: Any = None
+    op: Any = None
+    route: Any = None
+    order: Any = None
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: float(getattr(self, name)) for name in FIELDS if getattr(self, name) is not None}
+
+    def selection(self, name: str) -> tuple[Any, ...]:
+        given = getattr(self, name)
+        chosen = () if given is None else tuple(given) if isinstance(given, list | tuple | set) else (given,)
+        return tuple(map(dtypes.canonical, chosen)) if name == "dtype" else chosen
+
+    def validate(self) -> None:
+        if not isinstance(self.reason, str) or not self.reason.strip():
+            raise UsageError("a tolerance override needs a reason, which the report shows")
+        for name in FIELDS:
+            value = getattr(self, name)
+            if value is not None and (type(value) is bool or not isinstance(value, Real) or not 0 <= value < math.inf):
+                raise UsageError(f"tolerance {name}={value!r} must be a finite number, not negative")
+        if not self.values:
+            raise UsageError(f"a tolerance override must set one of {', '.join(FIELDS)}")
+        if any(name not in dtypes.FLOATING for name in self.selection("dtype")):
+            raise UsageError(f"tolerance dtype={self.dtype!r}: integers and bool are always compared exactly")
+        if any(route not in ("kernel", "composite") for route in self.selection("route")):
+            raise UsageError(f"tolerance route={self.route!r} must be 'kernel' or 'composite'")
+        if any(type(order) is not int for order in self.selection("order")):
+            raise UsageError(f"tolerance order={self.order!r} must be a whole number")
+
+    def applies(self, **facts: Any) -> bool:
+        return all(not (chosen := self.selection(name)) or fact in chosen for name, fact in facts.items())
+
+
+def resolve(precision: str, overrides: Iterable[Tolerance]) -> Policy:
+    """The policy of a floating dtype after overrides, of which later ones win."""
+    policy = POLICIES[dtypes.real_part(precision)]
+    for override in overrides:
+        policy = replace(policy, **override.values)
+    return policy
