@@ -74,7 +74,7 @@ class NumpyBackend(Backend):
             if isinstance(error, prim.UnknownSizeError):
                 raise RouteNotTaken(str(error)) from error
             raise
-        proof = _composite_proof(request, program, mode) if composite else _kernel_proof(request, program)
+        proof = _composite_proof(request, examples, program, mode) if composite else _kernel_proof(request, program)
         if request.shapes is not None:
             proof += "; traced with unknown sizes, which no rule can read"
         return _Runner(program.run, proof, program)
@@ -108,11 +108,11 @@ def _specs(request: Request, examples: Sequence[np.ndarray]) -> list[prim.Spec]:
 
 
 def _called(request: Request, examples: Sequence[np.ndarray]) -> Sequence[prim.Op]:
-    """The ops that the function calls, for when its derivative could not be traced."""
+    """The ops that the function calls, as far as it can be traced."""
     inputs = examples[: request.arity]
 
     def forward(*tensors: Any) -> None:
-        # The caller is about to raise what went wrong; only the ops reached matter here.
+        # What stops a trace is reported by the check that runs the function.
         with suppress(prim.TraceError, prim.RuleError, AttributeError):
             request.function(*tensors)
 
@@ -153,12 +153,13 @@ def _judged(request: Request, called: Sequence[prim.Op], mode: Mode) -> list[tup
     return judged
 
 
-def _composite_proof(request: Request, program: prim.Program, mode: Mode) -> str:
+def _composite_proof(request: Request, examples: Sequence[np.ndarray], program: prim.Program, mode: Mode) -> str:
     kernels = program.kernels
     if request.own_composite:
         proof = "the case's own composite was traced"
+        replaced = _called(replace(request, function=request.kernel), examples) if kernels and request.kernel else ()
         for op in kernels:
-            if op.forward.name == request.op and op.order == request.order:
+            if op.order == request.order and (op.forward.name == request.op or (op.forward,) == replaced):
                 if op.name in mode.blacklist:
                     raise Unsupported(f"{op.name} is on the blacklist")
                 raise RouteNotTaken(f"the case's own composite runs the kernel of {op.name}:\n{program}")

@@ -124,7 +124,7 @@ def add_check(op: Op, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> No
     rule = op.rules["check"]
     inputs, attrs = _split(rule, inputs, attrs)
     try:
-        rule.call({**inputs, **attrs})
+        rule.call({**mapped(lambda x: x if x.root.value is None else x.root.value, inputs), **attrs})
     except TraceError:
         call = _caller(op, rule, inputs)
 
@@ -229,7 +229,7 @@ def gradient_node(
             gradients[position] = gradient
         return gradients
 
-    node = Node(Primitive(op.name, evaluate, op=op), [*leaves(inputs), *targets], attrs)
+    node = Node(Primitive(op.name, evaluate, op=op, hidden=len(targets)), [*leaves(inputs), *targets], attrs)
     node.results = tuple(Tensor(x.shape, x.dtype, node) for x in targets)
     return list(node.results)
 

@@ -137,7 +137,7 @@ class Code:
             assert primitive is not None
             for slot in item.writes:
                 names[slot] = f"%{len(names) - len(self.inputs)}"
-            arguments = [show(slot) for slot in item.reads[: len(node.operands)]]
+            arguments = [show(slot) for slot in item.reads[: len(node.operands) - primitive.hidden]]
             arguments += [f"{name}={_literal(value)}" for name, value in node.parameters.items()]
             results = ", ".join(f"{names[slot]}: {_type(x)}" for slot, x in zip(item.writes, node.results, strict=True))
             kind = "kernel " if primitive.op is not None and node.results else ""

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, Union
+from typing import Any, NoReturn
 
 import numpy as np
 
 from optest.prim.errors import OpError, UnknownSizeError, blamed_line
 
-Dimension = Union[int, "Size"]
 Shape = tuple[Any, ...]
+
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.power: "__rpow__",
+}
 
 
 def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Any]:
@@ -47,7 +56,6 @@ class Size:
     """
 
     __slots__ = ("arguments", "function", "natural", "text")
-    __array_ufunc__ = None
 
     def __init__(self, text: str, function: Callable[..., int] | None, arguments: tuple[Any, ...], natural: bool):
         # Sizes with the same text are equal. Without a function, the arguments are a tensor and one of its axes.
@@ -79,6 +87,13 @@ class Size:
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         self.refuse("a numpy function")
+
+    def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
+        # `numpy value * size` arrives here.
+        if method != "__call__" or function not in _REFLECTED or operands[-1] is not self:
+            self.refuse(f"numpy.{function.__name__}")
+        other = operands[0]
+        return getattr(self, _REFLECTED[function])(other[()] if isinstance(other, np.ndarray) else other)
 
     def __neg__(self) -> Any:
         return 0 - self

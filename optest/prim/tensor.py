@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ import numpy as np
 from optest.prim import sizes
 from optest.prim.errors import OpError, TraceError, blamed_line
 from optest.prim.kinds import FLOAT32, FLOATING, HALVES, DType
+from optest.prim.scope import RECORDING
 from optest.prim.sizes import Shape, Size
 
 # Numbers rise in order of creation, so sorting by number puts a graph in running order.
@@ -153,16 +155,14 @@ class Tensor:
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Tensor:
         # `array * tensor` arrives here.
-        if method == "__call__" and function in _OPERATORS and not options:
-            return getattr(p, _OPERATORS[function])(*operands)
-        self._refuse_numpy(f"numpy.{function.__name__}")
+        if method != "__call__" or function not in _OPERATORS or options:
+            self._refuse_numpy(f"numpy.{function.__name__}")
+        return getattr(p, _OPERATORS[function])(*operands)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function in (np.ndim, np.shape):
-            return getattr(self, function.__name__)
-        if function is np.iscomplexobj:
-            return self.dtype.kind == "c"
-        self._refuse_numpy(f"numpy.{function.__name__}")
+        if function not in (np.ndim, np.shape, np.iscomplexobj):
+            self._refuse_numpy(f"numpy.{function.__name__}")
+        return self.dtype.kind == "c" if function is np.iscomplexobj else getattr(self, function.__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +180,8 @@ class Primitive:
     widens: bool = False
     # It is a kernel: it returns a sequence of arrays, and is neither merged with an equal call nor run early.
     op: Any = None
+    # How many of its last operands only tell a gradient kernel's shapes, and so are not printed.
+    hidden: int = 0
 
     def __call__(self, *operands: Tensor, **parameters: Any) -> Tensor:
         constant = True
@@ -193,7 +195,8 @@ class Primitive:
         shape, dtype = self.infer(*operands, **parameters)
         node = Node(self, operands, parameters)
         if constant and not node.sources:
-            with np.errstate(all="ignore"):
+            # In a trace, a bad index is left for the run, where the op's own check comes first and explains it.
+            with np.errstate(all="ignore"), suppress(*(IndexError,) if RECORDING.get() else ()):
                 return _constant(np.asarray(self.evaluate(*(x.value for x in operands), **parameters)))
         result = Tensor(shape, dtype, node)
         node.results = (result,)

@@ -27,7 +27,7 @@ class Spec:
     dtype: Any = "float64"
 
     def __post_init__(self) -> None:
-        sizes = self.shape if isinstance(self.shape, (tuple, list)) else [-1]
+        sizes: Any = self.shape if isinstance(self.shape, (tuple, list)) else [-1]
         if not all(size is None or isinstance(size, str) or _is_length(size) for size in sizes):
             raise OpError(f"shape={self.shape!r} must be a tuple of sizes: integers from 0, None, or names")
         object.__setattr__(self, "shape", tuple(int(size) if _is_length(size) else size for size in sizes))
@@ -97,7 +97,8 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         if len(arguments) != len(self._specs):
             raise OpError(f"the program takes {len(self._specs)} arrays, but got {len(arguments)}")
-        arrays, named = [], {}
+        arrays = []
+        named: dict[str, int] = {}
         for position, (argument, spec) in enumerate(zip(arguments, self._specs, strict=True)):
             array = np.asarray(argument, None if isinstance(argument, np.ndarray) else spec.dtype)
             fits = array.ndim == len(spec.shape) and all(

@@ -25,7 +25,7 @@ def _(x: Tensor, index: Tensor) -> None:
         )
     if index.dtype.kind not in "iu":
         raise OpError(f"gather_nd: index has dtype {index.dtype}, not an integer one")
-    coordinates = np.asarray(index)
+    coordinates: Array = np.asarray(index)
     for axis in range(index.shape[-1]):
         check_index("gather_nd", "index", coordinates[..., axis], x.shape[axis], axis)
 

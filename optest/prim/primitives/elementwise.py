@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,18 @@ def stop_gradient(x: Any) -> Tensor:
     return x if x.value is not None else Tensor(x.shape, x.dtype, None, x)
 
 
+@lru_cache(maxsize=1024)
+def _number(value: Any, spelling: str, dtype: DType) -> Tensor:
+    """A shared constant. The spelling tells -0.0 from 0.0, which are equal as keys."""
+    with np.errstate(over="ignore"):
+        return lift(np.array(value, dtype))
+
+
 def unify(*values: Any, floating: bool = False) -> tuple[list[Tensor], bool]:
     """Bring values to one dtype, and say if all were weak. Numbers beside half precision keep float32 precision."""
+    first = values[0]
+    if all(type(x) is Tensor and not x.weak and x.dtype is first.dtype for x in values) and first.dtype in FLOATING:
+        return list(values), False
     tensors = [value if type(value) in _NUMBERS else lift(value) for value in values]
     strong = tuple([x.dtype for x in tensors if type(x) is Tensor and not x.weak])
     weak = tuple([x.dtype if type(x) is Tensor else _NUMBERS[type(x)] for x in tensors if getattr(x, "weak", True)])
@@ -52,8 +63,7 @@ def unify(*values: Any, floating: bool = False) -> tuple[list[Tensor], bool]:
     for position, x in enumerate(tensors):
         target = FLOAT32 if dtype in HALVES and getattr(x, "weak", True) else dtype
         if type(x) is not Tensor:
-            with np.errstate(over="ignore"):
-                tensors[position] = lift(np.array(x, target))
+            tensors[position] = _number(x, repr(x), target)
         elif x.dtype != target:
             tensors[position] = _cast(x, dtype=target)
     return tensors, not strong
@@ -158,7 +168,7 @@ _power: Function = _pointwise(
 exp = _smooth("exp", np.exp, lambda x, out: out)
 expm1 = _smooth("expm1", np.expm1, lambda x, out: exp(x))
 sin = _smooth("sin", np.sin, lambda x, out: cos(x))
-cos = _smooth("cos", np.cos, lambda x, out: -sin(x))
+cos: Function = _smooth("cos", np.cos, lambda x, out: -sin(x))
 tanh = _smooth("tanh", np.tanh, _tanh_slope)
 acos = _smooth("acos", np.arccos, lambda x, out: -1 / sqrt((1 - x) * (1 + x)))
 atan = _smooth("atan", np.arctan, lambda x, out: 1 / (1 + x * x))
@@ -170,8 +180,8 @@ sqrt: Function = _pointwise("sqrt", np.sqrt, lambda g, out, x: g / conj(2 * out)
 abs: Function = _pointwise("abs", np.abs, lambda g, out, x: g * sign(x), result=real_dtype)
 _floor: Function = _pointwise("floor", np.floor)
 
-sign = _if_complex(lambda x: x / where(lift(x) == 0, 1, abs(x)), _pointwise("sign", np.sign))
-conj = _if_complex(_pointwise("conj", np.conj, lambda g, *_: conj(g)), lambda x: x)
+sign: Function = _if_complex(lambda x: x / where(lift(x) == 0, 1, abs(x)), _pointwise("sign", np.sign))
+conj: Function = _if_complex(_pointwise("conj", np.conj, lambda g, *_: conj(g)), lambda x: x)
 real = _if_complex(lambda x: cast(x, real_dtype(lift(x).dtype)), lambda x: x)
 imag = _if_complex(_pointwise("imag", np.imag, lambda g, *_: g * 1j, result=real_dtype), lambda x: where(False, x, 0))
 

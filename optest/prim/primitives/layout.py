@@ -13,7 +13,7 @@ from optest.prim.kinds import FLOAT64, INT64, as_dtype, promote
 from optest.prim.primitives.define import all_axes, define, one_axis
 from optest.prim.primitives.elementwise import cast, where
 from optest.prim.sizes import Shape, Size, derived, differ, is_known, same, same_shape
-from optest.prim.tensor import Tensor, lift
+from optest.prim.tensor import Primitive, Tensor, lift
 
 
 def as_shape(shape: Any) -> Shape:
@@ -30,7 +30,7 @@ def stretches(small: Shape, large: Shape) -> bool:
 
 
 def unbroadcast(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Sum an array over the axes along which `shape` was broadcast. One of another shape is left for its user to see."""
+    """Sum an array over the axes along which `shape` was broadcast. Any other shape is left as it is, to be seen."""
     if x.shape == shape or not stretches(shape, x.shape):
         return x
     extra = x.ndim - len(shape)
@@ -110,7 +110,7 @@ _slice = define(
     _sliced_shape,
     lambda g, out, _, x, bounds: _unslice(g, bounds=bounds, shape=x.shape),
 )
-_unslice = define("unslice", _embed, _to_shape, lambda g, out, _, x, bounds, shape: _slice(g, bounds=bounds))
+_unslice: Primitive = define("unslice", _embed, _to_shape, lambda g, out, _, x, bounds, shape: _slice(g, bounds=bounds))
 _concat = define("concat", lambda *parts, axis: np.concatenate(parts, axis), _joined_shape, _joined_part)
 _iota = define("iota", lambda length: np.arange(length, dtype=INT64), lambda length: ((length,), INT64))
 _uniform = define(

@@ -182,7 +182,7 @@ def _running(name: str, primitive: Callable[..., Tensor], identity: int) -> Call
     return function
 
 
-cumsum = _running("cumsum", _cumsum, 0)
+cumsum: Callable[..., Tensor] = _running("cumsum", _cumsum, 0)
 cumprod = _running("cumprod", _cumprod, 1)
 
 
