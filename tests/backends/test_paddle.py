@@ -1,5 +1,7 @@
 """The Paddle backend against the protocol: routes, proofs, refusals, and the faults that each route shows."""
 
+import logging
+import random
 import subprocess
 import sys
 import textwrap
@@ -20,6 +22,7 @@ BACKEND = PaddleBackend()
 FORWARD, STATIC, EAGER = "decomposed-forward", "static-gradient", "eager-gradient"
 X = np.array([[0.3, -1.2, 0.7], [1.5, 0.4, -0.6]])
 A, B, C = (np.random.default_rng(seed).normal(size=X.shape) for seed in range(3))
+CAPTURED = paddle.to_tensor(X)
 
 
 def request(op, function, inputs, order=0, variant="", dynamic=False, outputs=(0,), **fields):
@@ -138,9 +141,29 @@ def test_own_composite_is_differentiated():
     assert "blacklist changes nothing" in build("cube", paddle.sin, [X], own_composite=True, blacklist=("sin",)).proof
 
 
+@pytest.mark.parametrize(
+    ("kernel", "composite", "error"),
+    [
+        (F.silu, F.silu, Unsupported),
+        (F.silu, lambda x: F.silu(x) * 1.0, RouteNotTaken),
+        (Cube.apply, lambda x: Cube.apply(x * 1.0), RouteNotTaken),
+    ],
+)
+def test_an_own_composite_that_is_the_kernel_again_is_not_passed(kernel, composite, error):
+    fields = {"own_composite": True, "kernel": lambda x: (kernel(x),)}
+    assert "own decomposition" in build("silu", lambda x: x * F.sigmoid(x), [X], **fields).proof
+    with pytest.raises(error, match="composite_api calls"):
+        build("silu", composite, [X], **fields)
+
+
 def test_a_pylayer_runs_to_second_order():
     same(run("cube", Cube.apply, [X], [A, B], 2), [6 * X * A * B, 3 * X * X * B])
     same(run("cube", NumpyCube.apply, [X], [A], 1), [3 * X * X * A])
+
+
+def test_parameters_made_while_tracing_are_initialised():
+    x = X.astype(np.float32)
+    same(run("prelu", lambda x: paddle.nn.PReLU()(x), [x], dynamic=True), [np.where(x > 0, x, x / 4)])
 
 
 # Exchange
@@ -179,7 +202,10 @@ def test_strides_reach_the_function(array):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_audit_shows_a_changed_argument(dynamic):
     x = X.copy()
-    same(build("exp", lambda x: paddle.assign(x.exp(), output=x), [x], dynamic=dynamic).run([x], audit=True).arguments, [np.exp(X)])
+    same(
+        build("exp", lambda x: paddle.assign(x.exp(), output=x), [x], dynamic=dynamic).run([x], audit=True).arguments,
+        [np.exp(X)],
+    )
     same(build("exp", paddle.exp, [x], dynamic=dynamic).run([x], audit=True).arguments, [X])
     same([x], [X])
 
@@ -262,7 +288,9 @@ def test_a_blacklist_that_paddle_ignores_is_in_the_proof():
         (lambda x: x if x.sum() > 0 else -x, "float64", 0, True, "reads a tensor's values"),
         (lambda x: paddle.to_tensor(np.array(x)), "float64", 0, True, "numpy"),
         (lambda x: x.data_ptr(), "float64", 0, True, "only eager tensors"),
-        (lambda x, y=paddle.to_tensor(X): paddle.add(x, y), "float64", 0, True, "holds an eager tensor"),  # noqa: B008
+        (lambda x: paddle.add(x, CAPTURED), "float64", 0, True, "holds an eager tensor"),
+        (lambda x: CAPTURED * x, "float64", 0, True, "holds an eager tensor"),
+        (lambda x: x * CAPTURED[0], "float64", 0, True, "holds an eager tensor"),
     ],
 )
 def test_recognised_refusals(function, dtype, order, dynamic, reason):
@@ -369,9 +397,6 @@ def test_the_complex_sin_double_gradient_lacks_a_conjugate():
 
 
 def state():
-    import logging
-    import random
-
     flags = paddle.base.framework._global_flags()
     return (
         paddle.in_dynamic_mode(),
@@ -385,6 +410,7 @@ def state():
         (logging.root.level, logging.root.handlers[:], logging.root.filters[:]),
         (random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]),
         getattr(sys, "tracebacklimit", None),
+        dict(vars(paddle.Tensor)),
     )
 
 
@@ -437,6 +463,7 @@ def test_the_users_switches_do_not_change_a_route():
         assert core._is_all_prim_enabled()
 
 
+@pytest.mark.filterwarnings("ignore:Tensor do not have")
 def test_the_blacklist_in_paddle_itself_is_put_back():
     build("matmul", paddle.matmul, [X, X.T], [np.eye(2)], 1, STATIC, blacklist=("sin_grad",))
     with BACKEND.scope():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from optest.backends.base import Backend, Program, Request
-from optest.backends.paddle_backend import eager, modes, naming, private, scripts, static
+from optest.backends.paddle_backend import eager, modes, naming, own, private, scripts, static
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Unsupported, UsageError
 
@@ -51,10 +51,9 @@ class PaddleBackend(Backend):
         variants = self.variants(request.route, request.order, request.own_composite)
         if request.variant not in variants:
             raise ValueError(f"variant {request.variant!r} is not one of {variants}")
-        own = request.route == "composite" and request.own_composite
-        judged = naming.at_order(request.op, request.order)
-        if own and judged in naming.blacklist_of(request):
-            raise Unsupported(f"the blacklist keeps {judged} as a kernel")
+        is_own = request.route == "composite" and request.own_composite
+        if is_own:
+            own.require_decomposed(request, examples, self._place)
         if request.variant == naming.EAGER:
             return self._eager_composite(request, examples)
         program: Program
@@ -62,7 +61,7 @@ class PaddleBackend(Backend):
             program = static.build(request, examples, self._place)
         else:
             program = eager.EagerProgram(request, self._place)
-        if own:
+        if is_own:
             program.proof = f"The function is the case's own decomposition. {program.proof}"
             if request.blacklist:
                 program.proof += " The blacklist changes nothing: each op in it is a kernel."

@@ -6,7 +6,8 @@ import ctypes
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from operator import attrgetter
@@ -151,22 +152,33 @@ def dense_tensor(array: np.ndarray, place: Any) -> Any:
     return tensor
 
 
-def executable(program: Any, results: Sequence[Any], place: Any, startup: Any) -> Callable[[dict[str, Any]], list[Any]]:
-    """Lower a program once. `Executor.run` prints the whole program on each call, and its cache outlives it."""
-    scope = _core("Scope")()
-    if startup.global_block().ops:
-        paddle.static.Executor(place).run(startup, scope=scope)
-    need("base.executor._add_pir_fetch_ops")(program, fetch_list=list(results), fetch_var_name="fetch")
-    plan = _core("Plan")([_core("Job")("default")], {"default": program})
-    executor = need("base.executor._StandaloneExecutor")(place, plan, scope)
-    set_feed = _core("set_feed_variable")
+class Executable:
+    """A program lowered once. `Executor.run` prints the whole program on each call, and its cache outlives it."""
 
-    def run(feed: dict[str, Any]) -> list[Any]:
+    def __init__(self, program: Any, results: Sequence[Any], place: Any, startup: Any) -> None:
+        self._scope = _core("Scope")()
+        self._executors: list[Any] = []
+        weakref.finalize(self, _release, self._executors, self._scope).atexit = False
+        if startup.global_block().ops:
+            self._lower(startup, place).run([])
+        need("base.executor._add_pir_fetch_ops")(program, fetch_list=list(results), fetch_var_name="fetch")
+        self._lower(program, place)
+
+    def _lower(self, program: Any, place: Any) -> Any:
+        plan = _core("Plan")([_core("Job")("default")], {"default": program})
+        self._executors.append(need("base.executor._StandaloneExecutor")(place, plan, self._scope))
+        return self._executors[-1]
+
+    def __call__(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
         for name, tensor in feed.items():
-            set_feed(scope, tensor, name, 0)
-        return list(executor.run(list(feed)))
+            _core("set_feed_variable")(self._scope, tensor, name, 0)
+        return list(self._executors[-1].run(list(feed)))
 
-    return run
+
+def _release(executors: list[Any], scope: Any) -> None:
+    """A scope lives in a global pool until it is taken out, and has to outlive the executors that use it."""
+    executors.clear()
+    scope._remove_from_pool()
 
 
 @cache

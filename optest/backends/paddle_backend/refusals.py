@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import numpy as np
 
 from optest import dtypes
+from optest.backends.base import Function
+from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Unsupported
 
 _NO_KERNEL = re.compile(
@@ -17,14 +20,20 @@ _NO_KERNEL = re.compile(
 _DTYPE_CHECK = re.compile(r"The data type of '[^']*' in (?P<op>.+?) must be .*?but received (?P<dtype>\w+)", re.DOTALL)
 _OPERAND_CHECK = re.compile(r"Check data type error for op: (?P<op>\w+), input: \w+, \w+\.dtype: (?P<dtype>\w+)")
 _NO_GRADIENT = re.compile(r"The Op (\w+) doesn't have any grad op|op '(?:pd_op\.)?(\w+)' has no grad op")
+_HOLDS_TENSOR = "it holds an eager tensor"
+_ARITHMETIC = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
+_OPERATORS = [
+    *(f"__{side}{name}__" for side in ("", "r") for name in _ARITHMETIC),
+    *(f"__{name}__" for name in ("lt", "le", "gt", "ge", "eq", "ne", "getitem", "setitem")),
+]
 _UNTRACEABLE = {
     r"output of `PyLayer\.forward` is a `Tensor`": "it uses a PyLayer",
     r"only can be called by `paddle\.Tensor` in dynamic graph mode": "it reads a tensor's values",
     r"\(Tensor\) is not supported in static graph mode": "it reads a tensor's values",
     r"(?:dtype|data type|received input)\W+(?:O|object)\b": "it gives a tensor to numpy",
-    r"\bValue' object has no attribute": "it uses a method that only eager tensors have",
-    r"must be (?:list of )?(?:Op)?(?:Value|Result)\b.* but got (?:paddle\.)?Tensor": "it holds an eager tensor",
-    r"only supports? (?:the )?dynamic|[Oo]nly support(?:ed|s)? (?:in )?(?:dygraph|dynamic)": "it uses an eager-only API",
+    r"\bValue' (?:object )?has no (?:attribute|len)": "it uses a method that only eager tensors have",
+    r"must be [\w ]+, but got (?:paddle\.)?(?:Tensor|EagerParamBase)\b": _HOLDS_TENSOR,
+    r"only supports? (?:the )?dynamic|[Oo]nly support(?:ed|s)? (?:in )?(?:dygraph|dynamic)": "it needs eager mode",
 }
 
 
@@ -51,13 +60,38 @@ def recognised(examples: Sequence[np.ndarray]) -> Iterator[None]:
         raise
 
 
+def _untraceable(reason: str) -> Unsupported:
+    return Unsupported(f"the function cannot be traced into a static program: {reason}")
+
+
 @contextmanager
-def traceable() -> Iterator[None]:
-    """Turn a function's need for eager mode into `Unsupported`."""
+def _eager_operators_refused() -> Iterator[None]:
+    """In static mode, an operator of an eager tensor that the function captured would crash the process."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise _untraceable(_HOLDS_TENSOR)
+
+    own = vars(paddle.Tensor)
+    saved = {name: own[name] for name in _OPERATORS if name in own}
+    for name in saved:
+        setattr(paddle.Tensor, name, refuse)
     try:
         yield
+    finally:
+        for name, method in saved.items():
+            setattr(paddle.Tensor, name, method)
+
+
+def call_traced(function: Function, arguments: Sequence[Any]) -> list[Any]:
+    """Call a function on static values, and turn its need for eager mode into `Unsupported`."""
+    try:
+        with _eager_operators_refused():
+            results = list(function(*arguments))
     except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
         for pattern, reason in _UNTRACEABLE.items():
             if re.search(pattern, str(error)):
-                raise Unsupported(f"the function cannot be traced into a static program: {reason}") from error
+                raise _untraceable(reason) from error
         raise
+    if not all(isinstance(result, paddle.pir.Value) for result in results):
+        raise _untraceable("a result is not a traced value")
+    return results

@@ -88,10 +88,7 @@ def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool =
         targets = [arguments[position] for position in request.wrt] if request.order else []
         for target in targets:
             target.stop_gradient = False
-        with refusals.traceable():
-            results = list(request.function(*arguments))
-        if not all(isinstance(result, paddle.pir.Value) for result in results):
-            raise Unsupported("the function cannot be traced into a static program: a result is not a traced value")
+        results = refusals.call_traced(request.function, arguments)
         traced = [Step(naming.plain(op.name()), op.id(), private.has_forward_rule(op)) for op in block.ops]
         if decompose and any(step.has_rule for step in traced):
             private.set_switches({"forward": True})
@@ -100,7 +97,7 @@ def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool =
         stages = [block.ops]
         if request.order:
             results = [results[position] for position in request.outputs]
-        # A cotangent has the shape that Paddle inferred for its output, or that of the argument whose gradient it seeds.
+        # A cotangent has the inferred shape of its output, or that of the argument whose gradient it seeds.
         owners = results
         for order in range(1, request.order + 1):
             if order > 1:
@@ -131,7 +128,7 @@ class StaticProgram(Program):
         self.place, self.proof = place, proof
         self.text = _CLUTTER.sub("", str(traced.program)).replace(",}", "}").replace(" {}", "")
         self._shapes = {f"argument_{position}": value.shape for position, value in enumerate(traced.arguments)}
-        self._execute = private.executable(traced.program, traced.results, place, traced.startup)
+        self._execute = private.Executable(traced.program, traced.results, place, traced.startup)
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         feed = {}
