@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sysconfig
+import inspect
+import linecache
 import traceback
-from pathlib import Path
 
 from optest.errors import OptestError
-
-_ENGINE = Path(__file__).parent
 
 
 class OpError(OptestError, ValueError):
@@ -32,16 +30,9 @@ class UnknownSizeError(TraceError):
 
 
 def blamed_line() -> str:
-    """The innermost line on the stack that belongs to a rule or to the user, not to the engine or a library."""
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    frames = [
-        frame
-        for frame in reversed(traceback.extract_stack())
-        if _ENGINE not in Path(frame.filename).parents or Path(frame.filename).parent.name == "ops"
-    ]
-    # A rule may itself be installed as a library, so only numpy and the standard library's own files are passed over.
-    for frame in frames:
-        path = Path(frame.filename)
-        if "numpy" not in path.parts and str(path.parent) not in libraries:
-            return f"{frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}"
+    """The innermost line on the stack that belongs to a rule or to the user, not to the engine or numpy."""
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        module, code = frame.f_globals.get("__name__", ""), frame.f_code
+        if module.startswith("optest.prim.ops.") or not module.startswith(("optest.prim.", "numpy.")):
+            return f"{code.co_filename}:{line}, in {code.co_name}: {linecache.getline(code.co_filename, line).strip()}"
     return "an unknown line"

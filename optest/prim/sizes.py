@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -184,17 +184,16 @@ def _broadcast(left: Any, right: Any) -> Any:
     return left if len(parts) == 1 else derived("broadcast", _stretched, *(parts[text] for text in sorted(parts)))
 
 
-def sources(value: Any) -> Iterator[Any]:
-    """The tensors whose shapes give the unknown sizes in a parameter."""
-    if type(value) is Size:
-        if value.function is None:
-            yield value.arguments[0]
-        else:
-            yield from sources(value.arguments)
-    elif type(value) in (tuple, list):
-        for item in value:
-            if type(item) is not int:
-                yield from sources(item)
+def sources(values: Iterable[Any]) -> list[Any]:
+    """The tensors whose shapes give the unknown sizes in these parameters."""
+    found = []
+    for value in values:
+        kind = type(value)
+        if kind is Size:
+            found += sources(value.arguments) if value.function else value.arguments[:1]
+        elif kind is tuple or kind is list:
+            found += sources(value)
+    return found
 
 
 def resolver(value: Any, positions: dict[int, int]) -> Callable[[Sequence[Any]], Any]:
@@ -206,7 +205,7 @@ def resolver(value: Any, positions: dict[int, int]) -> Callable[[Sequence[Any]],
             return lambda arrays: arrays[position].shape[axis]
         arguments = resolver(value.arguments, positions)
         return lambda arrays: function(*arguments(arrays))
-    if next(sources(value), None) is None:
+    if not sources([value]):
         return lambda arrays: value
     kind, parts = type(value), [resolver(item, positions) for item in value]
     return lambda arrays: kind([part(arrays) for part in parts])

@@ -221,7 +221,7 @@ class Node:
         # Tensors that are read only for their shapes.
         self.sources: tuple[Tensor, ...] = ()
         if parameters:
-            self.sources = tuple({x.number: x for x in sizes.sources(tuple(parameters.values()))}.values())
+            self.sources = tuple({x.number: x for x in sizes.sources(parameters.values())}.values())
 
 
 def _constant(array: np.ndarray) -> Tensor:

@@ -58,6 +58,29 @@ def test_p_norm_curvature_at_an_exact_zero(route, porder, curvature):
     assert_allclose(prim.grad(lambda x: slope(x)[0])(np.array([0.0, 3, 4])), [curvature, 0, 0])
 
 
+@pytest.mark.parametrize("x", [[1e30, 1], [1e-30, 4e-30]])
+def test_p_norm_curvature_across_magnitudes(route, x):
+    slope = prim.grad(lambda x: prim.p_norm(x, 0.5))
+    # The norm is x0 + x1 + 2·sqrt(x0·x1).
+    expected = [0.5 / (x[0] * x[1]) ** 0.5, -0.5 * x[0] ** 0.5 / x[1] ** 1.5]
+    assert_allclose(prim.grad(lambda x: slope(x)[1])(np.float32(x)), expected, 1e-5)
+
+
+def test_p_norm_curvature_does_not_cancel_at_a_dominant_element(route):
+    slope = prim.grad(prim.p_norm)
+    assert_allclose(prim.grad(lambda x: slope(x)[0])(np.float32([1, 1e-4])), [1e-8, -1e-4], 1e-5)
+
+
+@pytest.mark.parametrize("porder", [1.5, 2, 4, -1, INF])
+def test_p_norm_of_complex_values(route, verify, normal, porder):
+    verify(lambda x: prim.p_norm(x, porder), [normal(2, 3, dtype="complex128")], route=route)
+
+
+@pytest.mark.parametrize("porder", [1.5, 2, 3, -1])
+def test_p_norm_is_smooth_at_ties(route, verify, porder):
+    verify(lambda x: prim.p_norm(x, porder), [np.array([2.0, -2, 1, -1])], orders=3, route=route)
+
+
 @pytest.mark.parametrize("porder", ORDERS)
 def test_p_norm_stays_finite_on_a_zero_row(route, build, porder):
     x = np.array([[0.0, 0, 0], [0, 1, 2], [1, 2, 3]])

@@ -65,7 +65,7 @@ def _(x: Array, out_grad: Array, porder: float, axis: int, asvector: bool) -> Gr
         weight = winners / np.add.reduce(winners, axes, keepdims=True)
     else:
         scaled, total, unit = _scaled_powers(x, porder, axes)
-        weight = np.where((x == 0) | (unit == 0), 0, scaled ** (porder - 1) * total ** (1 / porder - 1))
+        weight = np.where((x == 0) | (unit == 0), 0, (scaled / total ** (1 / porder)) ** (porder - 1))
     return {"x": np.sign(x) * weight * out_grad.reshape(p.kept_shape(x.shape, axes))}
 
 
@@ -87,22 +87,49 @@ def _(x: Tensor, porder: float, axis: int, keepdim: bool, asvector: bool) -> Ten
 
 
 @p_norm.grad.composite
-def _(x: Tensor, out: Tensor, out_grad: Tensor, porder: float, axis: int, asvector: bool) -> Gradients:
+def _(x: Tensor, out_grad: Tensor, porder: float, axis: int, asvector: bool) -> Gradients:
     if porder == 0:
         return {"x": None}
     axes = _axes(x, axis, asvector)
-    kept = p.kept_shape(x.shape, axes)
-    norm, out_grad = p.reshape(out, kept), p.reshape(out_grad, kept)
+    if len(axes) == 1:
+        slopes = _slopes(x, porder, axes[0])
+    else:
+        slopes = p.reshape(_slopes(p.reshape(x, x.size), porder, 0), x.shape)
+    return {"x": slopes * p.reshape(out_grad, p.kept_shape(x.shape, axes))}
+
+
+def _slopes(x: Tensor, porder: float, axis: int) -> Tensor:
+    """The norm's derivatives, written so that their own derivatives neither cancel, overflow, nor break at zeros."""
     if porder == 1:
-        return {"x": out_grad * p.sign(x)}
+        return p.sign(x)
+    magnitude = p.abs(x)
+    extreme = (p.max if porder > 0 else p.min)(magnitude, axis, True)
+    winners, vanishes = magnitude == extreme, extreme == 0
     if math.isinf(porder):
-        winners = p.abs(x) == norm
-        return {"x": p.where(winners, p.sign(x), 0) * (out_grad / p.maximum(p.sum(winners, axes, True), 1))}
-    divisor = p.where(norm == 0, 1, norm)
-    if porder == 2:
-        # As sign(x)·|x|, this would lose its slope at an exact zero.
-        return {"x": x / divisor * p.where(norm == 0, 0, out_grad)}
-    # Masking before the power as well as after it keeps an infinite slope out of every higher derivative.
-    flat = (x == 0) | (norm == 0)
-    ratio = p.where(flat, 1, p.abs(x) / divisor)
-    return {"x": p.where(flat, 0, p.sign(x) * ratio ** (porder - 1)) * out_grad}
+        return p.where(winners, p.sign(x), 0) / p.maximum(p.sum(winners, axis, True), 1)
+    # The slopes depend only on ratios to one dominant element. Its own ratio is the constant 1, so where it is
+    # nearly all of the norm, its curvature is not the difference of two nearly equal terms.
+    dominant = winners & (p.cumsum(winners, axis) == 1)
+    unit = p.where(vanishes, 1, p.sum(p.where(dominant, magnitude, 0), axis, True))
+    ratio = p.where(dominant, p.sign(x), x / unit)
+    if porder == 2 or (porder > 0 and porder % 2 == 0 and x.dtype.kind != "c"):
+        # A polynomial keeps its slope at an exact zero, which sign(x)·|x| would lose.
+        powered = ratio ** (porder - 1)
+    else:
+        # Masking before the power as well as after it keeps an infinite slope out of every higher derivative.
+        flat = (x == 0) | vanishes
+        base = p.where(flat, 1, p.abs(ratio))
+        if porder < 2:
+            # Lower powers of a tiny ratio overflow. This equals 1, and its derivatives divide by x step by step.
+            change = p.where(flat | dominant, 1, _over_itself(p.where(flat, 1, magnitude)) / _over_itself(unit))
+            powered = p.stop_gradient(base) ** (porder - 1) * change ** (porder - 1)
+        else:
+            powered = base ** (porder - 1)
+        powered = p.where(flat, 0, p.sign(x) * powered)
+    # For a negative order a ratio can be infinite, and then adds nothing.
+    total = p.sum(powered * (p.where(p.isfinite(ratio), ratio, 0) if porder < 0 else ratio).conj(), axis, True)
+    return powered * p.where(vanishes, 0, p.where(vanishes, 1, p.real(total)) ** (1 / porder - 1))
+
+
+def _over_itself(x: Tensor) -> Tensor:
+    return x / p.stop_gradient(x)
