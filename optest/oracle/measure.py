@@ -166,7 +166,9 @@ class Gauge:
         best = Estimate(math.nan, math.inf)
         for position, estimate in enumerate(estimates(line)):
             miss, error = abs(claimed - estimate.value), 4 * estimate.error
-            if miss <= tolerance + error and error + estimate.width <= sharp and not settle:
+            error += 4 * claim.eps * estimate.natural
+            is_sharp = error + estimate.width <= sharp + (SHARP + 4 * claim.eps) * estimate.natural
+            if miss <= tolerance + error and is_sharp and not settle:
                 return Finding(Kind.AGREES, direction, claimed, estimate.value, tolerance + error, error)
             if rough and (position or not line.two_sided(2.0**-12)):
                 return Finding(Kind.DISAGREES, direction, claimed, estimate.value, tolerance + error, error)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from optest.oracle.terrain import EPS, Line, irregular, norm
 
 FIRST_STEP = 2.0**-12
 _RATIO = 8
+_TINY = 2.0**-10
 _LAST_STEP = 2.0**-39
 # Steps longer than this may stride over features of the function: they can confirm a gradient but not refute one.
 _LONGEST_SAFE = 2.0**-3
@@ -37,6 +38,9 @@ class Estimate:
     singular: bool = False
     # Shorter steps would not help.
     settled: bool = False
+    # Where the function has features as small as its tiny inputs: the slope of outputs that change by their own size
+    # in a step of 1. No slope there is known to better than a rounding of this, whoever computes it.
+    natural: float = 0.0
 
 
 class Rung(NamedTuple):
@@ -99,9 +103,12 @@ def _refine(line: Line) -> Iterator[Estimate]:
     if first is not None and not seen:
         yield _at_a_glance(line, first)
     seen.clear()
-    if 0 < line.length < 2.0**-16 and (ordinary := rung(line, _power_of_two(step / line.length))) is not None:
-        # Tiny inputs: steps in proportion to them are lost in the rounding of ordinary outputs.
-        yield _at_a_glance(line, ordinary)
+    if 0 < line.length < _TINY and (ordinary := rung(line, _power_of_two(step / line.length))) is not None:
+        # Steps in proportion to tiny inputs are lost in the rounding of ordinary outputs.
+        yield (glance := _at_a_glance(line, ordinary))
+        if first is not None and not glance.width <= 1e-6 * abs(glance.value) + 1e3 * glance.error:
+            natural = norm((terrain.weights * terrain.value)[ordinary.moved])
+            yield replace(_at_a_glance(line, first), natural=natural)
     if first is None:
         yield Estimate(math.nan, math.inf, singular=True, settled=True)
         return
