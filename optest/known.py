@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 from optest import tomlfile
 from optest.errors import UsageError, suggest
 from optest.records import ROUTES, SYMPTOMS, Check, Record
-from optest.results import Run
+from optest.results import BAD, Run
 
 KINDS = ("wrong", "precision", "crash", "refusal", "fallback")
 
@@ -30,6 +32,8 @@ _SINGLE: dict[str, type] = {
     **dict.fromkeys(("id", "backend", "version", "kind", "reason", "message", "input", "observed", "right"), str),
     "intermittent": bool,
 }
+_BACKENDS = ("numpy", "paddle", "torch", "jax")
+_SPELLINGS = {"pytorch": "torch", "paddlepaddle": "paddle"}
 _REQUIRED = ("id", "backend", "op", "symptom", "reason")
 _CHOICES = {"route": ROUTES, "symptom": SYMPTOMS, "kind": KINDS}
 _KIND_OF_SYMPTOM = {"crash": "crash", "error": "refusal", "fallback": "fallback"}
@@ -166,10 +170,18 @@ def read(path: Path) -> tuple[KnownFault, ...]:
     for number, table in enumerate(tables, start=1):
         try:
             entries.append(_entry(table, path))
+            _check_backend(entries[-1].backend)
         except UsageError as error:
             label = f" ({table['id']!r})" if "id" in table else ""
             raise UsageError(f"{path}: fault {number}{label}: {error}") from None
     return tuple(entries)
+
+
+def _check_backend(name: str) -> None:
+    """Another package's backend need not be installed, so only a near miss of a built-in name is a mistake."""
+    near = get_close_matches(_SPELLINGS.get(name.lower(), name.lower()), _BACKENDS, n=1, cutoff=0.8)
+    if near and name not in _BACKENDS and name not in entry_points(group="optest.backends").names:
+        raise UsageError(f"unknown backend {name!r}; did you mean {near[0]!r}?")
 
 
 def _entry(table: Mapping[str, Any], source: Path) -> KnownFault:
@@ -226,9 +238,14 @@ def stale(run: Run) -> list[str]:
             return False
         if any(entry.names_check(check) for op in entry.op for check in left_out[entry.backend, op]):
             return False
-        named = [record for op in entry.op for record in records[entry.backend, op] if entry.names_record(record)]
+        near = [record for op in entry.op for record in records[entry.backend, op] if entry.names_check(record)]
+        named = [record for record in near if entry.names_record(record)]
+        # A check whose declared inputs went wrong may never have come to the entry's probe.
+        stopped = {(r.check, r.variant) for r in near if r.probe == "base" and r.status in (*BAD, "known", "skipped")}
+        if stopped - {(record.check, record.variant) for record in named if record.status != "skipped"}:
+            return False
         return any(record.status == "passed" for record in named) and not any(
-            _leaves_doubt(record) or entry.explains(record) for record in named
+            record.status in BAD or entry.explains(record) for record in named
         )
 
     return [
@@ -236,11 +253,6 @@ def stale(run: Run) -> list[str]:
         for name, values in run.faults.items()
         if values.get("all_cases") and is_stale(_from_json(values))  # Otherwise the failing case may not be here.
     ]
-
-
-def _leaves_doubt(record: Record) -> bool:
-    """Whether the fault may be behind a record that says something else."""
-    return record.status in ("failed", "crashed", "not_run") or (record.status, record.probe) == ("skipped", "base")
 
 
 def _from_json(values: Mapping[str, Any]) -> KnownFault:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,7 +115,9 @@ _HEADER = ("format", "optest", "python", "seed", "started", "shard", "parts", "p
 _DEFAULTS: dict[str, Any] = {
     item.name: item.default if item.default_factory is MISSING else [] for item in fields(Record)
 }
-_ALWAYS = frozenset(("message", "seconds", *(name for name, default in _DEFAULTS.items() if default is MISSING)))
+_OMITTED = [MISSING if name in ("message", "seconds") else default for name, default in _DEFAULTS.items()]
+_NESTED = (dict, list)
+_values_of = attrgetter(*_DEFAULTS)
 # ASCII escapes keep lone surrogates and the separators that some readers take for line ends.
 _ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
 
@@ -142,11 +146,8 @@ def _plain(value: Any) -> Any:
 
 def record_line(record: Record) -> str:
     """Optional fields are left out while they have their default."""
-    values = {
-        name: value
-        for name, default in _DEFAULTS.items()
-        if (value := getattr(record, name)) != default or name in _ALWAYS
-    }
+    given = zip(_DEFAULTS, _values_of(record), _OMITTED, strict=True)
+    values = {name: value for name, value, omitted in given if value != omitted}
     values["seconds"] = round(record.seconds, 6)
     return line("result", values)
 
@@ -177,6 +178,9 @@ def read(location: Path | str) -> Run:
     """Read a results file, or the one in a folder."""
     path = Path(location)
     path = path / FILE_NAME if path.is_dir() else path
+    # The records hold no cycles, and the collector would search all of them for some again and again.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as stream:
             return _parse(stream, path)
@@ -184,6 +188,9 @@ def read(location: Path | str) -> Run:
         raise UsageError(f"no results at {path}; give a folder that `optest run` wrote") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _parse(stream: Iterator[str], path: Path) -> Run:
@@ -269,10 +276,17 @@ class _Reader:
     def _once(self, text: str) -> str:
         return self._strings.setdefault(text, text)
 
+    def _shared(self, value: Any) -> Any:
+        if type(value) is dict:
+            return {self._once(key): self._shared(item) for key, item in value.items()}
+        if type(value) is list:
+            return [self._shared(item) for item in value]
+        return self._once(value) if type(value) is str else value
+
     def _record(self, event: dict[str, Any]) -> Record:
         once = self._strings.setdefault
         values: dict[str, Any] = {
-            name: once(value, value) if type(value) is str else value
+            name: once(value, value) if type(value) is str else self._shared(value) if type(value) in _NESTED else value
             for name, value in event.items()
             if name in _DEFAULTS and value is not None
         }

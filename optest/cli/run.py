@@ -28,6 +28,7 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 
 
 def run(given: Namespace) -> int:
+    folder.check(Path(given.out or options.DEFAULT_OUT), Path(given.junit_xml) if given.junit_xml else None)
     arguments = [*_where(given), *_workers(given), *_handed_on(given)]
     arguments += [
         "-p",
@@ -48,13 +49,15 @@ def run(given: Namespace) -> int:
 
     controller = session.controller
     if status == pytest.ExitCode.USAGE_ERROR:
-        return 2  # pytest has said why.
+        # pytest has said why, unless a node id was not found because its file could not be imported.
+        print(*session.import_errors, sep="\n", end="\n" * bool(session.import_errors), file=sys.stderr)
+        return 2
     if controller and controller.error:
         raise controller.error
     if controller is None or controller.run is None:
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
-        raise UsageError(f"the run could not start:\n{pytest_output.getvalue()}")
+        raise UsageError(f"the run could not start: {session.internal_error or pytest_output.getvalue()}")
     if status == pytest.ExitCode.INTERNAL_ERROR:
         print(pytest_output.getvalue(), file=sys.stderr)
     setup = controller.setup
@@ -67,14 +70,18 @@ class _Session:
     def __init__(self) -> None:
         self.progress = Progress(sys.stderr)
         self.controller: Controller | None = None
+        self.import_errors: list[str] = []
+        self.internal_error = ""
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         controller = self.controller = session.config.pluginmanager.getplugin("optest-controller")
         controller.on_progress = self.progress.update
-        try:
-            folder.check(controller.setup.out, controller.setup.junit_xml)
-        except UsageError as error:
-            raise pytest.UsageError(str(error)) from None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self.import_errors += [f"{report.nodeid}: {report.longrepr}"] if report.failed else []
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.internal_error = excinfo.exconly()
 
 
 def _where(given: Namespace) -> list[str]:

@@ -81,13 +81,20 @@ class Hub:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
+        if self.standalone and self.worker is None:
+            self.start_controller()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, Any, Any]:
+        """Workers are starting meanwhile, and from here on can pass a usage error to the controller."""
         values = (getattr(self.config.option, f"optest_{name.replace('-', '_')}") for name in options.ALL)
         if self.worker is None and (self.standalone or any(values)):
             from optest.plugin.setup import Setup
 
-            Setup.of(self.config)  # A wrong option is named before anything starts.
-        if self.standalone:
-            self.start_controller() if self.worker is None else self.start_collection()
+            Setup.of(self.config)  # A wrong option is named before anything runs.
+        if self.standalone and self.worker is not None:
+            self.start_collection()
+        return (yield)
 
     def start_collection(self) -> Collection:
         if self.collection is None:

@@ -118,7 +118,7 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
-        if self.setup.standalone and spec.popen and not spec.via:
+        if self.config.option.optest_standalone and spec.popen and not spec.via:
             self._workers[node] = node.gateway._rinfo().pid
             _choose_import_path(node)
 

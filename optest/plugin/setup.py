@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from optest import config as project
 from optest.errors import UsageError, suggest
 from optest.plugin import options
 from optest.report.gates import Gates
@@ -49,6 +48,8 @@ def as_pytest_error() -> Iterator[None]:
 
 
 def _read(config: pytest.Config) -> Setup:
+    from optest import config as project  # Slow to import, so it waits until the workers have been started.
+
     option, here = config.option, config.invocation_params.dir
     given = option.file_or_dir
     stored = project.load(here / given[0].partition("::")[0] if given else here)
