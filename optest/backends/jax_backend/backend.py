@@ -45,7 +45,7 @@ class JaxBackend(Backend):
             program: Program
             if closed := try_trace(function, examples):
                 program = CompiledProgram(closed, examples, target)
-                program.proof = f"{proof} No two ops were fused, as in eager mode."
+                program.proof = f"{proof} Barriers kept XLA from simplifying across ops, as in eager mode."
                 program.text = str(closed) if request.route == "composite" else ""
             else:
                 self._cached += _EAGER_WEIGHT

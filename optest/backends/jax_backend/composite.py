@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -45,16 +45,9 @@ class _Stripper:
         return equation.replace(params=params) if changed else equation
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in private.inner_jaxprs(list(equation.params.values())):
-            yield from _equations(inner)
-
-
 def _work(jaxpr: Any) -> list[str]:
     """The primitives that compute something, at any depth."""
-    leaves = (each for each in _equations(jaxpr) if not any(private.inner_jaxprs(list(each.params.values()))))
+    leaves = (equation for equation in private.equations(jaxpr) if not private.inner_jaxprs(equation))
     return [equation.primitive.name for equation in leaves if equation.primitive.name not in _GLUE]
 
 
@@ -96,8 +89,8 @@ def _refuse_same_op(request: Request, inputs: Sequence[Any]) -> None:
     if len(traces) < 2:
         return
     kernel, composite = traces
-    rules = {_identity(equation) for equation in _equations(composite) if private.custom_body(equation)}
-    for equation in _equations(kernel):
+    rules = {_identity(equation) for equation in private.equations(composite) if private.custom_body(equation)}
+    for equation in private.equations(kernel):
         # A rule that covers only a part of the kernel, such as a relu inside it, is a fair building block.
         body = private.custom_body(equation)
         if body and _identity(equation) in rules and _work(body.jaxpr) == _work(kernel):

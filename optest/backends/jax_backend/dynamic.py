@@ -10,6 +10,7 @@ import numpy as np
 from jax import export
 
 from optest.backends.base import Function, Outcome, Program, Request
+from optest.backends.jax_backend import private
 from optest.backends.jax_backend.refusals import NEEDS_VALUES, first_line, refusals_recognised
 from optest.backends.jax_backend.target import Target, specs
 from optest.backends.sizes import argument_shapes, shapes_with, unknown_sizes
@@ -79,9 +80,11 @@ class DynamicProgram(Program):
     def _explain(self, error: Exception, arrays: Sequence[np.ndarray]) -> Exception:
         """Blame the unknown sizes only if the function can be traced with known ones."""
         try:
-            jax.eval_shape(lambda *arguments: self._function(*arguments), *specs(arrays))
+            closed = jax.make_jaxpr(lambda *arguments: self._function(*arguments))(*specs(arrays))
         except NEEDS_VALUES as cause:
             return Unsupported(f"JAX cannot trace this function without its values: {first_line(cause)}")
+        if any(equation.primitive.name.endswith("_callback") for equation in private.equations(closed.jaxpr)):
+            return Unsupported("JAX cannot export callbacks to Python")
         if "comparison" in str(error) and "inconclusive" in str(error):
             return _Undecided(f"JAX cannot export a branch on an unknown size: {first_line(error)}")
         return RouteNotTaken(f"the function traces with known sizes and not with unknown ones: {first_line(error)}")

@@ -15,8 +15,6 @@ from optest.errors import Unsupported
 # Small programs run a few times, so compiling is nearly all of their cost. This skips LLVM's optimiser and keeps
 # XLA's own passes and code generator.
 QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-# This pass removes optimisation barriers before the last rounds of simplifying and fusing.
-KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
 
@@ -57,13 +55,18 @@ def as_plain_call(equation: Any, body: Any) -> Any:
     return equation.replace(primitive=_core("primitives.closed_call_p"), params={"call_jaxpr": body})
 
 
-def inner_jaxprs(value: Any) -> Iterator[Any]:
-    """The open jaxprs in a parameter of an equation."""
-    if isinstance(value, (tuple, list)):
-        for item in value:
-            yield from inner_jaxprs(item)
-    elif isinstance(value, (_core("ClosedJaxpr"), _core("Jaxpr"))):
-        yield getattr(value, "jaxpr", value)
+def inner_jaxprs(equation: Any) -> list[Any]:
+    values = [item for value in equation.params.values() for item in (value if isinstance(value, tuple) else [value])]
+    kinds = (_core("ClosedJaxpr"), _core("Jaxpr"))
+    return [getattr(value, "jaxpr", value) for value in values if isinstance(value, kinds)]
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """The equations of a jaxpr, at any depth."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from equations(inner)
 
 
 def map_equations(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -72,8 +75,8 @@ def map_equations(value: Any, change: Callable[[Any], Any]) -> Any:
         jaxpr = map_equations(value.jaxpr, change)
         return value if jaxpr is value.jaxpr else value.replace(jaxpr=jaxpr)
     if isinstance(value, _core("Jaxpr")):
-        equations = [change(equation) for equation in value.eqns]
-        return value if _same(equations, value.eqns) else value.replace(eqns=equations)
+        changed = [change(equation) for equation in value.eqns]
+        return value if _same(changed, value.eqns) else value.replace(eqns=changed)
     if isinstance(value, tuple):
         items = tuple(map_equations(item, change) for item in value)
         return value if _same(items, value) else items
@@ -85,9 +88,9 @@ def _same(these: Sequence[Any], those: Sequence[Any]) -> bool:
 
 
 def with_barriers(closed: Any) -> Callable[..., Any]:
-    """The jaxpr as a function in which XLA may not look from one equation into another.
+    """The jaxpr as a function in which XLA may not simplify across equations, since eager mode compiles each alone.
 
-    Eager mode compiles each of them alone. Fused, a float16 square would not overflow and `x + 1 - 1` would be `x`.
+    Under a plain jit, `log(exp(x))` never overflows, `x + 1 - 1` is `x`, and bfloat16 is rounded less often.
     """
     literal = _core("Literal")
 
@@ -99,14 +102,24 @@ def with_barriers(closed: Any) -> Callable[..., Any]:
             return [variable.val if isinstance(variable, literal) else values[variable] for variable in variables]
 
         for equation in jaxpr.eqns:
-            if body := custom_body(equation):
+            if body := custom_body(equation) or _called(equation):
                 results = with_barriers(body)(*read(equation.invars))
             else:
-                operands = jax.lax.optimization_barrier(read(equation.invars))
-                with equation.ctx.manager:
-                    results = equation.primitive.bind(*operands, **equation.params)
-                results = results if equation.primitive.multiple_results else [results]
+                results = _apply(equation, jax.lax.optimization_barrier(read(equation.invars)))
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
     return evaluate
+
+
+def _called(equation: Any) -> Any:
+    return equation.params["call_jaxpr"] if equation.primitive.name == "closed_call" else None
+
+
+def _apply(equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
+    params = equation.primitive.get_bind_params(equation.params)
+    # Older releases pass an equation's inner functions by position.
+    functions, params = params if isinstance(params, tuple) else ((), params)
+    with equation.ctx.manager:
+        results = equation.primitive.bind(*functions, *operands, **params)
+    return results if equation.primitive.multiple_results else [results]

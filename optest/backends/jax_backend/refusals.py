@@ -37,7 +37,8 @@ _REFUSALS = re.compile(
             # No export.
             r"serialization of host_callbacks is not yet implemented",
             r"cannot serialize code with custom calls",
-            r"shape polymorphism .*not (?:yet )?(?:implemented|supported)",
+            r"shape polymorphism .*(?:not (?:yet )?(?:implemented|supported)|only when)",
+            r"associative scan over axis of non-constant size",
         ]
     ),
     re.IGNORECASE,

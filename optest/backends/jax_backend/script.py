@@ -106,7 +106,9 @@ def _export_source(request: Request) -> str:
     cotangents = _COTANGENTS.format(outputs=list(request.outputs)) if request.order else ""
     # A later cotangent is shaped like the argument whose gradient it weighs.
     count = request.arity + len(request.outputs)
-    later = argument_shapes(request, range(request.arity), dict(zip(request.outputs, range(request.arity, count), strict=True)))
+    later = argument_shapes(
+        request, range(request.arity), dict(zip(request.outputs, range(request.arity, count), strict=True))
+    )
     if request.order > 1:
         cotangents += f"\n    specs += [specs[i] for i in {later[count:]}]"
     return _EXPORT.format(bounds=f"[{', '.join(bounds)}]", shapes=shapes, cotangents=cotangents)

@@ -82,11 +82,9 @@ class Target:
     def compile(self, function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
         """Compile for these shapes. No cache of JAX's holds the result, so its memory goes with the program."""
         lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(arrays))
-        if self.device.platform != "cpu":
-            return lowered.compile()
         shapes = [value.shape for value in (*arrays, *jax.tree.leaves(lowered.out_info))]
-        small = sum(map(math.prod, shapes)) < _LARGE
-        return lowered.compile({**private.KEEP_BARRIERS, **(private.QUICK if small else {})})
+        quick = self.device.platform == "cpu" and sum(map(math.prod, shapes)) < _LARGE
+        return lowered.compile(private.QUICK if quick else None)
 
     def run(self, function: Callable[..., Any], arrays: Sequence[np.ndarray], audit: bool) -> Outcome:
         if not self.x64 and _overflows(arrays):

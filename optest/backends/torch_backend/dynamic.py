@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,17 +38,15 @@ class _Trace:
         return all(min(size, 2) == min(self.sizes[name], 2) for name, size in sizes.items()) and self.guards_hold(sizes)
 
     def fixed(self) -> list[str]:
-        """The groups for which the guards allow no other size nearby, however the other groups move with them."""
-        options = {
-            name: (size + 1, size * 2, max(size - 1, 2), size * 2 - 1, size) if size > 1 else (size,)
-            for name, size in self.sizes.items()
-        }
+        """The groups for which the guards allow no other size nearby, even if the other groups follow."""
+        larger = {name: (n + 1, n * 2, n * 2 - 1, n) if n > 1 else (n,) for name, n in self.sizes.items()}
+        smaller = {name: (n - 1, n) if n > 2 else (n,) for name, n in self.sizes.items()}
 
-        def moves(group: str) -> bool:
-            choices = {**options, group: tuple(size for size in options[group] if size != self.sizes[group])}
+        def moves(group: str, options: dict[str, tuple[int, ...]]) -> bool:
+            choices = {**options, group: options[group][:-1]}
             return any(self.guards_hold(dict(zip(choices, sizes, strict=True))) for sizes in product(*choices.values()))
 
-        return [name for name, size in self.sizes.items() if size > 1 and not moves(name)]
+        return [name for name, n in self.sizes.items() if n > 1 and not (moves(name, larger) or moves(name, smaller))]
 
 
 class DynamicProgram(Program):
@@ -80,9 +77,9 @@ class DynamicProgram(Program):
         fixed = trace.fixed()
         self._open.update(name for name, size in sizes.items() if size > 1 and name not in fixed)
         for name in fixed:
-            if name not in self._open and not self._open_at_another_size(arrays, sizes, name):
-                where = describe_group(self._request, name)
-                raise RouteNotTaken(f"tracing fixed the unknown size on {where} to {sizes[name]}")
+            if not self._is_special_case(arrays, sizes, name):
+                where, culprit = describe_group(self._request, name), self._culprit(arrays, sizes, name)
+                raise RouteNotTaken(f"tracing fixed the unknown size on {where} to {sizes[name]}{culprit}")
             self._open.add(name)
         self._traces.append(trace)
         self.proof = (
@@ -91,45 +88,68 @@ class DynamicProgram(Program):
         )
         return trace
 
-    def _open_at_another_size(self, arrays: Sequence[np.ndarray], sizes: dict[str, int], name: str) -> bool:
-        """A size that happens to equal an attribute may take a branch of its own, which is no fault."""
-        try:
-            trace = self._trace(arrays, {**sizes, name: sizes[name] + 1})
-        except Exception:
-            # Code that fixed a size may fail in any way at another.
-            return False
-        self._traces.append(trace)
-        return name not in trace.fixed()
+    def _is_special_case(self, arrays: Sequence[np.ndarray], sizes: dict[str, int], name: str) -> bool:
+        """A size that happens to equal an attribute may take a branch of its own. The sizes after it do not."""
+        for step in (1, 2, 3):
+            try:
+                trace = self._trace(arrays, {**sizes, name: sizes[name] + step})
+            except Exception:
+                # Either the code needs this very size, or the group cannot change without another.
+                return name in self._open
+            if name not in trace.fixed():
+                self._traces.append(trace)
+                return True
+        return False
+
+    def _culprit(self, arrays: Sequence[np.ndarray], sizes: dict[str, int], name: str) -> str:
+        """Say where a size was fixed. For a formula written in C++ no Python stack would show it."""
+        symbols, places = private.Symbols(), []
+
+        def watch(op: Any, args: Any, kwargs: Any) -> Any:
+            if symbols.is_number(name):
+                node = private.running_backward()
+                places.append(f", in {node.name()}" if node else ", in the forward")
+            return op(*args, **kwargs)
+
+        with _tracing():
+            arguments = self._fakes(symbols, arrays, sizes)
+            if symbols.is_number(name):
+                return ", in the forward"
+            with symbols.faking(), private.intercept(watch):
+                self._function(*arguments)
+        return places[0] if places else ""
 
     def _trace(self, arrays: Sequence[np.ndarray], sizes: dict[str, int]) -> _Trace:
-        request, symbols = self._request, private.Symbols()
-        shapes = shapes_with(request, arrays, {name: symbols.size(name, n) if n > 1 else n for name, n in sizes.items()})
+        symbols = private.Symbols()
+        with _tracing(), refusals_recognised():
+            arguments = self._fakes(symbols, arrays, sizes)
+            graph = symbols.trace(lambda *tensors: tuple(self._function(*tensors)), arguments)
+        return _Trace(graph, sizes, symbols.guards())
 
-        def fakes(shapes: Sequence[Any]) -> list[Any]:
+    def _fakes(self, symbols: private.Symbols, arrays: Sequence[np.ndarray], sizes: dict[str, int]) -> list[Any]:
+        """Arguments without values. A cotangent's sizes are those of its result, in the same symbols."""
+
+        def empty(shapes: Sequence[Any]) -> list[Any]:
             pairs = zip(shapes, arrays, strict=False)
             return [torch.empty(shape, dtype=torch_dtype(array), device=self._device) for shape, array in pairs]
 
-        with _tracing(), refusals_recognised():
-            with symbols.faking():
-                if request.order:
-                    outputs = request.function(*fakes(shapes))
-                    shapes = argument_shapes(request, shapes, [getattr(output, "shape", ()) for output in outputs])
-                arguments = fakes(shapes)
-            graph = symbols.trace(lambda *tensors: tuple(self._function(*tensors)), arguments)
-        return _Trace(graph, sizes, symbols.guards())
+        request = self._request
+        symbolic = {name: symbols.size(name, size) if size > 1 else size for name, size in sizes.items()}
+        shapes = shapes_with(request, arrays, symbolic)
+        with symbols.faking():
+            if request.order:
+                outputs = request.function(*empty(shapes))
+                shapes = argument_shapes(request, shapes, [getattr(output, "shape", ()) for output in outputs])
+            return empty(shapes)
 
 
 @contextmanager
 def _tracing() -> Iterator[None]:
-    # The tracer logs each error with its stack before raising it.
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)
     try:
-        yield
+        with private.tracer_silenced():
+            yield
     except (RuntimeError, TypeError) as error:
         if isinstance(error, private.untraceable_errors()) or _UNTRACEABLE.search(str(error)):
             reason = f"{type(error).__name__}: {first_line(error)}"
             raise Unsupported(f"PyTorch cannot trace this function without values or sizes ({reason})") from error
         raise
-    finally:
-        logging.disable(disabled)

@@ -52,7 +52,7 @@ def is_primitive(op: Any) -> bool:
 @cache
 def is_view_gradient(op: Any) -> bool:
     forward = getattr(torch.ops.aten, name_of(op).removesuffix("_backward"), None)
-    return forward is not None and all(getattr(forward, overload).is_view for overload in forward.overloads())
+    return forward is not None and any(getattr(forward, overload).is_view for overload in forward.overloads())
 
 
 def has_rule(op: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -92,10 +93,29 @@ def dispatch_as_here() -> Callable[[], AbstractContextManager[object]]:
     return lambda: guard(included(), excluded)
 
 
+def running_backward() -> Any:
+    """The autograd node that is being evaluated, if any."""
+    return _api("torch._C", "_current_autograd_node")()
+
+
 def untraceable_errors() -> tuple[type[Exception], ...]:
     """What a symbolic trace raises for code that needs the values of its tensors."""
     names = ("DataDependentOutputException", "DynamicOutputShapeException", "UnsupportedOperatorException")
     return (*(_api(_FAKE, name) for name in names), _api(_SHAPES, "GuardOnDataDependentSymNode"))
+
+
+@contextmanager
+def tracer_silenced() -> Iterator[None]:
+    """The tracer logs each error before raising it, and records a stack per step once pytest listens to its log."""
+    steps = logging.getLogger("torch.__trace")
+    handlers, disabled = steps.handlers, logging.root.manager.disable
+    steps.handlers = []
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        steps.handlers = handlers
+        logging.disable(disabled)
 
 
 class Symbols:
@@ -125,6 +145,9 @@ class Symbols:
     def trace(self, function: Callable[..., Any], fakes: Sequence[Any]) -> Any:
         make_fx = _api("torch.fx.experimental.proxy_tensor", "make_fx")
         return make_fx(function, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*fakes)
+
+    def is_number(self, name: str) -> bool:
+        return self._environment.replace(self._symbols[name]).is_number
 
     def guards(self) -> Callable[[dict[str, int]], bool]:
         """A test of whether the trace is valid for these sizes. The graph itself enforces nothing."""
