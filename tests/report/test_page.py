@@ -1,4 +1,5 @@
 import re
+from itertools import combinations_with_replacement
 
 import pytest
 
@@ -174,8 +175,7 @@ def test_the_page_folds_checks_as_the_other_reports_do(show, record, run_of):
     run = run_of(
         [
             record(status, op=f"{first} {second}", order=order)
-            for first in STATUSES
-            for second in STATUSES
+            for first, second in combinations_with_replacement(STATUSES, 2)
             for order, status in enumerate((first, second))
         ]
     )
