@@ -112,23 +112,22 @@ def _slopes(x: Tensor, porder: float, axis: int) -> Tensor:
     dominant = winners & (p.cumsum(winners, axis) == 1)
     unit = p.where(vanishes, 1, p.sum(p.where(dominant, magnitude, 0), axis, True))
     ratio = p.where(dominant, p.sign(x), x / unit)
-    if porder == 2 or (porder > 0 and porder % 2 == 0 and x.dtype.kind != "c"):
-        # A polynomial keeps its slope at an exact zero, which sign(x)·|x| would lose.
-        powered = ratio ** (porder - 1)
-    else:
-        # Masking before the power as well as after it keeps an infinite slope out of every higher derivative.
-        flat = (x == 0) | vanishes
-        base = p.where(flat, 1, p.abs(ratio))
-        if porder < 2:
-            # Lower powers of a tiny ratio overflow. This equals 1, and its derivatives divide by x step by step.
-            change = p.where(flat | dominant, 1, _over_itself(p.where(flat, 1, magnitude)) / _over_itself(unit))
-            powered = p.stop_gradient(base) ** (porder - 1) * change ** (porder - 1)
-        else:
-            powered = base ** (porder - 1)
-        powered = p.where(flat, 0, p.sign(x) * powered)
-    # For a negative order a ratio can be infinite, and then adds nothing.
-    total = p.sum(powered * (p.where(p.isfinite(ratio), ratio, 0) if porder < 0 else ratio).conj(), axis, True)
-    return powered * p.where(vanishes, 0, p.where(vanishes, 1, p.real(total)) ** (1 / porder - 1))
+    # Masking before a power as well as after it keeps an infinite slope out of every higher derivative.
+    flat = (x == 0) | vanishes
+    base = p.where(flat, 1, p.abs(ratio))
+
+    def raised(exponent: float) -> Tensor:
+        if porder > 2:
+            return p.where(flat, 0, base**exponent)
+        # Lower powers of a tiny ratio overflow. `change` equals 1, and its derivatives divide by x step by step.
+        change = _over_itself(p.where(flat, 1, magnitude)) ** exponent * _over_itself(unit) ** -exponent
+        return p.where(flat, 0, p.stop_gradient(base) ** exponent * p.where(dominant, 1, change))
+
+    # A polynomial keeps its slope at an exact zero, which sign(x)·|x| would lose.
+    polynomial = porder == 2 or (porder > 0 and porder % 2 == 0 and x.dtype.kind != "c")
+    powered = ratio ** (porder - 1) if polynomial else p.sign(x) * raised(porder - 1)
+    total = p.sum(raised(porder) if porder < 1 else p.real(powered * ratio.conj()), axis, True)
+    return powered * p.where(vanishes, 0, p.where(vanishes, 1, total) ** (1 / porder - 1))
 
 
 def _over_itself(x: Tensor) -> Tensor:
