@@ -186,7 +186,7 @@ def _broadcast(left: Any, right: Any) -> Any:
 
 def sources(values: Iterable[Any]) -> list[Any]:
     """The tensors whose shapes give the unknown sizes in these parameters."""
-    found = []
+    found: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is Size:
