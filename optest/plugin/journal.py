@@ -154,6 +154,7 @@ class Journal(Observer):
         # Loads a backend and gives its version.
         self._prepare = prepare
         self._turns: Counter[tuple[Check, str, str]] = Counter()
+        self._base_is_dead = False
         self._wound = 0.0
         self._events = self.stack = None
         if file:
@@ -171,6 +172,7 @@ class Journal(Observer):
     def begin(self, job: Job, earlier: str) -> None:
         self.history = History.of(earlier)
         self._turns.clear()
+        self._base_is_dead = False
         self._restart(earlier)
         self._note(JOB, job)
         self.wind(self.timeout)
@@ -241,7 +243,8 @@ class Journal(Observer):
         step = self._next_step(check, variant, probe)
         if history.dead_probes:
             base = Step(check, variant, "base", self._turns[check, variant, "base"])
-            if step in history.dead_probes or base in history.dead_probes:
+            self._base_is_dead = base in history.dead_probes
+            if self._base_is_dead or step in history.dead_probes:
                 return False
         # `base` runs again, since its outcome decides whether the other probes run at all.
         if step in history.done and probe != "base":
@@ -251,7 +254,8 @@ class Journal(Observer):
 
     def begin_aid(self, name: str) -> bool:
         step = self.history.step
-        if (step and step.check, name) in self.history.dead_aids:
+        # An aid that ran the declared inputs in the place of their probe would only die as it did.
+        if self._base_is_dead or (step and step.check, name) in self.history.dead_aids:
             return False
         self._note(AID, name)
         return True

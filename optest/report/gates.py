@@ -97,7 +97,7 @@ class Gates:
         """Options take the place of the project's settings."""
         return Gates(
             stored.fail_under if fail_under is None else fail_under,
-            ignore_gaps or getattr(stored, "ignore_gaps", False),
+            ignore_gaps or stored.ignore_gaps,
             tuple(map(Requirement.parse, require or stored.require)),
             standing=fail_under is None and not require,
         )
