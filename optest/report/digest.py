@@ -38,7 +38,7 @@ class Override:
     source: str
     values: str
     reason: str
-    ops: list[str]
+    cases: list[str]
     checks: int
 
 
@@ -140,11 +140,11 @@ def _faults(run: Run, verdicts: Iterable[Verdict]) -> list[Fault]:
 
 
 def _overrides(verdicts: Iterable[Verdict]) -> list[Override]:
-    ops: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    cases: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for verdict in verdicts:
         for key in {_override_key(override) for record in verdict.records for override in record.overrides}:
-            ops[key].append(verdict.check.op)
-    return [Override(*key, sorted(set(names)), len(names)) for key, names in sorted(ops.items())]
+            cases[key].append(verdict.check.case)
+    return [Override(*key, sorted(set(names)), len(names)) for key, names in sorted(cases.items())]
 
 
 def _override_key(override: dict[str, Any]) -> tuple[str, str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from optest.report.coverage import Score, Tally, percent
 from optest.report.digest import Digest, declared_detail, gaps_detail, listed, scope_notes, version_of
 from optest.report.tables import Table, idle, tables, worst_rank
-from optest.report.text import clip, counted, describe, one_line, state_name, visible
+from optest.report.text import clip, counted, describe, headline, one_line, state_name, visible
 
 # The most that GitHub shows as a job summary.
 MOST_BYTES = 1024 * 1024
@@ -160,7 +160,7 @@ class _Page:
                 _name(record.backend),
                 f"{_state(record.status)}: {failure.checks:,}",
                 _name(f"{record.case}, {describe(record.check)}, probe {record.probe}"),
-                _prose(record.message, 400),
+                _escape(headline(_portable(record.message), 400)),
             )
             for failure in digest.failures
             for record in [failure.record]
@@ -205,10 +205,10 @@ class _Page:
         yield from self._table("## Known faults", ("id", "backend", "op", "reason", "checks"), rows, len(digest.faults))
 
         rows = (
-            (_prose(item.source), _name(", ".join(item.ops)), _name(item.values), _prose(item.reason))
+            (_prose(item.source), _name(", ".join(item.cases)), _name(item.values), _prose(item.reason))
             for item in digest.overrides
         )
-        header = ("set in", "ops", "values", "reason")
+        header = ("set in", "cases", "values", "reason")
         yield from self._table("## Tolerance overrides", header, rows, len(digest.overrides))
 
         rows = ((_name(item.case), _name(", ".join(item.probes)), _prose(item.reason)) for item in digest.probes_off)

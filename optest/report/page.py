@@ -48,6 +48,7 @@ def render(digest: Digest) -> Iterator[str]:
         listed=listed,
         counted=text.counted,
         describe=text.describe,
+        headline=text.headline,
         name=text.visible,
         one_line=text.one_line,
         state_name=text.state_name,

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from optest import dtypes
 from optest.records import ROUTES, Check
 from optest.report.coverage import RANK, Coverage, Tally, tally
 from optest.report.text import counted
 
 _TITLES = (*ROUTES, "dynamic", "higher order")
+_KINDS = ("float", "bfloat", "complex", "int", "uint")
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,21 @@ def title_of(check: Check) -> str:
 
 
 def ordered_titles(titles: Iterable[str]) -> list[str]:
-    return _ordered(titles, _TITLES)
+    return sorted(set(titles), key=lambda title: (_place(title, _TITLES), title))
 
 
 def ordered_dtypes(names: Iterable[str]) -> list[str]:
-    return _ordered(names, dtypes.ALL)
+    """By kind, the widest first. The names alone decide, so that a report does not wait for numpy to load."""
+
+    def key(name: str) -> tuple[int, int, str]:
+        match = re.fullmatch(r"([a-z]+)([0-9]{1,3})", name)
+        return (_place(match[1], _KINDS), -int(match[2]), name) if match else (len(_KINDS), 0, name)
+
+    return sorted(set(names), key=key)
 
 
-def _ordered(names: Iterable[str], usual: tuple[str, ...]) -> list[str]:
-    present = set(names)
-    return [name for name in usual if name in present] + sorted(present.difference(usual))
+def _place(name: str, usual: tuple[str, ...]) -> int:
+    return usual.index(name) if name in usual else len(usual)
 
 
 def worst_rank(cells: Iterable[Tally]) -> int:

@@ -33,6 +33,12 @@ def one_line(text: object, length: int) -> str:
     return line if len(line) <= length else f"{line[: length - 3]}..."
 
 
+def headline(message: str, length: int) -> str:
+    """A failure's first line, with the rest only if that line leads up to it."""
+    first = message.strip().partition("\n")[0].rstrip()
+    return one_line(message if first.endswith(":") else first, length)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

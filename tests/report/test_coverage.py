@@ -3,10 +3,11 @@ from fractions import Fraction
 
 import pytest
 
+from optest import dtypes
 from optest.records import STATUSES
 from optest.report.coverage import Cell, measure, percent, reaches
 from optest.report.gaps import untested
-from optest.report.tables import tables
+from optest.report.tables import ordered_dtypes, tables
 from optest.results import Broken, PlainTest
 
 CELL = Cell("dot", "numpy", "float64", "kernel", 1, False)
@@ -110,6 +111,10 @@ def test_every_check_is_in_one_table(record, run_of):
     ]
     found = [(table.title, table.rows["dot"]["float64"].checks) for table in tables(measure(run_of(records)))["numpy"]]
     assert found == [("kernel", 2), ("composite", 2), ("dynamic", 12), ("higher order", 6), ("compiled", 2)]
+
+
+def test_dtypes_come_in_their_usual_order():
+    assert ordered_dtypes(["posit", *sorted(dtypes.ALL)]) == [*dtypes.ALL, "posit"]
 
 
 @pytest.mark.parametrize(

@@ -75,9 +75,16 @@ def test_allowances_are_listed_with_their_reasons(record, run_of):
     fault = {"id": "dot-1", "backend": "numpy", "op": ["dot", "vdot"], "reason": "drops a term"}
     assert Rendered(render(run_of(records, faults={"dot-1": fault}))).rows[-5::2] == [
         ["dot-1", "numpy", "dot, vdot", "drops a term", "1"],
-        ["TestDot", "dot", "rtol = 0.5", "sums in half precision"],
+        ["TestDot", "cases.Test_dot", "rtol = 0.5", "sums in half precision"],
         ["cases.Test_dot", "ties", "no order is defined"],
     ]
+
+
+@pytest.mark.parametrize(("message", "shown"), [("wrong\n  stack", "wrong"), ("raised:\n  why", "raised: why")])
+def test_failures_are_listed_by_their_plainest_form(record, run_of, message, shown):
+    records = [record("failed", order=2), record("failed", probe="a"), record("failed", message=message)]
+    example = "cases.Test_dot, float64 kernel gradient, probe base"
+    assert ["dot", "numpy", "❌ failed: 2", example, shown] in Rendered(render(run_of(records))).rows
 
 
 def test_users_text_stays_text(hostile_run, hostile):

@@ -67,9 +67,9 @@ async function copy(button, source) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
-function codeBlock(title, text) {
+function codeBlock(title, text, kind = "") {
   if (!text) return null;
-  const source = element("pre", { tabindex: "0" }, text);
+  const source = element("pre", { class: kind, tabindex: "0" }, text);
   const label = `Copy the ${title.toLowerCase()}`;
   const click = () => copy(button, source);
   const button = element("button", { type: "button", "aria-label": label, "aria-live": "polite", click }, "Copy");
@@ -141,7 +141,7 @@ function recordView(record, open) {
     errorMap(record.error_map),
     record.abridged && element("p", { class: "quiet" }, ABRIDGED),
     facts(record),
-    codeBlock("Command", record.command),
+    codeBlock("Command", record.command, "wrapped"),
     codeBlock("Script", record.script),
     codeBlock("Traced program", record.program),
   ];
