@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from optest import tomlfile
 from optest.errors import UsageError, suggest
-from optest.tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from optest.tolerance import Tolerance
 
 _KEYS = ("tolerance", "max_elements", "known_faults", "fail_under", "ignore_gaps", "require", "timeout")
 
@@ -72,6 +74,9 @@ def _table(written: Any, keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _tolerance(entry: Any) -> Tolerance:
+    # This loads ml_dtypes, which takes longer than all else that the report commands need.
+    from optest.tolerance import Tolerance
+
     tolerance = Tolerance(**_table(entry, tuple(field.name for field in fields(Tolerance))))
     tolerance.validate()
     return tolerance

@@ -42,14 +42,14 @@ class OpTest(unittest.TestCase):
     tolerance: Any = ()
     skip_probes: Mapping[str, str] = {}
 
-    _source_file: str | None = None
+    _namespace: Mapping[str, Any] = {}
     _incomplete = False
     _subject: Subject
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         module = sys.modules.get(cls.__module__)
-        cls._source_file = getattr(module, "__file__", None) or sys._getframe(1).f_globals.get("__file__")
+        cls._namespace = vars(module) if module else sys._getframe(1).f_globals
         for parent in cls.__mro__[1:]:
             # What a parent lacks is no mistake now that it is a base.
             if vars(parent).get("_incomplete"):
@@ -165,8 +165,8 @@ def _is_generated(method: Any) -> bool:
 
 def _case_name(cls: type[OpTest], method: str = "") -> str:
     module = cls.__module__.rpartition(".")[2]
-    if module == "__main__" and cls._source_file:
-        module = Path(cls._source_file).stem
+    if module == "__main__" and "__file__" in cls._namespace:
+        module = Path(cls._namespace["__file__"]).stem
     return ".".join(filter(None, (module, method, cls.__qualname__)))
 
 

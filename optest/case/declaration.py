@@ -105,7 +105,7 @@ def _read(case: Any, name: str) -> Subject:
     blacklist = _several(case.prim_blacklist)
     if not all(isinstance(op, str) for op in blacklist):
         raise CaseError(f'prim_blacklist must hold op names, such as ("pow_grad",), not {case.prim_blacklist!r}')
-    source = cls._source_file
+    source = cls._namespace.get("__file__")
     return Subject(
         name=name,
         op=case.op_type,
@@ -127,6 +127,7 @@ def _read(case: Any, name: str) -> Subject:
         skipped_probes=_skipped_probes(case.skip_probes),
         file=Path(source).resolve() if source else None,
         class_name=cls.__qualname__,
+        namespace=cls._namespace,
     )
 
 

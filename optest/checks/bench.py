@@ -15,7 +15,7 @@ from optest.checks.subject import Subject
 from optest.errors import CaseError, RouteNotTaken, Unsupported
 from optest.probes.sampler import Sample, Sampler
 from optest.probes.shapes import Resizing, resizing
-from optest.signature import element_count
+from optest.signature import Shapes, element_count
 
 # Above this many elements, the samples of only one dtype are kept.
 _WORTH_KEEPING = 2**16
@@ -28,6 +28,15 @@ class Way(NamedTuple):
     route: str = "kernel"
     variant: str = ""
     shapes: tuple[tuple[int | Unknown, ...], ...] | None = None
+
+    def fits(self, shapes: Shapes) -> bool:
+        """Whether its program accepts inputs of these shapes."""
+        groups: dict[str, int] = {}
+        return self.shapes is None or all(
+            found == (size if isinstance(size, int) else groups.setdefault(size.group, found))
+            for wanted, shape in zip(self.shapes, shapes, strict=True)
+            for size, found in zip(wanted, shape, strict=True)
+        )
 
 
 class Bench:

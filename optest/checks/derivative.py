@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from optest import dtypes
 from optest.checks import elementwise
-from optest.checks.judgement import Judgement, describe, plain, show, wrong_value
+from optest.checks.findings import Findings
+from optest.checks.judgement import Judgement
 from optest.checks.point import Point
 from optest.checks.witness import Witness, Witnesses, claim
 from optest.oracle import compare
 from optest.oracle.gradient import Verdict, survey, verify, verify_suspects
-from optest.oracle.measure import Claim, Finding, Gauge
+from optest.oracle.measure import Claim
 from optest.oracle.terrain import Terrain
 from optest.tolerance import Policy
 
 _OTHER_CHOICE = "at a kink, this route and the float64 {} choose different subgradients; both are valid"
-# A gradient of at most this many coordinates is worked out in full to describe a failure.
-_SURVEYED = 512
+# A gradient of at most this many coordinates is worked out in full to describe a failure on the declared
+# inputs, or on a probe's.
+_SURVEYED = {True: 2048, False: 128}
 
 
 @dataclass
@@ -88,11 +90,8 @@ class Derivative:
         if first is None:
             return Judgement("unverifiable", f"no float64 gradient of order {self.order - 1} could be verified")
         verdict, terrain, oracle = first
-        if verdict.wrong is None:
-            return self._unresolved(verdict, oracle)
-        judgement = self._in_full(verdict, terrain) or self._reject(verdict.wrong, terrain)
-        judgement.oracle = oracle
-        return judgement
+        judgement = (verdict.wrong and self._in_full(verdict, terrain)) or self._findings(terrain).of(verdict)
+        return replace(judgement, oracle=oracle)
 
     def _accept(self, verdict: Verdict, oracle: str) -> Judgement:
         if not verdict.confirmed:
@@ -110,19 +109,6 @@ class Derivative:
     def _undefined(self) -> Judgement:
         return Judgement("undefined", "the true slope is infinite or undefined at these inputs")
 
-    def _unresolved(self, verdict: Verdict, oracle: str) -> Judgement:
-        finding = verdict.unresolved
-        assert finding is not None
-        which, _ = self.point.coordinates(self.order).locate(int(finding.coordinates[0]))
-        speed = float(np.abs(finding.direction).max())
-        return Judgement(
-            "inconclusive",
-            f"the oracle cannot resolve {describe(self.point.stage(self.order).names[which], self.order)}: a numeric "
-            f"slope of {finding.slope / speed:.6g} is uncertain by {finding.error / speed:.2g}, against "
-            f"{finding.claimed / speed:.6g} claimed",
-            oracle=oracle,
-        )
-
     def _against(self, witness: Witness, comparison: elementwise.Comparison) -> Judgement:
         """A difference from a witness may be another valid subgradient, so the oracle has the last word."""
         oracle = f"the verified float64 gradient of the {witness.label}"
@@ -139,11 +125,7 @@ class Derivative:
             first = first or (verdict, terrain)
         assert first is not None, "a witness was verified on some terrain"
         verdict, terrain = first
-        if verdict.wrong is None:
-            return self._unresolved(verdict, oracle)
-        judgement = self._reject(verdict.wrong, terrain, comparison, witness.results)
-        judgement.oracle = oracle
-        return judgement
+        return replace(self._findings(terrain).of(verdict, comparison, witness.results), oracle=oracle)
 
     def _suspects(self, shares: Sequence[np.ndarray], truth: Sequence[np.ndarray]) -> np.ndarray:
         """The coordinates that exceed the tolerance, the worst first."""
@@ -160,7 +142,7 @@ class Derivative:
         witness = next(self.witnesses.at(self.order), None)
         if witness:
             truth, comparison = witness.results, self._compare(witness)
-        elif terrain.point.size <= _SURVEYED and not verdict.kinked:
+        elif terrain.point.size <= _SURVEYED[self.point.sample is self.point.sampler.base] and not verdict.kinked:
             coordinates = self.point.coordinates(self.order)
             slopes, errors = survey(terrain, self.claim)
             truth, allowed = coordinates.unpack(slopes), [np.abs(array).ravel() for array in coordinates.unpack(errors)]
@@ -172,67 +154,8 @@ class Derivative:
         else:
             return None
         worst = verify_suspects(terrain, self.claim, self._suspects(comparison.shares, truth)).wrong
-        return worst and self._reject(worst, terrain, comparison, truth if witness else None)
+        return worst and self._findings(terrain).wrong(worst, comparison, truth, rough=not witness)
 
-    def _reject(
-        self,
-        finding: Finding,
-        terrain: Terrain,
-        comparison: elementwise.Comparison | None = None,
-        truth: Sequence[np.ndarray] | None = None,
-    ) -> Judgement:
-        coordinates, names = self.point.coordinates(self.order), self.point.stage(self.order).names
-        moved = finding.coordinates
-        if moved.size > 1:
-            return self._reject_sum(finding)
-        which, position = coordinates.locate(int(moved[0]))
-        speed = float(finding.direction[moved[0]])
-        expected: complex | float = finding.slope / speed
-        allowed, remark = finding.allowed / abs(speed), ""
-        at_kink = finding.width > finding.allowed
-        if at_kink:
-            low, high = (expected.real + side * finding.width / abs(speed) for side in (-1, 1))
-            remark = f"This is a kink, where anything from {low:.6g} to {high:.6g} is valid."
-        elif finding.spread is not None:
-            remark = f"The error is spread over many elements, about {finding.spread:.2g} of each."
-        if truth is not None and comparison is not None:
-            expected, allowed = truth[which].flat[position], float(comparison.allowed[which][position])
-        elif coordinates.complex[which]:
-            real = coordinates.spans[which].start + 2 * position
-            parts = (Gauge(terrain, self.claim).alone(real + part) for part in (0, 1))
-            expected = complex(*(part.slope / part.direction.sum() for part in parts))
-        shares = comparison.shares[which] if comparison and not at_kink else None
-        return wrong_value(names[which], self.order, self.actual[which], position, expected, allowed, shares, remark)
-
-    def _reject_sum(self, finding: Finding) -> Judgement:
-        """Each of some tied elements is a valid share of the gradient, but the shares do not add up."""
-        coordinates, names = self.point.coordinates(self.order), self.point.stage(self.order).names
-        moved = finding.coordinates
-        speed = float(np.abs(finding.direction).max()) * (
-            1 if finding.direction[moved[0]] * self._sign(moved[0]) > 0 else -1
-        )
-        # Name the element that takes the most, which is one that the tie is about.
-        heaviest = int(moved[np.abs(self.claim.values[moved]).argmax()])
-        which, position = coordinates.locate(heaviest)
-        actual = self.actual[which]
-        index = [int(along) for along in np.unravel_index(position, actual.shape)]
-        expected, found, allowed = finding.slope / speed, finding.claimed / speed, finding.allowed / abs(speed)
-        return Judgement(
-            "failed",
-            f"{describe(names[which], self.order)} is not a valid subgradient at {index}: moving the {moved.size} "
-            f"values of the same magnitude outwards together has slope {show(expected)}, but their gradients add up "
-            f"to {show(found)} (tolerance {allowed + finding.width / abs(speed):.3g}).",
-            "value",
-            used=finding.used,
-            worst={
-                "name": names[which],
-                "index": index,
-                "expected": plain(expected),
-                "actual": plain(found),
-                "allowed": plain(allowed),
-            },
-        )
-
-    def _sign(self, coordinate: int) -> int:
-        lower, coordinates = self.point.stage(self.order - 1), self.point.coordinates(self.order)
-        return -1 if coordinates.pack([lower.wide[position] for position in lower.wrt])[coordinate] < 0 else 1
+    def _findings(self, terrain: Terrain) -> Findings:
+        names, coordinates = self.point.stage(self.order).names, self.point.coordinates(self.order)
+        return Findings(self.actual, names, self.order, coordinates, self.claim, terrain)

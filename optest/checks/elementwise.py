@@ -104,6 +104,7 @@ def judge_forward(actual: Arrays, point: Point, policy: Policy, precision: str, 
         allowed = float(comparison.allowed[which][position]) if truth[which].dtype.kind in "fc" else 0.0
         name = point.stage(0).names[which]
         judgement = wrong_value(name, 0, actual[which], position, truth[which].flat[position], allowed, shares)
+        judgement.right = truth[which]
     judgement.oracle, judgement.notes = oracle, notes
     return judgement
 

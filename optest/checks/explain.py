@@ -73,10 +73,6 @@ def other_route(trial: Trial, point: Point, sample: Sample, probe: str) -> str:
     return f"The {route} route is right on these inputs." if "passed" in statuses else ""
 
 
-def reproduce(record: Record, trial: Trial, point: Point, sample: Sample) -> None:
-    """Add the smallest failing input to the record's message, and a standalone script."""
-
-
 def failure_text(records: Sequence[Record]) -> str:
     """The first failure in full, and the others in a line each."""
     first, *others = records

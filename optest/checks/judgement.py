@@ -24,6 +24,9 @@ class Judgement:
     worst: dict[str, Any] | None = None
     wrong: dict[str, int] | None = None
     error_map: dict[str, Any] | None = None
+    # For a script: the whole array that is right, or the (sign, result, position, part) of each term of a wrong sum.
+    right: np.ndarray | None = None
+    tied: list[tuple[int, int, int, str]] = field(default_factory=list)
 
 
 def failure(symptom: str, message: str, name: str | None = None) -> Judgement:

@@ -15,6 +15,7 @@ from optest.checks import explain
 from optest.checks.bench import Bench, Way, aid
 from optest.checks.judgement import Judgement
 from optest.checks.point import Point
+from optest.checks.reproduce import reproduce
 from optest.checks.subject import Subject
 from optest.checks.trial import Trial
 from optest.checks.witness import label
@@ -145,7 +146,7 @@ class _Course:
             fitting = [
                 trial
                 for trial in self.trials
-                if _fits(trial.way, sample) and (not sample.layout or not trial.program or trial.program.strided)
+                if trial.way.fits(sample.shapes) and (not sample.layout or not trial.program or trial.program.strided)
             ]
             # Values and layouts do not depend on which sizes are unknown, so one program is enough for them.
             yield from (
@@ -179,7 +180,7 @@ class _Course:
         if probe == "base" or record.status == "failed":
             record.proof, record.program = proof, trial.program.text if trial.program else ""
         if record.status == "failed":
-            self._complete_failure(record, trial, sample)
+            self._complete_failure(record, judgement, trial, sample)
         record.seconds = round(time.perf_counter() - started, 6)
         return record
 
@@ -222,7 +223,7 @@ class _Course:
             error_map=judgement.error_map,
         )
 
-    def _complete_failure(self, record: Record, trial: Trial, sample: Sample) -> None:
+    def _complete_failure(self, record: Record, judgement: Judgement, trial: Trial, sample: Sample) -> None:
         subject, config = self.subject, self.bench.config
         point = Point.of(subject, self.sampler, sample)
         extra = settings.current.known_faults
@@ -242,7 +243,7 @@ class _Course:
         way_of_failing = record.symptom, (record.worst or {}).get("name", "")
         if settings.current.shrink and way_of_failing not in self.shrunk:
             self.shrunk.add(way_of_failing)
-            explain.reproduce(record, trial, point, sample)
+            reproduce(record, trial, point, sample, judgement, record.probe)
 
 
 def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown, ...], ...] | None:
@@ -254,13 +255,3 @@ def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown,
     return tuple(
         tuple(size((position, axis), each) for axis, each in enumerate(shape)) for position, shape in enumerate(pattern)
     )
-
-
-def _fits(way: Way, sample: Sample) -> bool:
-    """Whether a program with unknown sizes accepts the sample's shapes."""
-    groups: dict[str, int] = {}
-    for wanted, shape in zip(way.shapes or (), sample.shapes, strict=True):
-        for size, found in zip(wanted, shape, strict=True):
-            if found != (size if isinstance(size, int) else groups.setdefault(size.group, found)):
-                return False
-    return True

@@ -41,9 +41,10 @@ class Subject:
     patterns: tuple[Pattern, ...] = ()
     tolerances: tuple[Tolerance, ...] = ()
     skipped_probes: Mapping[str, str] = field(default_factory=dict)
-    # Where the class is written, and its name there.
+    # Where the class is written, its name there, and that file's globals.
     file: Path | None = None
     class_name: str = ""
+    namespace: Mapping[str, Any] = field(default_factory=dict)
 
     def checks(self) -> Iterator[Check]:
         """Unknown sizes are checked on the composite route if there is one, since that is where rules meet them."""

@@ -1,0 +1,51 @@
+"""From a failure to the smallest input that shows it, and a script that is fit for a bug report."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from optest.checks.bench import aid
+from optest.checks.judgement import Judgement
+from optest.checks.point import Point
+from optest.checks.reproduce.script import literal, script
+from optest.checks.reproduce.shrink import Failure, shrink
+from optest.checks.trial import Trial
+from optest.probes.sampler import Sample
+from optest.records import Record
+
+_MOST_SHOWN = 48
+_MOST_WRITTEN = 20_000
+
+
+def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgement: Judgement, probe: str) -> None:
+    """Add the smallest failing input to the record's message, and the script to the record."""
+    if judgement.symptom == "fallback":
+        # No value is wrong; the record's program is the evidence.
+        return
+    failure = Failure(point, sample, judgement)
+    with aid("shrinking") as allowed:
+        if allowed:
+            failure = shrink(trial, failure, probe)
+    stage = failure.point.stage(trial.order)
+    size = sum(array.size for array in stage.arguments)
+    if size <= _MOST_SHOWN:
+        values = "; ".join(
+            f"{name} = {_shown(array)}" for name, array in zip(stage.argument_names, stage.arguments, strict=True)
+        )
+        record.message += f"\nSmallest failing input: {values}\nThere, {failure.judgement.message.splitlines()[0]}"
+    elif failure.point is not point:
+        shapes = ", ".join(
+            f"{name} {array.shape}" for name, array in zip(stage.argument_names, failure.sample.arrays, strict=False)
+        )
+        record.message += f"\nSmallest failing shapes: {shapes}."
+    if size <= _MOST_WRITTEN:
+        record.script = script(record, trial, failure)
+    if not record.script:
+        reason = (
+            "its function can be neither written out nor imported" if size <= _MOST_WRITTEN else "no small input fails"
+        )
+        record.notes.append(f"there is no script for this failure, because {reason}")
+
+
+def _shown(array: np.ndarray) -> str:
+    return literal(array) if array.size else f"empty of shape {array.shape}"

@@ -1,0 +1,187 @@
+"""A bounded search for the smallest shapes and the simplest values that still fail in the same way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optest import dtypes
+from optest.checks.judgement import Judgement
+from optest.checks.point import Point
+from optest.checks.trial import Trial
+from optest.errors import CaseError
+from optest.inputs import Built, Float, Index
+from optest.probes.sampler import Sample
+from optest.signature import element_count
+
+# Counts, not seconds, so that every machine finds the same input.
+_MOST_SHAPES = 60
+_MOST_ELEMENTS = 300_000
+
+Arrays = Sequence[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Failure:
+    point: Point
+    sample: Sample
+    judgement: Judgement
+
+    @property
+    def manner(self) -> tuple[str, str]:
+        """What must stay the same: the symptom, and the array that shows it or the error without its numbers."""
+        judgement = self.judgement
+        if judgement.symptom == "error":
+            return "error", re.sub(r"[\d\s,]+", "", judgement.message.splitlines()[0])[:60]
+        return judgement.symptom, (judgement.worst or {}).get("name", "")
+
+
+def shrink(trial: Trial, failure: Failure, probe: str) -> Failure:
+    search = _Search(replace(trial), failure, probe)
+    search.shapes()
+    if element_count(search.best.sample.shapes) <= 4096:
+        search.values()
+        search.cotangents()
+    return search.best
+
+
+class _Search:
+    def __init__(self, trial: Trial, failure: Failure, probe: str) -> None:
+        self.trial, self.best, self.probe = trial, failure, probe
+        self.sampler, self.slots = failure.point.sampler, failure.point.subject.signature.slots
+        self.shapes_left, self.elements_left = _MOST_SHAPES, _MOST_ELEMENTS
+
+    def attempt(self, arrays: Arrays, cotangents: Sequence[Arrays] = ()) -> bool:
+        """Keep these inputs if they fail as the best so far do."""
+        accepted, best = self.sampler.accept(arrays), self.best
+        if accepted is None:
+            return False
+        sample = replace(best.sample, arrays=arrays, outputs=accepted.outputs, twin=None, memory={})
+        if cotangents and [out.shape for out in sample.outputs] != [out.shape for out in best.sample.outputs]:
+            return False
+        point = Point(best.point.subject, self.sampler, sample, cotangents)
+        arguments = self.trial.arguments(point, sample)
+        if arguments is None:
+            return False
+        failure = Failure(point, sample, self.trial.judge(point, arguments, self.probe))
+        if failure.judgement.status != "failed" or failure.manner != best.manner:
+            return False
+        self.best = failure
+        return True
+
+    def shapes(self) -> None:
+        if not self.sampler.resizable:
+            return
+        groups = list(self.sampler.sizes.groups)
+        for length in (1, 2, 4, 8):
+            if self._crop({group: self._windows(group, length)[0] for group in groups if self._size(group) > length}):
+                break
+        for group in sorted(groups, key=self._size, reverse=True):
+            # Bisect between a length that has passed and one that fails.
+            passed = 0
+            while (size := self._size(group)) > passed + 1 and self.shapes_left > 0:
+                length = passed + 1 if passed < 3 else (passed + size) // 2
+                if not any(self._crop({group: window}) for window in self._windows(group, length)):
+                    passed = length
+
+    def _size(self, group: str) -> int:
+        return self.sampler.sizes.size(self.best.sample.shapes, group)
+
+    def _windows(self, group: str, length: int) -> list[range]:
+        """Stretches of a size to keep: around the worst element, at the start, and at the end."""
+        size, worst = self._size(group), self.best.judgement.worst or {}
+        index, starts = worst.get("index", []), [0, size - length]
+        for position, axis in self.sampler.sizes.groups[group]:
+            shape = self.best.sample.shapes[position]
+            if len(index) == len(shape) and worst["name"] in (self.slots[position].name, "out") and index[axis] < size:
+                starts = [min(index[axis], size - length), max(index[axis] - length + 1, 0), *starts]
+        return [range(start, start + length) for start in list(dict.fromkeys(starts))[: 4 if length < 8 else 2]]
+
+    def _crop(self, windows: dict[str, range]) -> bool:
+        sizes, signature, old = self.sampler.sizes, self.sampler.signature, self.best.sample
+        shapes = sizes.change(old.shapes, {group: len(window) for group, window in windows.items()})
+        cost = element_count(shapes)
+        if not windows or self.shapes_left <= 0 or cost > self.elements_left or not self.trial.way.fits(shapes):
+            return False
+        self.shapes_left -= 1
+        self.elements_left -= cost
+        kept = {place: window for group, window in windows.items() for place in sizes.groups[group]}
+        arrays = list(old.arrays)
+        for (position, axis), window in kept.items():
+            arrays[position] = arrays[position].take(window, axis)
+        for position, slot in enumerate(self.slots):
+            spec = slot.source
+            if isinstance(spec, Built) or (isinstance(spec, Index) and spec.unique):
+                try:
+                    arrays[position] = signature.draw(self.sampler.rng("shrink"), self.sampler.dtype, shapes)[position]
+                except CaseError:
+                    return False
+            elif isinstance(spec, Index) and arrays[position].size:
+                target = signature.target(spec)
+                axes = [axis % len(shapes[target]) for axis in spec.axes]
+                before, after = (np.array([shape[target][axis] for axis in axes]) for shape in (old.shapes, shapes))
+                starts = np.array([kept.get((target, axis), range(1))[0] for axis in axes])
+                index = arrays[position]
+                moved = (index % before - starts) % after - after * (index < 0)
+                arrays[position] = moved.astype(index.dtype).reshape(index.shape)
+        return self.attempt(arrays)
+
+    def _given_cotangents(self) -> list[Arrays]:
+        stages = [self.best.point.stage(order) for order in range(self.trial.order + 1)]
+        return [upper.arguments[len(lower.arguments) :] for lower, upper in zip(stages, stages[1:], strict=False)]
+
+    def values(self) -> None:
+        """Simpler values with the same zeros, ties and order, since new ones could show a different fault."""
+        specs = {
+            position: slot.source
+            for position, slot in enumerate(self.slots)
+            if isinstance(slot.source, Float) and dtypes.is_floating(self.best.sample.arrays[position])
+        }
+        for choices in (_simplifications(), [np.abs]):
+            wide = [dtypes.widen(self.best.sample.arrays[position]) for position in specs]
+            flat = np.concatenate([array.ravel() for array in wide] or [np.zeros(0)])
+            for simplify in choices:
+                simple = simplify(flat) if flat.dtype.kind == "f" else simplify(flat.real) + 1j * simplify(flat.imag)
+                arrays = list(self.best.sample.arrays)
+                pieces = np.split(simple, np.cumsum([array.size for array in wide])[:-1])
+                for (position, spec), piece, old in zip(specs.items(), pieces, wide, strict=False):
+                    values = (piece if old.dtype.kind == "c" else piece.real).reshape(old.shape)
+                    arrays[position] = spec.fit(values, dtypes.name_of(arrays[position]))
+                new = np.concatenate([dtypes.widen(arrays[position]).ravel() for position in specs] or [np.zeros(0)])
+                if _structure(new) == _structure(flat) and self.attempt(arrays, self._given_cotangents()):
+                    break
+
+    def cotangents(self) -> None:
+        for order in range(self.trial.order):
+            for simplify in (np.ones_like, np.sign, *_simplifications()):
+                given = self._given_cotangents()
+                given[order] = [_simplified(cotangent, simplify) for cotangent in given[order]]
+                if self.attempt(self.best.sample.arrays, given):
+                    break
+
+
+def _simplified(cotangent: np.ndarray, simplify: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    flat = dtypes.widen(cotangent).ravel()
+    simple = simplify(flat.real)
+    if flat.dtype.kind == "c" and simplify is not np.ones_like:
+        simple = simple + 1j * simplify(flat.imag)
+    return dtypes.round_to(np.where(flat == 0, 0, simple).reshape(cotangent.shape), dtypes.name_of(cotangent))
+
+
+def _simplifications() -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    yield _ranks
+    for digits in (1, 2, 3):
+        yield lambda values, digits=digits: np.array([float(f"{value:.{digits}g}") for value in values])  # type: ignore[misc]
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """1, 2, 3 and so on in order of magnitude, with the same signs."""
+    magnitudes = np.unique(np.abs(values[values != 0]))
+    return np.sign(values) * (1 + np.searchsorted(magnitudes, np.abs(values)))
+
+
+def _structure(values: np.ndarray) -> tuple[int, int]:
+    return np.count_nonzero(values), np.unique(values).size
