@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -30,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         given = own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words)
     except SystemExit as refusal:
         return int(refusal.code or 0)
+    # A command holds a few million objects with no cycles among them, which the collector would search again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
     try:
         status = given.command(given)
         sys.stdout.flush()
@@ -42,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        gc.set_threshold(*thresholds)
     return status
 
 

@@ -103,8 +103,9 @@ def _where(given: Namespace) -> list[str]:
         if not places:
             # Nothing of the folder that the user happens to be in, or of other plugins, bears on the catalogue.
             alone = ["-c", os.devnull, "--disable-plugin-autoload", "-p", "xdist.plugin"]
-            return [*alone, f"--rootdir={catalog()}", f"--confcutdir={catalog()}"]
+            return [str(catalog()), *alone, f"--rootdir={catalog()}", f"--confcutdir={catalog()}"]
         places.append(catalog())
+        arguments.append(str(catalog()))
     if not places:
         return []
     root = here if all(place.is_relative_to(here) for place in places) else os.path.commonpath(places)
@@ -124,7 +125,7 @@ def _workers(given: Namespace) -> list[str]:
 def _handed_on(given: Namespace) -> Iterator[str]:
     if given.k:
         yield from ("-k", given.k)
-    for name in options.ALL:
+    for name in sorted(options.ALL.keys() - {"catalog"}):
         value = getattr(given, name.replace("-", "_"))
         if value is True:
             yield f"--optest-{name}"

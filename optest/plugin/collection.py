@@ -186,7 +186,7 @@ class Collection:
             yield results.line("broken", asdict(results.Broken(report.nodeid, str(report.longrepr))))
 
         ops = [(owner.path, getattr(owner.cls, "op_type", None)) for owner in self.declared.values()]
-        survey = faults.Survey(self.files, ops, self.config.getini("norecursedirs"))
+        survey = faults.Survey(self.files, ops, self.config)
         extra = self.setup.settings.known_faults or ()
         folders = {path.parent: path for path, _ in ops}
         entries = {id(entry): entry for path in folders.values() for entry in known.for_case_file(path, extra)}

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
+from types import ModuleType
+
+import pytest
 
 from optest.known import KnownFault
 
@@ -18,10 +23,10 @@ _IMPORT_LINE = re.compile(r"^\s*(?:from|import)\s.*", re.MULTILINE)
 class Survey:
     """Reads the files that were not collected as text, since importing them could do anything."""
 
-    def __init__(self, collected: Iterable[Path], ops: Iterable[tuple[Path, object]], ignored: Sequence[str]) -> None:
+    def __init__(self, collected: Iterable[Path], ops: Iterable[tuple[Path, object]], config: pytest.Config) -> None:
         self.collected = {path.resolve() for path in collected}
         self.ops = list(ops)
-        self.ignored = ignored
+        self.ignored, self.test_files = config.getini("norecursedirs"), config.getini("python_files")
         self._words: dict[Path, set[str]] = {}
 
     def has_all_cases(self, entry: KnownFault) -> bool:
@@ -46,9 +51,16 @@ class Survey:
             if "pyvenv.cfg" in names or "conda-meta" in inner:
                 inner.clear()
             inner[:] = [name for name in inner if not any(fnmatch(name, pattern) for pattern in self.ignored)]
-            # A name with a leading underscore is a helper or a package's own file, which pytest does not collect.
-            paths = (Path(folder, name) for name in names if name.endswith(".py") and not name.startswith("_"))
-            yield from (path for path in paths if path.resolve() not in self.collected)
+            paths = (Path(folder, name).resolve() for name in names if name.endswith(".py"))
+            yield from (path for path in paths if path not in self.collected and path not in self._helpers)
+
+    @cached_property
+    def _helpers(self) -> set[Path]:
+        """Files that the cases import, and that are not named like test files."""
+        # `vars`, because a lazy module would load its framework if it were asked.
+        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
+        paths = (Path(file) for file in files if isinstance(file, str))
+        return {path.resolve() for path in paths if not any(fnmatch(path.name, name) for name in self.test_files)}
 
 
 def _words(text: str) -> Iterator[str]:

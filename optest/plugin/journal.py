@@ -312,7 +312,7 @@ class Death:
         return self.text + _event(DEAD_PROBE, step) + _event(RECORD, _entry(step, record))
 
 
-_HEADING = re.compile(r"^(?:Fatal Python error|Windows fatal exception): (.*)|^Timeout \(.*\)!", re.MULTILINE)
+_HEADING = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)|Timeout \([\d:.]+\)!")
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*\n|^Stack \(most.*\n", re.MULTILINE)
 _RUNNER = re.compile(
     r"""[/\\](_pytest|pluggy|execnet|xdist|optest[/\\]plugin)[/\\]|"<string>"|<frozen |threading\.py"""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 import traceback
 import unittest
@@ -26,7 +27,7 @@ _FIXTURE = type(pytest.fixture(lambda: None, name="example"))
 
 
 class CaseFile(pytest.Module):
-    """A file that can import its neighbours, and share its name with another file or with any installed module."""
+    """A file that can import from its own folder and the current one, and share its name with another file or with any installed module."""
 
     # Why the file must not be imported: an earlier worker died of it.
     fatal = ""
@@ -48,8 +49,8 @@ def _import(path: Path) -> ModuleType:
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
-    if str(root) not in sys.path:
-        sys.path.append(str(root))  # At the end, so that `random.py` or `torch/` among the cases hides nothing.
+    # At the end, so that `random.py` or `torch/` among the cases hides nothing.
+    sys.path += [folder for folder in dict.fromkeys((str(root), os.getcwd())) if folder not in sys.path]
     names = [*path.parent.relative_to(root).parts, path.stem.replace(".", "_")]
     home = root / path.relative_to(root).parts[0]
     if _resolves_to(names[0], home):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from optest.errors import UsageError, suggest
-from optest.plugin import options
+from optest.plugin import catalog, options
 from optest.report.gates import Gates
 from optest.settings import Settings
 
@@ -51,7 +51,7 @@ def _read(config: pytest.Config) -> Setup:
     from optest import config as project  # Slow to import, so it waits until the workers have been started.
 
     option, here = config.option, config.invocation_params.dir
-    given = option.file_or_dir
+    given = [text for text in option.file_or_dir if text != str(catalog())]
     stored = project.load(here / given[0].partition("::")[0] if given else here)
     backends = _backends(option.optest_backend or [], hasattr(config, "workerinput") or not getattr(option, "tx", None))
     settings = Settings(

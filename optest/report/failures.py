@@ -24,6 +24,16 @@ def by_check(records: Iterable[Record]) -> dict[Check, list[Record]]:
     return {check: sorted(found[check], key=lambda record: record.probe != "base") for check in sorted(found)}
 
 
+def in_turns(checks: Iterable[Check]) -> list[Check]:
+    """One fault fails many checks of a case, so every case gets a turn, its plainest check first, before any gets two."""
+    turns: Counter[tuple[str, str]] = Counter()
+    ranked = []
+    for check in sorted(checks, key=lambda check: (check.order, check.dynamic, check.dtype != "float64", check)):
+        turns[check.case, check.backend] += 1
+        ranked.append((turns[check.case, check.backend], check))
+    return [check for _, check in sorted(ranked)]
+
+
 def heading(check: Check) -> str:
     return visible(f"{check.case}: {check.op} on {check.backend}, {describe(check)}")
 
@@ -56,16 +66,10 @@ def render(run: Run, scripts: dict[str, Path]) -> str:
 
 def _blocks(run: Run, scripts: dict[str, Path]) -> Iterator[str]:
     failed = by_check(run.records)
-    # One fault fails many checks of a case, so every case gets a turn before any gets a second.
-    turns: Counter[tuple[str, str]] = Counter()
-    ranked = []
-    for check in sorted(failed, key=lambda check: (check.order, check.dynamic, check.dtype != "float64")):
-        turns[check.case, check.backend] += 1
-        ranked.append((turns[check.case, check.backend], check))
-    shown = sorted(check for _, check in sorted(ranked)[:_MOST_SHOWN])
-    for check in shown:
-        first = failed[check][0]
-        yield _block(f"{first.status.upper()} {heading(check)}", explain(failed[check], scripts.get(first.script)))
+    for check in sorted(in_turns(failed)[:_MOST_SHOWN]):
+        records = failed[check]
+        script = next((scripts[record.script] for record in records if record.script in scripts), None)
+        yield _block(f"{records[0].status.upper()} {heading(check)}", explain(records, script))
     yield from _rest(len(failed), "failed check")
 
     tests = sorted(

@@ -11,9 +11,11 @@ from typing import IO
 
 from optest import report, results
 from optest.errors import UsageError
-from optest.report import junit
+from optest.report import failures, junit
 
 SCRIPTS = "reproduce"
+# The report has the rest.
+_MOST_SCRIPTS = 500
 # How each file that optest writes begins.
 _SIGNATURES = {
     results.FILE_NAME: re.compile(rb'(\xef\xbb\xbf)?\{\s*"kind":\s*"run"'),
@@ -77,8 +79,9 @@ def publish(run: results.Run, folder: Path, junit_xml: Path | None = None) -> di
 def _write_scripts(run: results.Run, folder: Path) -> dict[str, Path]:
     """A script's name ends in a digest of its text. So one that was edited is the user's, and stays."""
     scripts: dict[str, Path] = {}
-    for record in sorted((record for record in run.records if record.script), key=lambda record: record.check):
-        if record.script not in scripts:
+    failed = failures.by_check(record for record in run.records if record.script)
+    for record in (record for check in failures.in_turns(failed) for record in failed[check]):
+        if record.script not in scripts and len(scripts) < _MOST_SCRIPTS:
             data = record.script.encode(errors="backslashreplace")
             label = f"{record.op[:40]}_{record.backend}_{record.dtype}_{record.route}_{record.order}_{record.probe}"
             path = scripts[record.script] = folder / f"{re.sub('[^A-Za-z0-9]+', '_', label)[:150]}_{_digest(data)}.py"

@@ -60,13 +60,13 @@ def test_awkward_files_are_told_apart_and_broken_ones_cost_only_themselves(proje
     project.cases("b/test_same.py", "class TestSame(Square): python_api = square(slope=3)")
     project.cases("b/test_parent.py", "class TestParent(Square): pass\nAlias = TestParent")
     project.cases("b/test_child.py", "from test_parent import TestParent\nclass TestChild(TestParent): pass")
-    project.cases("random.py", "class TestShadow(Square): pass")
+    project.cases("c/random.py", "class TestShadow(Square): pass")
     project.cases("my cases.v2.py", "class TestOdd(Square): pass")
     project.cases("b/test_misspelt.py", "class TestMisspelt(Square): dtypes = ('flaot64',)")
     project.write("b/test_import.py", "import no_such_module")
     project.write("b/test_abort.py", "import os; os.abort()")
 
-    status, output = project.optest("run", "torch", "b", "-n1", "random.py", "my cases.v2.py", "--probe=base")
+    status, output = project.optest("run", "torch", "b", "-n1", "c/random.py", "my cases.v2.py", "--probe=base")
     run = project.read()
     assert status == 2
     assert by_case(run) == {
