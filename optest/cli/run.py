@@ -38,7 +38,7 @@ def run(given: Namespace) -> int:
         f"--optest-standalone={'verbose' if given.n == 0 else 'quiet'}",
     ]
     arguments += ["-p", "no:cacheprovider", "-p", "no:warnings", "-o", "addopts=", "--assert=plain", "--capture=no"]
-    arguments += ["--tb=short", "--color=no", "--max-worker-restart=1000000000"]
+    arguments += ["-qq", "--tb=short", "--color=no", "--max-worker-restart=1000000000"]
     session = _Session()
     pytest_output = io.StringIO()
     with _worker_environment(), _terminate_as_interrupt(), redirect_stdout(pytest_output):

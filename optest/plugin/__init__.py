@@ -64,6 +64,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Hub(config), "optest-hub")
+    if config.option.optest_paddle_compat or config.option.optest_paddle_compat_extra:
+        config.pluginmanager.import_plugin("optest.plugin.paddle_files")
 
 
 class Hub:

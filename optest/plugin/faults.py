@@ -14,7 +14,9 @@ from types import ModuleType
 
 import pytest
 
+from optest import results
 from optest.known import KnownFault
+from optest.report.folder import SCRIPTS
 
 _QUOTED = re.compile(r"""(?=["']([^"'\s]+)["'])""")
 _IMPORT_LINE = re.compile(r"^\s*(?:from|import)\s.*", re.MULTILINE)
@@ -50,6 +52,8 @@ class Survey:
         for folder, inner, names in os.walk(top):
             if "pyvenv.cfg" in names or "conda-meta" in inner:
                 inner.clear()
+            if results.FILE_NAME in names and SCRIPTS in inner:
+                inner.remove(SCRIPTS)
             inner[:] = [name for name in inner if not any(fnmatch(name, pattern) for pattern in self.ignored)]
             paths = (Path(folder, name).resolve() for name in names if name.endswith(".py"))
             yield from (path for path in paths if path not in self.collected and path not in self._helpers)

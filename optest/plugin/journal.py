@@ -140,6 +140,7 @@ def _command(job: Job, probe: str, settings: Settings) -> str:
     path = Path(job.path)
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     device = ["--device", settings.device] if settings.device != "cpu" else []
+    device += settings.rerun_options
     return shlex.join(
         ["optest", "run", f"{path}::{job.inside}", "--seed", str(settings.seed), "--probe", probe, *device]
     )

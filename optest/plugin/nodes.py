@@ -27,7 +27,7 @@ _FIXTURE = type(pytest.fixture(lambda: None, name="example"))
 
 
 class CaseFile(pytest.Module):
-    """A file that can import from its own folder and the current one, and share its name with another file or with any installed module."""
+    """A file that can import from its own folder and the current one, and have the name of any other module."""
 
     # Why the file must not be imported: an earlier worker died of it.
     fatal = ""

@@ -11,6 +11,7 @@ from typing import Any
 
 DEFAULT_OUT = "reports/latest"
 DEFAULT_TIMEOUT = 300.0
+PADDLE = ("paddle-compat", "paddle-compat-extra")
 
 
 def _number(text: str, kind: type, low: float, high: float, wanted: str) -> Any:
@@ -67,6 +68,8 @@ def _switch(text: str) -> dict[str, Any]:
 # options on to pytest.
 CHECKING = {
     "catalog": _switch("run the cases that come with optest"),
+    "paddle-compat": _switch("run files written for Paddle's op_test.OpTest"),
+    "paddle-compat-extra": _switch("the same, adding second-order and dynamic-shape checks to each test"),
     "backend": _repeatable("NAME", "run only this backend, which must be installed"),
     "dtype": _repeatable("DTYPE", "run only this dtype"),
     "probe": _repeatable("NAME", "run only this probe ('base' is the declared inputs)"),

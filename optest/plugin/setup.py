@@ -64,6 +64,10 @@ def _read(config: pytest.Config) -> Setup:
         shrink=not option.optest_no_shrink,
         max_elements=option.optest_max_elements,
         known_faults=(*(here / name for name in option.optest_known_faults or []), *stored.known_faults),
+        paddle_extra=option.optest_paddle_compat_extra,
+        rerun_options=tuple(
+            f"--{name}" for name in options.PADDLE if getattr(option, f"optest_{name.replace('-', '_')}")
+        ),
     )
     timeouts = (option.optest_timeout, stored.timeout, options.DEFAULT_TIMEOUT)
     return Setup(

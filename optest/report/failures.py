@@ -25,7 +25,7 @@ def by_check(records: Iterable[Record]) -> dict[Check, list[Record]]:
 
 
 def in_turns(checks: Iterable[Check]) -> list[Check]:
-    """One fault fails many checks of a case, so every case gets a turn, its plainest check first, before any gets two."""
+    """One fault fails many checks of a case, so each case gets a turn, plainest check first, before any gets two."""
     turns: Counter[tuple[str, str]] = Counter()
     ranked = []
     for check in sorted(checks, key=lambda check: (check.order, check.dynamic, check.dtype != "float64", check)):

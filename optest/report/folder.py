@@ -83,7 +83,7 @@ def _write_scripts(run: results.Run, folder: Path) -> dict[str, Path]:
     for record in (record for check in failures.in_turns(failed) for record in failed[check]):
         if record.script not in scripts and len(scripts) < _MOST_SCRIPTS:
             data = record.script.encode(errors="backslashreplace")
-            label = f"{record.op[:40]}_{record.backend}_{record.dtype}_{record.route}_{record.order}_{record.probe}"
+            label = f"{record.backend}_{record.op[:40]}_{record.dtype}_{record.route}_{record.order}_{record.probe}"
             path = scripts[record.script] = folder / f"{re.sub('[^A-Za-z0-9]+', '_', label)[:150]}_{_digest(data)}.py"
             folder.mkdir(exist_ok=True)
             with suppress(FileExistsError), path.open("xb") as stream:
