@@ -55,27 +55,33 @@ binary(
     (lambda y: 1 / y, lambda y, out: -out / y),
 )
 
-
-def _power_kernel(x: Array, y: Array) -> Array:
-    if x.dtype.kind in "iu" and (lowest := y.min(initial=0)) < 0:
-        require(False, "elementwise_pow", f"y holds {lowest}, and an integer has no negative power")
-    return np.power(x, y)
-
-
-# At x = 0 the slope in y is 0, and so is the slope in x of x⁰.
-elementwise_pow = binary(
-    "elementwise_pow",
-    promoting(_power_kernel),
-    (
-        lambda x, y: np.where(y == 0, 0, y * np.power(x, y - 1.0)),
-        lambda x, out: np.where(x == 0, 0, out * np.log(x.astype(out.dtype))),
-    ),
-    (
-        lambda x, y: y * p.where((x == 0) & (y == 0), 1, x) ** (y - 1),
-        lambda x, out: out * p.log(p.cast(p.where(x == 0, 1, x), out.dtype)),
-    ),
-)
+elementwise_pow = builtin("elementwise_pow", tensors=("x", "y"))
+elementwise_pow.kernel(promoting(np.power))
 elementwise_pow.lowering(lambda x, y: x**y)
+
+
+@elementwise_pow.check
+def _(x: Tensor, y: Tensor) -> None:
+    check_broadcast("elementwise_pow", x=x, y=y)
+    if x.dtype.kind in "iu" and y.dtype.kind == "i":
+        lowest = np.asarray(y).min(initial=0)
+        require(lowest >= 0, "elementwise_pow", f"y holds {lowest}, and an integer has no negative power")
+
+
+@elementwise_pow.grad.kernel
+def _(x: Array, y: Array, out: Array, out_grad: Array) -> Gradients:
+    x, y = unified(x, y)
+    # At x = 0 the slope in y is 0, and so is the slope in x of x⁰.
+    by_x, by_y = np.where(y == 0, 0, y * x ** (y - 1)), np.where(x == 0, 0, out * np.log(x))
+    return {"x": out_grad * by_x.conj(), "y": out_grad * by_y.conj()}
+
+
+@elementwise_pow.grad.composite
+def _(x: Tensor, y: Tensor, out: Tensor, out_grad: Tensor) -> Gradients:
+    x = p.cast(x, out.dtype)
+    by_x, by_y = y * p.where((x == 0) & (y == 0), 1, x) ** (y - 1), out * p.log(p.where(x == 0, 1, x))
+    return {"x": out_grad * p.conj(by_x), "y": out_grad * p.conj(by_y)}
+
 
 atan2 = builtin("atan2", tensors=("x", "y"))
 atan2.check(lambda x, y: check_real_pair("atan2", x, y))
