@@ -45,6 +45,10 @@ class Settings:
     # None leaves these to `[tool.optest]`.
     max_elements: int | None = None
     known_faults: tuple[Path, ...] | None = None
+    # Give tests in Paddle's style second-order and dynamic-shape checks too.
+    paddle_extra: bool = False
+    # Further options that a command needs to run a check again.
+    rerun_options: tuple[str, ...] = ()
     observer: Observer = field(default_factory=Observer)
 
 

@@ -49,7 +49,7 @@ class PaddleBackend(Backend):
         if request.route not in ("kernel", "composite"):
             raise Unsupported(f"the Paddle backend has no {request.route} route")
         variants = self.variants(request.route, request.order, request.own_composite)
-        if request.variant not in variants:
+        if request.variant not in variants and (request.route, request.variant) != ("kernel", naming.PROGRAM):
             raise ValueError(f"variant {request.variant!r} is not one of {variants}")
         is_own = request.route == "composite" and request.own_composite
         if is_own:
@@ -94,4 +94,4 @@ class PaddleBackend(Backend):
 
 
 def _is_static(request: Request) -> bool:
-    return request.shapes is not None or request.variant in (naming.FORWARD, naming.STATIC)
+    return request.shapes is not None or request.variant in (naming.FORWARD, naming.STATIC, naming.PROGRAM)

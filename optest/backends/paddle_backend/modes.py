@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -80,7 +80,7 @@ def without_call_stacks() -> Iterator[None]:
             sys.tracebacklimit = saved
 
 
-def _set_eager(eager: bool) -> None:
+def set_eager(eager: bool) -> None:
     if eager and not paddle.in_dynamic_mode():
         paddle.disable_static()
     elif not eager and paddle.in_dynamic_mode():
@@ -92,6 +92,25 @@ def _set_device(device: str) -> None:
         paddle.set_device(device)
 
 
+def snapshot() -> Callable[[], None]:
+    """A function that puts Paddle's modes, switches and flags back as they are now."""
+    table = private.flags()
+    flags = {name: table[name] for name in table.keys()}  # noqa: SIM118
+    switches, blacklists, eager = private.switches(), private.blacklists(), paddle.in_dynamic_mode()
+    grad_enabled, device, dtype = paddle.is_grad_enabled(), paddle.get_device(), paddle.get_default_dtype()
+
+    def restore() -> None:
+        _set_flags(flags)
+        private.set_switches(switches)
+        private.set_blacklists(*blacklists)
+        set_eager(eager)
+        paddle.set_grad_enabled(grad_enabled)
+        _set_device(device)
+        paddle.set_default_dtype(dtype)
+
+    return restore
+
+
 @contextmanager
 def state_kept(device: str) -> Iterator[None]:
     """Undo whatever the code under test does to the process."""
@@ -99,12 +118,5 @@ def state_kept(device: str) -> Iterator[None]:
         stack.enter_context(python_state_kept())
         for generator in {"cpu", device}:
             stack.callback(paddle.set_rng_state, paddle.get_rng_state(generator), generator)
-        stack.callback(paddle.set_default_dtype, paddle.get_default_dtype())
-        stack.callback(_set_device, paddle.get_device())
-        stack.callback(paddle.set_grad_enabled, paddle.is_grad_enabled())
-        stack.callback(_set_eager, paddle.in_dynamic_mode())
-        stack.callback(private.set_blacklists, *private.blacklists())
-        stack.callback(private.set_switches, private.switches())
-        table = private.flags()
-        stack.callback(_set_flags, {name: table[name] for name in table.keys()})  # noqa: SIM118
+        stack.callback(snapshot())
         yield

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from optest.backends.base import Request
 
 FORWARD, STATIC, EAGER = "decomposed-forward", "static-gradient", "eager-gradient"
+# The kernels in a static program. It is not among the variants that a case gets unasked.
+PROGRAM = "static-program"
 _SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
 
 # What Python APIs put around an op to make its constants and arrange its arguments and results.

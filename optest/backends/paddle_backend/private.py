@@ -146,6 +146,29 @@ def ops_with_rules() -> frozenset[str]:
     return frozenset(names)
 
 
+def kernel_signature(
+    op: str, inputs: Mapping[str, Sequence[object]], attrs: Mapping[str, Any], outputs: Mapping[str, Sequence[object]]
+) -> tuple[list[str], list[str], list[str]] | None:
+    """A legacy operator's input slots, attributes and output slots in its kernel's order, if Paddle knows them.
+
+    The order depends on which slots and attributes there are, and on no tensor's value.
+    """
+    try:
+        proto = need("base.framework.OpProtoHolder").instance().get_op_proto(op)
+    except ValueError:
+        return None
+    with eager_mode(paddle.CPUPlace()), quiet():
+        blank = paddle.to_tensor([0.0])
+        given = [{slot: [blank] * len(items) for slot, items in each.items() if items} for each in (inputs, outputs)]
+        known = {attribute.name for attribute in proto.attrs}
+        try:
+            plain = need("base.framework.canonicalize_attrs")({k: attrs[k] for k in attrs if k in known}, proto)
+            found = need("base.framework._dygraph_tracer")()._get_kernel_signature(op, *given, plain)
+        except (RuntimeError, TypeError, ValueError):
+            return None
+    return found if any(found) else None
+
+
 def dense_tensor(array: np.ndarray, place: Any) -> Any:
     tensor = _core("DenseTensor")()
     tensor.set(array, place)

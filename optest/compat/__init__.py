@@ -1,0 +1,1 @@
+"""The test interfaces of other projects, on top of the same checks and records."""

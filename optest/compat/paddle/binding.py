@@ -1,0 +1,170 @@
+"""How a test's slots and attributes reach `python_api`, and how its results get their names back."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from optest.backends.paddle_backend import private
+from optest.backends.paddle_backend.loading import paddle
+from optest.compat.paddle.operands import Operands
+from optest.errors import Unsupported
+
+_MISSING = inspect.Parameter.empty
+# These parameters use up a place in the operator's order, but take their own attribute or default.
+_OWN = ("name", "dtype", "out", "output")
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Order(NamedTuple):
+    """The order in which an operator takes its input slots and attributes, and gives its outputs."""
+
+    inputs: Sequence[str]
+    attrs: Sequence[str]
+    outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Binding:
+    op: str
+    api: Callable[..., Any]
+    parameters: Sequence[inspect.Parameter]
+    order: Order
+    inputs: Operands
+    attrs: Mapping[str, Any]
+    outputs: Operands
+    # Names for the members of a list result, by slot.
+    members: Mapping[str, Sequence[str]]
+
+    def __call__(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """The results by the names that the test has for them."""
+        slots = {slot: [tensors[name] for name in names] for slot, names in self.inputs.slots.items() if names}
+        return dict(self._name(self.api(*self._arguments(self._aligned(slots)))))
+
+    def _aligned(self, slots: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        """The legacy `axis` puts the smaller operand's first axis there, as trailing axes of size 1 do in numpy."""
+        if not (count := self.trailing_axes):
+            return slots
+        slot = min("XY", key=lambda slot: self.inputs.arrays[slot].ndim)
+        rank = self.inputs.arrays[slot].ndim
+        return {**slots, slot: [paddle.unsqueeze(slots[slot][0], list(range(rank, rank + count)))]}
+
+    @property
+    def trailing_axes(self) -> int:
+        arrays, axis = self.inputs.arrays, self.attrs.get("axis", -1)
+        if not self.op.startswith("elementwise_") or not {"X", "Y"} <= set(arrays) or not isinstance(axis, int):
+            return 0
+        if axis < 0 or any(parameter.name == "axis" for parameter in self.parameters):
+            return 0
+        return max(0, abs(arrays["X"].ndim - arrays["Y"].ndim) - axis)
+
+    def _arguments(self, slots: Mapping[str, list[Any]]) -> list[Any]:
+        def tensor(name: str) -> Any:
+            found = slots.get(name)
+            return _MISSING if found is None else found[0] if len(found) == 1 else found
+
+        def attribute(name: str) -> Any:
+            return _dtype_for_mode(self.attrs[name]) if name in self.attrs else tensor(name)
+
+        ordered = [*map(tensor, self.order.inputs), *map(attribute, self.order.attrs)]
+        if not self.parameters:
+            while ordered and ordered[-1] is _MISSING:
+                ordered.pop()
+            return [None if value is _MISSING else value for value in ordered]
+        arguments = []
+        for at, parameter in enumerate(self.parameters):
+            by_name = at >= len(ordered) or (parameter.name in _OWN and parameter.default is not _MISSING)
+            value = attribute(parameter.name) if by_name else ordered[at]
+            value = parameter.default if value is _MISSING else value
+            if value is _MISSING:
+                raise Unsupported(f"no input or attribute of the test fills python_api's parameter {parameter.name!r}")
+            arguments.append(value)
+        return arguments
+
+    def _name(self, returned: Any) -> Iterator[tuple[str, Any]]:
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        slots = self.order.outputs
+        if len(slots) == 1 and len(results) != 1:
+            results = [results]
+        for slot, result in zip(slots, results, strict=False):
+            several = result if isinstance(result, list | tuple) else [result]
+            names = self.members.get(slot) or self.outputs.slots.get(slot) or [slot]
+            yield from ((name, member) for name, member in zip(names, several, strict=False) if member is not None)
+
+    @property
+    def operands(self) -> set[str]:
+        """The input arrays, without those that only stand in for an attribute."""
+        slots = self.inputs.slots
+        return {name for slot in self.order.inputs or slots for name in slots.get(slot, ())}
+
+    def widened(self) -> Binding:
+        """The same call with every floating dtype among the attributes made double."""
+        return replace(self, attrs={name: _wide(name, value) for name, value in self.attrs.items()})
+
+    @property
+    def rounded_attributes(self) -> list[str]:
+        """Those that float32, in which Paddle holds most of them, cannot hold exactly."""
+        values = {parameter.name: parameter.default for parameter in self.parameters} | dict(self.attrs)
+        return [
+            name
+            for name, value in values.items()
+            for item in (value if isinstance(value, list | tuple) else [value])
+            if isinstance(item, float) and abs(item) < 1e38 and float(np.float32(item)) != item
+        ]
+
+
+def bind(test: Any, api: Callable[..., Any], inputs: Operands, outputs: Operands) -> Binding:
+    attrs = {name: value for name, value in (getattr(test, "attrs", None) or {}).items() if value is not None}
+    try:
+        parameters = [each for each in inspect.signature(api).parameters.values() if each.kind in _POSITIONAL]
+    except (TypeError, ValueError):
+        parameters = []
+    found = private.kernel_signature(test.op_type, inputs.slots, attrs, outputs.slots)
+    order = Order(*found) if found else _own_order(parameters, inputs, attrs, outputs)
+    order = order._replace(outputs=getattr(test, "python_out_sig", order.outputs))
+    members = getattr(test, "python_out_sig_sub_name", {})
+    return Binding(test.op_type, api, parameters, order, inputs, attrs, outputs, members)
+
+
+def _own_order(
+    parameters: Sequence[inspect.Parameter], inputs: Operands, attrs: Mapping[str, Any], outputs: Operands
+) -> Order:
+    """For an operator that Paddle does not know: a parameter takes what has its name, or else the next input."""
+    if not parameters:
+        return Order(list(inputs.slots), list(attrs), list(outputs.slots))
+    known = {name.lower().replace("_", ""): name for name in (*inputs.slots, *attrs)}
+    matched = [known.get(parameter.name.lower().replace("_", "")) for parameter in parameters]
+    rest = (name for name in (*inputs.slots, *attrs) if name not in matched)
+    names = [
+        name or (next(rest, "") if parameter.default is _MISSING else next((n for n in rest if n in inputs.slots), ""))
+        for name, parameter in zip(matched, parameters, strict=True)
+    ]
+    return Order([], names, list(outputs.slots) or ["Out"])
+
+
+def _dtype_for_mode(value: Any) -> Any:
+    """Static programs take only the newer of Paddle's two enumerations of dtypes."""
+    if isinstance(value, private.need("base.core.VarDesc.VarType")) and not paddle.in_dynamic_mode():
+        return private.need("pir.core.vartype_to_datatype").get(value, value)
+    return value
+
+
+def _wide(name: str, value: Any) -> Any:
+    if "dtype" not in name.lower():
+        return value
+    legacy = private.need("base.core.VarDesc.VarType")
+    if type(value) is int:
+        wider = {legacy.FP16: legacy.FP64, legacy.BF16: legacy.FP64, legacy.FP32: legacy.FP64}
+        wider[legacy.COMPLEX64] = legacy.COMPLEX128
+        return {int(narrow): int(wide) for narrow, wide in wider.items()}.get(value, value)
+    try:
+        word = private.need("base.data_feeder.convert_dtype")(value)
+    except (TypeError, ValueError):
+        return value
+    if word in ("float16", "uint16", "bfloat16", "float32"):
+        return legacy.FP64 if isinstance(value, legacy) else paddle.float64
+    return value if word != "complex64" else legacy.COMPLEX128 if isinstance(value, legacy) else paddle.complex128

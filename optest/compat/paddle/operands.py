@@ -1,0 +1,100 @@
+"""The arrays of a test: `inputs` and `outputs` read into one flat form, and specs that keep their values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.paddle_backend import tensors
+from optest.errors import CaseError, Unsupported, suggest
+from optest.inputs import Float, Shape
+
+_PRECEDENCE = ("bfloat16", "float16", *dtypes.COMPLEX, "float64", "float32", *dtypes.EXACT)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """A plain slot's array has the slot's name, and the members of a list have their own."""
+
+    arrays: dict[str, np.ndarray]
+    slots: dict[str, list[str]]
+    # The arrays that came with sequence lengths.
+    ragged: frozenset[str] = frozenset()
+
+    def named(self, name: str, argument: str) -> list[str]:
+        """The arrays that the name of a slot or of an array stands for."""
+        if name in self.arrays:
+            return [name]
+        if name not in self.slots:
+            raise CaseError(f"{argument} has {name!r}; {suggest(name, {*self.slots, *self.arrays})}")
+        return self.slots[name]
+
+
+def read(given: Any, attribute: str) -> Operands:
+    if not isinstance(given, Mapping):
+        raise CaseError(f"{attribute} must be a dict of slots, such as {{'X': array}}, not {given!r:.80}")
+    arrays: dict[str, np.ndarray] = {}
+    slots: dict[str, list[str]] = {}
+    ragged = set()
+    for slot, value in given.items():
+        if value is None:
+            continue
+        is_list = isinstance(value, list | tuple) and all(_is_named(member) for member in value)
+        slots[slot] = []
+        for name, member in value if is_list else [(slot, value)]:
+            name = f"{slot}[{len(slots[slot])}]" if name in arrays else name
+            if isinstance(member, tuple | list) and member and isinstance(member[0], np.ndarray):
+                if isinstance(member, tuple) and len(member) > 1 and np.size(member[1][:1]):
+                    ragged.add(name)
+                member = member[0]
+            arrays[name] = as_array(member, f"{attribute}[{slot!r}]")
+            slots[slot].append(name)
+    return Operands(arrays, slots, frozenset(ragged))
+
+
+def _is_named(member: Any) -> bool:
+    return isinstance(member, tuple | list) and len(member) == 2 and isinstance(member[0], str)
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """A copy, in which uint16 has become bfloat16."""
+    try:
+        array = tensors.decode(np.array(value, order="C"))
+    except ValueError as error:
+        raise CaseError(f"{what} is not an array: {error}") from None
+    if dtypes.name_of(array) not in dtypes.ALL:
+        raise Unsupported(f"{what} holds {array.dtype}, and optest checks numeric tensors only")
+    return array
+
+
+def dtype_of(test: Any) -> str:
+    """The widest dtype of the inputs, unless half precision is mixed in. An op without inputs goes by its outputs."""
+    for attribute in ("inputs", "outputs"):
+        with suppress(CaseError, Unsupported):
+            names = set(map(dtypes.name_of, read(getattr(test, attribute, {}), attribute).arrays.values()))
+            if names:
+                return min(names, key=_PRECEDENCE.index)
+    return "float32"
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Float):
+    """A test's floating input. It keeps its own dtype, which may differ from the other inputs'."""
+
+    values: np.ndarray = field(kw_only=True)
+
+    def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
+        if shape == self.values.shape:
+            return self.values.copy()
+        # Nothing says what the op accepts, so other sizes stay near the test's values, yet without ties.
+        near = rng.choice(dtypes.widen(self.values).ravel(), shape) * rng.uniform(0.97, 1, shape)
+        return dtypes.round_to(near, dtype)
+
+
+def spec(array: np.ndarray) -> Given | np.ndarray:
+    return Given(array.shape, dtype=dtypes.name_of(array), values=array) if dtypes.is_floating(array) else array

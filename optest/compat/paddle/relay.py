@@ -1,0 +1,43 @@
+"""The settings under which a compat call runs the checks, and the way its records take to the runner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from optest import settings
+from optest.records import Check, Record
+from optest.settings import Observer
+
+
+@dataclass
+class _Annotating(Observer):
+    runner: Observer
+    notes: Sequence[str]
+
+    def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
+        return self.runner.begin_probe(check, variant, probe)
+
+    def begin_aid(self, name: str) -> bool:
+        return self.runner.begin_aid(name)
+
+    def end_aid(self) -> None:
+        self.runner.end_aid()
+
+    def record(self, record: Record) -> None:
+        record.notes = [*record.notes, *self.notes]
+        self.runner.record(record)
+
+
+@contextmanager
+def relayed(device: str, notes: Sequence[str], base_only: bool = False) -> Iterator[None]:
+    """A test says nothing of the op's domain, so edge probes run only on request, and failures are not shrunk."""
+    before = settings.current
+    probes = ("base",) if base_only else before.probes or ("base",)
+    observer = _Annotating(before.observer, notes)
+    settings.current = replace(before, device=device, probes=probes, shrink=False, observer=observer)
+    try:
+        yield
+    finally:
+        settings.current = before

@@ -1,0 +1,179 @@
+"""One call of `check_output` or `check_grad`, turned into subjects and run by the ordinary checks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from optest import backends, dtypes, settings
+from optest.checks import run
+from optest.checks.subject import Subject
+from optest.compat.paddle import binding, forward, operands, unknown_sizes
+from optest.compat.paddle.flags import Flags
+from optest.compat.paddle.forward import Forward
+from optest.compat.paddle.relay import relayed
+from optest.errors import CaseError, OptestError, Unsupported
+from optest.records import Check, Record
+from optest.signature import Signature
+from optest.tolerance import POLICIES, Tolerance
+
+# Two roundings to float32.
+_SINGLE = 2.4e-7
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A subject for one route, with what was learnt on the way to it."""
+
+    subject: Subject
+    forward: Forward
+    route: str
+    # Why there is no float64 forward; empty if there is one.
+    without_float64: str
+    notes: Sequence[str]
+
+
+def case_name(test: Any) -> str:
+    cls = type(test)
+    return f"{(_file(cls) or Path(cls.__module__)).stem}.{test._testMethodName}.{cls.__name__}"
+
+
+def _file(cls: type) -> Path | None:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+@dataclass
+class Session:
+    test: Any
+    flags: Flags
+    device: str
+    order: int
+    records: list[Record] = field(default_factory=list)
+    dtype: str = "float32"
+    _tried: dict[int, Forward] = field(default_factory=dict)
+
+    def each_route(self, check: Callable[[str], None]) -> list[Record]:
+        """Run `check` on each route that the flags ask for, and record what could not be."""
+        test = self.test
+        if not isinstance(getattr(test, "op_type", None), str):
+            raise CaseError('op_type is missing; set it in setUp, as in self.op_type = "relu"')
+        self.dtype = operands.dtype_of(test)
+        options = settings.current
+        if "paddle" not in (options.backends or ["paddle"]) or self.dtype not in (options.dtypes or [self.dtype]):
+            return []
+        with backends.load("paddle", self.device).scope():
+            for route in self.flags.routes:
+                try:
+                    check(route)
+                except Unsupported as refusal:
+                    self.refuse(route, str(refusal))
+        for flag, reason in self.flags.not_honoured():
+            self.refuse(self.flags.routes[-1 if flag == "check_prim" else 0], reason, probe=flag)
+        return self.records
+
+    def _check(self, route: str, order: int | None = None, dynamic: bool = False) -> Check:
+        order = self.order if order is None else order
+        return Check(case_name(self.test), self.test.op_type, "paddle", self.dtype, route, order, dynamic)
+
+    def refuse(self, route: str, reason: str, *, probe: str = "base", **which: Any) -> None:
+        self.records.append(Record(*self._check(route, **which), probe, "unsupported", reason, device=self.device))
+        settings.current.observer.record(self.records[-1])
+
+    def try_out(self, route: str) -> Forward:
+        """Call the route's API once. Where that raises, the check will too, and so reports it."""
+        test = self.test
+        names = ("python_api", "public_python_api")[:: 1 if route == "kernel" else -1]
+        api = next((found for name in names if callable(found := getattr(test, name, None))), None)
+        if api is None:
+            raise Unsupported("the test sets no python_api, so it can only run as an operator of the old IR")
+        if id(api) in self._tried:
+            return self._tried[id(api)]
+        inputs = operands.read(getattr(test, "inputs", {}), "inputs")
+        if inputs.ragged:
+            raise Unsupported(f"{min(inputs.ragged)} has sequence lengths (LoD), which only the old IR has")
+        bound = binding.bind(test, api, inputs, operands.read(test.outputs, "outputs"))
+        try:
+            tried = forward.try_out(bound, self.device)
+        except (Unsupported, OptestError):
+            raise
+        except Exception as error:
+            tried = Forward(bound, bound.outputs.arrays, error=forward.first_line(error))
+        if not self.flags.vouches_for_api and (reason := tried.departure()):
+            raise Unsupported(f"the test turns python_api off with check_dygraph=False, and it {reason}")
+        self._tried[id(api)] = tried
+        return tried
+
+    def prepare(self, route: str, tried: Forward, names: Sequence[str]) -> Prepared:
+        """The subject that is about these outputs."""
+        bound, cls = tried.binding, type(self.test)
+        try:
+            reference, without_float64 = tried.in_float64(names), ""
+        except Unsupported as refusal:
+            # The checks then learn only shapes from it.
+            shapes = [dtypes.widen(tried.results[name]) for name in names]
+            reference, without_float64 = lambda **_: shapes, str(refusal)
+        notes = ["the op is random, so every call started from one seed"] if tried.random else []
+        if bound.trailing_axes:
+            notes.append("python_api has no axis, so the smaller input was given trailing axes of size 1")
+        subject = Subject(
+            name=case_name(self.test),
+            op=bound.op,
+            signature=Signature({name: operands.spec(array) for name, array in bound.inputs.arrays.items()}),
+            reference=reference,
+            python_api={"paddle": tried.function(names)},
+            dtypes=(self.dtype,),
+            out_dtypes=tuple(tried.dtype_of(name, self.dtype) for name in names),
+            check_prim=self.flags.composite,
+            tolerances=tuple(self._tolerances(bound)),
+            skipped_probes={"unchanged": "the op works in place"} if tried.in_place else {},
+            output_names=tuple(names),
+            truth="Paddle's own float64 forward",
+            choose_variants=self.flags.variants,
+            file=_file(cls),
+            class_name=cls.__name__,
+        )
+        return Prepared(subject, tried, route, without_float64, notes)
+
+    def _tolerances(self, bound: binding.Binding) -> Iterator[Tolerance]:
+        if self.dtype not in dtypes.FLOATING:
+            return
+        policy = POLICIES[dtypes.real_part(self.dtype)]
+        if policy.rtol < _SINGLE and (rounded := bound.rounded_attributes):
+            reason = f"Paddle holds most attributes in float32, which rounds {rounded[0]}"
+            yield Tolerance(rtol=_SINGLE, scale=_SINGLE, reason=reason)
+            policy = replace(policy, rtol=_SINGLE, scale=_SINGLE)
+        prefix = "rev_comp" if self.order else "fw_comp"
+        rtol, atol = (float(getattr(self.test, f"{prefix}_{kind}", None) or 0) for kind in ("rtol", "atol"))
+        if rtol > policy.rtol or atol > policy.scale:
+            reason = f"the test sets {prefix}_rtol={rtol:g} and {prefix}_atol={atol:g}"
+            yield Tolerance(
+                rtol=max(rtol, policy.rtol), scale=max(atol, policy.scale), route="composite", reason=reason
+            )
+
+    def run(self, prepared: Prepared, order: int | None = None, dynamic: bool = False, **changes: Any) -> list[Record]:
+        subject = replace(prepared.subject, **changes) if changes else prepared.subject
+        base_only = bool(prepared.without_float64 or subject.cotangents or prepared.forward.random)
+        with relayed(self.device, prepared.notes, base_only):
+            records = run.run(subject, self._check(prepared.route, order, dynamic), self.test._testMethodName)
+        self.records += records
+        return records
+
+    def run_with_unknown_sizes(self, prepared: Prepared, orders: Collection[int], **changes: Any) -> None:
+        """On the composite route if there is one, as for any case."""
+        if prepared.route != self.flags.routes[-1]:
+            return
+        pattern = None
+        if not prepared.without_float64:
+            pattern = unknown_sizes.find(prepared.subject, prepared.forward.binding.operands)
+        variants = replace(self.flags, given={}).variants
+        subject = replace(prepared.subject, patterns=(pattern or (),), choose_variants=variants, **changes)
+        for order in orders:
+            if pattern is None:
+                reason = prepared.without_float64 or "with these attributes the op accepts no other size of its inputs"
+                self.refuse(prepared.route, reason, order=order, dynamic=True)
+            else:
+                self.run(replace(prepared, subject=subject), order, dynamic=True)
