@@ -11,9 +11,10 @@ from typing import Any
 import jax
 
 from optest.backends.base import Function, Request, derivative
+from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.autodiff import vjp
-from optest.backends.jax_backend.refusals import NEEDS_VALUES, first_line
+from optest.backends.jax_backend.refusals import NEEDS_VALUES
 from optest.backends.op_names import blacklist_note, blacklisted, names_at, refuse_blacklisted
 from optest.errors import RouteNotTaken, Unsupported
 

@@ -10,8 +10,9 @@ import numpy as np
 from jax import export
 
 from optest.backends.base import Function, Outcome, Program, Request
+from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
-from optest.backends.jax_backend.refusals import NEEDS_VALUES, first_line, refusals_recognised
+from optest.backends.jax_backend.refusals import NEEDS_VALUES, refusals_recognised
 from optest.backends.jax_backend.target import Target, specs
 from optest.backends.sizes import argument_shapes, shapes_with, unknown_sizes
 from optest.errors import RouteNotTaken, Unsupported
@@ -30,7 +31,7 @@ class DynamicProgram(Program):
         # Each export with the least sizes that it allows.
         self._exports: list[tuple[dict[str, int], Any]] = []
         self.proof = f"{proof} One export with symbolic sizes is compiled for each size."
-        sizes = _positive_sizes(request, examples)
+        sizes = self._first = _positive_sizes(request, examples)
         try:
             self._export(examples, dict.fromkeys(sizes, 1))
         except _Undecided:
@@ -44,7 +45,8 @@ class DynamicProgram(Program):
             with self._target.entered():
                 valid = (each for least, each in self._exports if all(sizes[name] >= least[name] for name in sizes))
                 exported = next(valid, None) or self._export(arrays, sizes)
-                self._compiled[key] = self._target.compile(exported.call, arrays)
+                # The size that it was built for checks the arithmetic. The others check what is done with sizes.
+                self._compiled[key] = self._target.compile(exported.call, arrays, own_generator=sizes == self._first)
         return self._target.run(self._compiled[key], arrays, audit)
 
     def _export(self, arrays: Sequence[np.ndarray], least: dict[str, int]) -> Any:

@@ -4,33 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from importlib import import_module
-from operator import attrgetter
 from typing import Any
 
 import jax
 
-from optest.errors import Unsupported
-
-# Small programs run a few times, so compiling is nearly all of their cost. This skips LLVM's optimiser and keeps
-# XLA's own passes and code generator.
-QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+from optest.backends.framework import private_lookup
 
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
 
 
-@cache
-def _api(module: str, name: str) -> Any:
-    try:
-        return attrgetter(name)(import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise Unsupported(
-            f"this route needs {module}.{name}, which JAX {jax.__version__} lacks; it is known to work with 0.10"
-        ) from error
+_api = private_lookup(f"JAX {jax.__version__}", tested="0.10")
 
 
 def _core(name: str) -> Any:
     return _api("jax.extend.core", name)
+
+
+@cache
+def quick_options(own_generator: bool) -> dict[str, Any] | None:
+    """Options that make a small program cheap to compile on CPU, or None if this XLA does not know them.
+
+    They skip LLVM's optimiser. XLA's older code generator halves the time again, but its `tanh` and the like are not
+    the ones that users get, so it is only for programs whose arithmetic is checked elsewhere.
+    """
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+    if not own_generator:
+        options["xla_cpu_use_fusion_emitters"] = False
+    try:
+        jax.jit(lambda: 0).lower().compile(options)
+    except RuntimeError:
+        return None if own_generator else quick_options(True)
+    return options
 
 
 def as_function(closed: Any) -> Callable[..., Any]:

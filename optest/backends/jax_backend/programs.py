@@ -16,7 +16,7 @@ from optest.errors import Unsupported
 
 
 class CompiledProgram(Program):
-    """What eager mode would run, compiled in one go, which costs a third as much as compiling each op."""
+    """What eager mode would run, compiled in one go, which is much cheaper than compiling each op."""
 
     def __init__(self, closed: Any, examples: Sequence[np.ndarray], target: Target) -> None:
         self._target = target

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import jax
 
-from optest.errors import Unsupported
+from optest.backends.framework import recognising
 
 # What tracing raises for code that needs the values of its arrays.
 NEEDS_VALUES = (
@@ -18,42 +14,26 @@ NEEDS_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 
-_REFUSALS = re.compile(
-    "|".join(
-        [
-            # No kernel for a dtype or a device.
-            r"does not accept dtype",
-            r"unsupported (?:input )?dtype",
-            r"(?:does not support|not (?:supported|implemented|defined) for) complex",
-            r"translation rule for primitive '\w+' not found for platform",
-            # No derivative.
-            r"(?:differentiation|transpose|linearization) rule .*not implemented",
-            r"callbacks do not support (?:JVP|transpose)",
-            r"FFI call to .+ cannot be differentiated",
-            r"reverse-mode differentiation does not work for lax.while_loop",
-            r"can't apply forward-mode autodiff \(jvp\) to a custom_vjp",
-            r"gradients are only implemented if",
-            r"gradient with respect to \w+ is not supported",
-            # No export.
-            r"serialization of host_callbacks is not yet implemented",
-            r"cannot serialize code with custom calls",
-            r"shape polymorphism .*(?:not (?:yet )?(?:implemented|supported)|only when)",
-            r"associative scan over axis of non-constant size",
-        ]
-    ),
-    re.IGNORECASE,
+refusals_recognised = recognising(
+    "JAX",
+    [
+        # No kernel for a dtype or a device.
+        r"does not accept dtype",
+        r"unsupported (?:input )?dtype",
+        r"(?:does not support|not (?:supported|implemented|defined) for) complex",
+        r"translation rule for primitive '\w+' not found for platform",
+        # No derivative.
+        r"(?:differentiation|transpose|linearization) rule .*not implemented",
+        r"callbacks do not support (?:JVP|transpose)",
+        r"FFI call to .+ cannot be differentiated",
+        r"reverse-mode differentiation does not work for lax.while_loop",
+        r"can't apply forward-mode autodiff \(jvp\) to a custom_vjp",
+        r"gradients are only implemented if",
+        r"gradient with respect to \w+ is not supported",
+        # No export.
+        r"serialization of host_callbacks is not yet implemented",
+        r"cannot serialize code with custom calls",
+        r"shape polymorphism .*(?:not (?:yet )?(?:implemented|supported)|only when)",
+        r"associative scan over axis of non-constant size",
+    ],
 )
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:240]
-
-
-@contextmanager
-def refusals_recognised() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, TypeError, ValueError) as error:
-        if _REFUSALS.search(str(error)):
-            raise Unsupported(f"JAX refuses: {first_line(error)}") from error
-        raise

@@ -14,8 +14,9 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.base import Outcome, Request
+from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
-from optest.backends.jax_backend.refusals import first_line, refusals_recognised
+from optest.backends.jax_backend.refusals import refusals_recognised
 from optest.errors import Unsupported, UsageError
 
 # From about here, running unoptimised code costs more than optimising it.
@@ -79,12 +80,14 @@ class Target:
         with x64_set(self.x64), jax.default_device(self.device), refusals_recognised():
             yield
 
-    def compile(self, function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
+    def compile(
+        self, function: Callable[..., Any], arrays: Sequence[np.ndarray], own_generator: bool = True
+    ) -> Callable[..., Any]:
         """Compile for these shapes. No cache of JAX's holds the result, so its memory goes with the program."""
         lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(arrays))
         shapes = [value.shape for value in (*arrays, *jax.tree.leaves(lowered.out_info))]
         quick = self.device.platform == "cpu" and sum(map(math.prod, shapes)) < _LARGE
-        return lowered.compile(private.QUICK if quick else None)
+        return lowered.compile(private.quick_options(own_generator) if quick else None)
 
     def run(self, function: Callable[..., Any], arrays: Sequence[np.ndarray], audit: bool) -> Outcome:
         if not self.x64 and _overflows(arrays):

@@ -52,8 +52,8 @@ def marked(arguments: Sequence[Any], wrt: Sequence[int]) -> list[Any]:
 
 def graph_nodes(results: Iterable[Any]) -> Iterator[Any]:
     """Every node of the autograd graph behind the results."""
-    pending = [getattr(result, "grad_fn", None) for result in results]
-    seen = {None}
+    pending: list[Any] = [getattr(result, "grad_fn", None) for result in results]
+    seen: set[Any] = {None}
     while pending:
         node = pending.pop()
         if node not in seen:

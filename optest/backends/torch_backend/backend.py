@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from optest.backends.base import Backend, Outcome, Program, Request, derivative
+from optest.backends.framework import first_line
 from optest.backends.state import python_state_kept
 from optest.backends.torch_backend.autograd import vjp
 from optest.backends.torch_backend.composite import BACKWARD, FORWARD, Route, composite_route
 from optest.backends.torch_backend.dynamic import DynamicProgram
 from optest.backends.torch_backend.exchange import run_on_copies, to_tensor
 from optest.backends.torch_backend.ops import decomposable_names
-from optest.backends.torch_backend.refusals import first_line, refusals_recognised
+from optest.backends.torch_backend.refusals import refusals_recognised
 from optest.backends.torch_backend.script import script_source
 from optest.errors import Unsupported, UsageError
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -13,11 +13,12 @@ import numpy as np
 import torch
 
 from optest.backends.base import Outcome, Program, Request
+from optest.backends.framework import first_line
 from optest.backends.sizes import argument_shapes, describe_group, shapes_with, unknown_sizes
 from optest.backends.torch_backend import private
 from optest.backends.torch_backend.composite import Route
 from optest.backends.torch_backend.exchange import run_on_copies, torch_dtype
-from optest.backends.torch_backend.refusals import first_line, refusals_recognised
+from optest.backends.torch_backend.refusals import refusals_recognised
 from optest.errors import RouteNotTaken, Unsupported
 
 _UNTRACEABLE = re.compile(
@@ -42,7 +43,7 @@ class _Trace:
         larger = {name: (n + 1, n * 2, n * 2 - 1, n) if n > 1 else (n,) for name, n in self.sizes.items()}
         smaller = {name: (n - 1, n) if n > 2 else (n,) for name, n in self.sizes.items()}
 
-        def moves(group: str, options: dict[str, tuple[int, ...]]) -> bool:
+        def moves(group: str, options: Mapping[str, tuple[int, ...]]) -> bool:
             choices = {**options, group: options[group][:-1]}
             return any(self.guards_hold(dict(zip(choices, sizes, strict=True))) for sizes in product(*choices.values()))
 

@@ -6,26 +6,17 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from importlib import import_module
-from operator import attrgetter
 from typing import Any
 
 import torch
 
-from optest.errors import Unsupported
+from optest.backends.framework import private_lookup
 
 _SHAPES = "torch.fx.experimental.symbolic_shapes"
 _FAKE = "torch._subclasses.fake_tensor"
 
 
-@cache
-def _api(module: str, name: str) -> Any:
-    try:
-        return attrgetter(name)(import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise Unsupported(
-            f"this route needs {module}.{name}, which PyTorch {torch.__version__} lacks; it is known to work with 2.13"
-        ) from error
+_api = private_lookup(f"PyTorch {torch.__version__}", tested="2.13")
 
 
 def rules() -> dict[Any, Callable[..., Any]]:

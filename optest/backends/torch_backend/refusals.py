@@ -2,49 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from optest.errors import Unsupported
+from optest.backends.framework import recognising
 
 _DTYPE = r"(?:half|b?float(?:16|32|64)?|double|complex\w*|bool\w*|integ\w+|u?int\d*|long|byte|char|short)"
-_REFUSALS = re.compile(
-    "|".join(
-        [
-            # No kernel for a dtype or a device.
-            r"not implemented for '\w+'",
-            r"could not run '[^']+' with arguments from the '\w+' backend",
-            r"not currently implemented for the \w+ device",
-            rf"(?:not (?:yet |currently )?(?:implemented|supported)) (?:for|on|with) (?:torch\.)?{_DTYPE}\b",
-            rf"(?:does not|doesn't) support (?:torch\.)?{_DTYPE}\b",
-            rf"\b{_DTYPE}(?: \w+)? (?:is|are) (?:currently )?not (?:yet )?supported",
-            rf"unsupported (?:input )?dtype:? '?(?:torch\.)?{_DTYPE}\b",
-            r"low precision dtypes not supported",
-            r"only supports floating[- ]point dtypes",
-            # No derivative.
-            r"derivative for .+ is not implemented",
-            r"does not support automatic differentiation for outputs with complex dtype",
-            r"no autograd formula was registered",
-            r"must implement either the backward or vjp method",
-            r"marked with @once_differentiable",
-            r"(?:does not (?:currently )?support|is unsupported for) double backward",
-            r"double backward is unsupported",
-        ]
-    ),
-    re.IGNORECASE,
+refusals_recognised = recognising(
+    "PyTorch",
+    [
+        # No kernel for a dtype or a device.
+        r"not implemented for '\w+'",
+        r"could not run '[^']+' with arguments from the '\w+' backend",
+        r"not currently implemented for the \w+ device",
+        rf"(?:not (?:yet |currently )?(?:implemented|supported)) (?:for|on|with) (?:torch\.)?{_DTYPE}\b",
+        rf"(?:does not|doesn't) support (?:torch\.)?{_DTYPE}\b",
+        rf"\b{_DTYPE}(?: \w+)? (?:is|are) (?:currently )?not (?:yet )?supported",
+        rf"unsupported (?:input )?dtype:? '?(?:torch\.)?{_DTYPE}\b",
+        r"low precision dtypes not supported",
+        r"only supports floating[- ]point dtypes",
+        # No derivative.
+        r"derivative for .+ is not implemented",
+        r"does not support automatic differentiation for outputs with complex dtype",
+        r"no autograd formula was registered",
+        r"must implement either the backward or vjp method",
+        r"marked with @once_differentiable",
+        r"(?:does not (?:currently )?support|is unsupported for) double backward",
+        r"double backward is unsupported",
+    ],
 )
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:240]
-
-
-@contextmanager
-def refusals_recognised() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, TypeError) as error:
-        if _REFUSALS.search(str(error)):
-            raise Unsupported(f"PyTorch refuses: {first_line(error)}") from error
-        raise
