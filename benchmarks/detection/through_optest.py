@@ -1,0 +1,93 @@
+"""A kernel as a `prim.Op` with an ordinary case, checked on the numpy backend."""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from benchmarks.detection.kernel import MEMORY, Kernel, floating
+from optest import OpTest, prim, settings
+from optest.case import CheckFailed
+from optest.records import Check, Record
+
+
+@dataclass
+class _Collector(settings.Observer):
+    until_failure: bool
+    records: list[Record] = field(default_factory=list)
+    done: bool = False
+
+    def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
+        return not self.done
+
+    def record(self, record: Record) -> None:
+        self.records.append(record)
+        self.done |= self.until_failure and record.status == "failed"
+
+
+def check(
+    kernel: Kernel, seed: int = 0, *, until_failure: bool = False, probes: Sequence[str] = (), shrink: bool = False
+) -> list[Record]:
+    """The records of every order, with the default tolerances."""
+    case, collector, before = _case(kernel), _Collector(until_failure), settings.current
+    settings.current = settings.Settings(seed=seed, probes=tuple(probes), shrink=shrink, observer=collector)
+    MEMORY.clear()
+    try:
+        for name, member in list(vars(case).items()):
+            if name.startswith("test") and not collector.done:
+                with suppress(CheckFailed, unittest.SkipTest):
+                    member(case(name))
+    finally:
+        settings.current = before
+    return collector.records
+
+
+def declared_inputs(kernel: Kernel, seed: int = 0) -> list[np.ndarray]:
+    """The arrays that optest draws for the declared specs, before any probe."""
+    calls: list[list[np.ndarray]] = []
+
+    def forward(*arrays: np.ndarray) -> Any:
+        calls.append([array.copy() for array in arrays])
+        return kernel.forward(*arrays)
+
+    check(replace(kernel, forward=forward, reference=kernel.truth, widens=False), seed, probes=["base"])
+    return calls[0]
+
+
+def _case(kernel: Kernel) -> type[OpTest]:
+    attributes = {
+        "op_type": kernel.name,
+        "python_api": {"numpy": _op(kernel)},
+        "inputs": kernel.inputs,
+        "dtypes": (kernel.dtype,),
+        "grad_order": len(kernel.rules) - 1,
+        "reference": lambda self, **given: kernel.truth(*(given[name] for name in kernel.inputs)),
+    }
+    return type(kernel.name, (OpTest,), attributes)
+
+
+def _op(kernel: Kernel) -> prim.Op:
+    op = prim.Op(kernel.name)
+    op.kernel(lambda **given: kernel.call(0, [given[name] for name in kernel.inputs])[0])
+
+    def gradient(order: int) -> Callable[..., dict[str, np.ndarray]]:
+        def rule(**given: np.ndarray) -> dict[str, np.ndarray]:
+            names, keys, lower = list(kernel.inputs), ["out"], op
+            for _ in range(order):
+                cotangents = [lower.cotangent_name(key) for key in keys]
+                keys = [names[position] for position in floating([given[name] for name in names])]
+                names, lower = names + cotangents, lower.grad
+            return dict(zip(keys, kernel.call(order, [given[name] for name in names], given["out"]), strict=True))
+
+        return rule
+
+    higher = op
+    for order in range(1, len(kernel.rules)):
+        higher = higher.grad
+        higher.kernel(gradient(order))
+    return op
