@@ -80,6 +80,8 @@ class Backend(ABC):
 
     name: str
     version: str
+    # Whether every new shape costs a slow compilation.
+    compiles = False
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device

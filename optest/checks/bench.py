@@ -104,6 +104,8 @@ class Bench:
 
     def ways(self, backend: str, route: str, order: int) -> list[Way]:
         variants = self.backend(backend).variants(route, order, backend in self.subject.composite_api)
+        if self.subject.choose_variants:
+            variants = self.subject.choose_variants(route, order, variants)
         return [Way(backend, route, variant) for variant in variants]
 
     def request(self, way: Way, order: int, point: Point) -> Request:

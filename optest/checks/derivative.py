@@ -142,6 +142,8 @@ class Derivative:
         witness = next(self.witnesses.at(self.order), None)
         if witness:
             truth, comparison = witness.results, self._compare(witness)
+            if comparison.used <= 1:
+                return elementwise.accepted(comparison, "")
         elif terrain.point.size <= _SURVEYED[self.point.sample is self.point.sampler.base] and not verdict.kinked:
             coordinates = self.point.coordinates(self.order)
             slopes, errors = survey(terrain, self.claim)

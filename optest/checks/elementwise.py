@@ -84,7 +84,7 @@ def accepted(comparison: Comparison, oracle: str) -> Judgement:
 
 
 def judge_forward(actual: Arrays, point: Point, policy: Policy, precision: str, usual: Sequence[float]) -> Judgement:
-    truth, oracle = point.outputs, "the reference"
+    truth, oracle = point.outputs, point.subject.truth
     if all(output.dtype.kind in "fc" and np.isnan(output).all() for output in truth) and any(
         output.size for output in truth
     ):
@@ -107,6 +107,23 @@ def judge_forward(actual: Arrays, point: Point, policy: Policy, precision: str, 
         judgement.right = truth[which]
     judgement.oracle, judgement.notes = oracle, notes
     return judgement
+
+
+def reference_error(point: Point, policy: Policy, precision: str) -> float:
+    """The reference's own error as a share of the tolerance, as far as extended precision shows it."""
+    extended = {"f": np.longdouble, "c": np.clongdouble}
+    if point.subject.referee or sum(array.size for array in point.sample.arrays) > 2**16:
+        return 0.0
+    try:
+        inputs = [array.astype(extended.get(array.dtype.kind, array.dtype)) for array in point.stage(0).wide]
+        finer = point.subject.evaluate(inputs)
+        if not any(output.dtype.type in extended.values() for output in finer):
+            return 0.0
+        truth = [dtypes.widen(output) for output in finer]
+        return compare_with(truth, None, point.outputs, point, 0, policy, precision, [1.0] * len(truth)).used
+    except Exception:
+        # Many numpy functions have no extended precision.
+        return 0.0
 
 
 def _excuse_tied_indices(comparison: Comparison, point: Point) -> bool:

@@ -38,7 +38,7 @@ def command(subject: Subject, test: str, probe: str) -> str:
         words += ["--device", options.device]
     if options.max_elements:
         words += ["--max-elements", str(options.max_elements)]
-    return shlex.join(words)
+    return shlex.join([*words, *options.rerun_options])
 
 
 def inputs(trial: Trial, point: Point, sample: Sample) -> str:
@@ -48,7 +48,8 @@ def inputs(trial: Trial, point: Point, sample: Sample) -> str:
     )
     text = f"Inputs: {shapes}"
     if sample.layout:
-        which = "all arguments" if sample.layout_of == "all" else "the cotangents" if trial.order else "the last input"
+        several = {"all": "all arguments", "cotangents": "the cotangents"}
+        which = several.get(str(sample.layout_of)) or forward.argument_names[int(sample.layout_of)]
         text += f", with {which} {sample.layout}"
     if trial.way.shapes:
         patterns = (

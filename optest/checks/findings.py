@@ -55,7 +55,7 @@ class Findings:
             return self._wrong_sum(finding)
         which, position = self.coordinates.locate(int(moved[0]))
         speed = float(finding.direction[moved[0]])
-        expected: complex | float = finding.slope / speed
+        expected: complex | float = finding.slope / speed if abs(finding.slope) > 2 * finding.error else 0.0
         allowed, remark = finding.allowed / abs(speed), ""
         at_kink = finding.width > finding.allowed
         if at_kink:
@@ -82,13 +82,18 @@ class Findings:
         speed = float(finding.direction[moved[0]] * signs[0])
         expected, found = finding.slope / speed, finding.claimed / speed
         allowed = (finding.allowed + finding.width) / abs(speed)
+        magnitude = abs(self.terrain.point[moved[0]])
+        how = (
+            f"moving the {moved.size} values of magnitude {magnitude:.6g} away from 0"
+            if magnitude
+            else f"raising all {moved.size} zeros"
+        )
         # Name the element that takes the most, which is one that the tie is about.
         which, position = self.coordinates.locate(int(moved[np.abs(self.claim.values[moved]).argmax()]))
         name, index = self.names[which], [int(at) for at in np.unravel_index(position, self.actual[which].shape)]
         return Judgement(
             "failed",
-            f"{describe(name, self.order)} is not a valid subgradient at {index}: moving the {moved.size} values of "
-            f"the same magnitude outwards together has slope {show(expected)}, but their gradients add up to "
+            f"{describe(name, self.order)} is not a valid subgradient at {index}: {how} together has slope {show(expected)}, but their gradients add up to "
             f"{show(found)} (tolerance {allowed:.3g}).",
             "value",
             used=finding.used,

@@ -55,7 +55,8 @@ class Point:
     def of(cls, subject: Subject, sampler: Sampler, sample: Sample) -> Point:
         sample = sample.twin or sample
         if "point" not in sample.memory:
-            sample.memory["point"] = cls(subject, sampler, sample)
+            given = [subject.cotangents] if subject.cotangents and sample is sampler.base else []
+            sample.memory["point"] = cls(subject, sampler, sample, given)
         return sample.memory["point"]
 
     def _forward(self) -> Stage:
@@ -72,7 +73,8 @@ class Point:
                 if dtypes.is_floating(arrays[position]) and not {slot.input, slot.name} & subject.no_grad
             ),
             tuple(position for position in wanted if dtypes.is_floating(outputs[position])),
-            ["out"] if len(outputs) == 1 else [f"out[{position}]" for position in range(len(outputs))],
+            list(subject.output_names)
+            or (["out"] if len(outputs) == 1 else [f"out[{position}]" for position in range(len(outputs))]),
             [output.shape for output in outputs],
             [self._output_dtype(position) for position in range(len(outputs))],
         )

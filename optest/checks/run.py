@@ -135,25 +135,24 @@ class _Course:
         return self._record("base", judgements[0] if unsupported else Judgement("passed"), 0.0)
 
     def _attempts(self, probe: str) -> Iterator[tuple[Trial, Sample]]:
-        samples = self.bench.samples(self.check.dtype, probe)
-        if not self.check.dynamic:
-            trial = self.trials[0]
-            yield from (
-                (trial, sample) for sample in samples if not sample.layout or not trial.program or trial.program.strided
-            )
+        of_shapes = probe in probes.GROUPS["shapes"]
+        # Where each new shape means a compilation, most are tried in the first dtype only.
+        frugal = of_shapes and self.check.dtype != self.subject.dtypes[0]
+        if frugal and (self.check.dynamic or (self.backend.compiles and probe != "past_block")):
             return
+        samples = self.bench.samples(self.check.dtype, probe)
         for sample in samples:
+            if frugal and self.backend.compiles and sample.shapes != samples[-1].shapes:
+                continue
             fitting = [
                 trial
                 for trial in self.trials
                 if trial.way.fits(sample.shapes) and (not sample.layout or not trial.program or trial.program.strided)
             ]
             # Values and layouts do not depend on which sizes are unknown, so one program is enough for them.
-            yield from (
-                (trial, sample) for trial in (fitting if probe in ("base", *probes.GROUPS["shapes"]) else fitting[:1])
-            )
+            yield from ((trial, sample) for trial in (fitting if of_shapes or probe == "base" else fitting[:1]))
         if probe == "base":
-            for trial, resizing in zip(self.trials, self.resizings, strict=True):
+            for trial, resizing in zip(self.trials, self.resizings, strict=False):
                 yield from ((trial, sample) for sample in resizing.samples)
 
     def _probe(self, probe: str) -> Record | None:

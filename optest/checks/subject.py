@@ -41,6 +41,14 @@ class Subject:
     patterns: tuple[Pattern, ...] = ()
     tolerances: tuple[Tolerance, ...] = ()
     skipped_probes: Mapping[str, str] = field(default_factory=dict)
+    # For a case written in another style: what the outputs are called, what `reference` is called in records, the
+    # cotangents of the declared inputs, and which variants of a route to take, given (route, order, the backend's).
+    output_names: tuple[str, ...] = ()
+    truth: str = "the reference"
+    cotangents: tuple[np.ndarray, ...] = ()
+    choose_variants: Callable[[str, int, tuple[str, ...]], tuple[str, ...]] | None = None
+    # Judges the results on the declared inputs in place of the reference, given (results, point, policy, precision).
+    referee: Callable[..., Any] | None = None
     # Where the class is written, its name there, and that file's globals.
     file: Path | None = None
     class_name: str = ""

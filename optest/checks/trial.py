@@ -13,17 +13,19 @@ from optest import dtypes, tolerance
 from optest.backends import Outcome, Program
 from optest.checks.bench import Bench, Way
 from optest.checks.derivative import Derivative
-from optest.checks.elementwise import compare_with, judge_forward
-from optest.checks.judgement import Judgement, describe, failure, show
+from optest.checks.elementwise import judge_forward, reference_error
+from optest.checks.judgement import Judgement, describe, failure
 from optest.checks.point import Point, Stage
+from optest.checks.repeat import judge_repeat
 from optest.checks.witness import GOOD_ENOUGH, Witnesses
 from optest.errors import RouteNotTaken, Unsupported
 from optest.oracle import compare
 from optest.probes import layouts
 from optest.probes.sampler import Sample
-from optest.tolerance import Tolerance
+from optest.tolerance import Policy, Tolerance
 
 _KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
+_REMEMBERED = 4096
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -37,20 +39,20 @@ class Trial:
     overrides: Sequence[Tolerance] = ()
     # The largest magnitude of each result on the declared inputs, once those have run.
     usual: list[float] = field(default_factory=list)
-    # The program and the results of the latest run.
+    # The program of the latest run.
     program: Program | None = None
-    results: Sequence[np.ndarray] = ()
 
     def arguments(self, point: Point, sample: Sample) -> list[np.ndarray] | None:
-        """The arguments in the sample's layout, or None if it makes no difference at this order."""
-        stage = point.stage(self.order)
-        if not sample.layout:
-            return stage.arguments if self.order or sample.cotangents == "random" else None
-        count = len(stage.arguments)
-        first = len(point.stage(self.order - 1).arguments) if self.order else count - 1
-        if sample.layout_of == "last" and (count == 1 or not (self.order or sample.cotangents == "random")):
+        """The arguments in the sample's layout, or None if the sample has nothing to show at this order."""
+        if self.order > sample.highest_order or (not self.order and sample.cotangents != "random"):
             return None
-        return layouts.arrange(stage.arguments, sample.layout, range(0 if sample.layout_of == "all" else first, count))
+        arguments, inputs = point.stage(self.order).arguments, len(sample.arrays)
+        if not sample.layout:
+            return arguments
+        if sample.layout_of == "all":
+            return layouts.arrange(arguments, sample.layout, range(len(arguments)))
+        positions = range(inputs, len(arguments)) if sample.layout_of == "cotangents" else [int(sample.layout_of)]
+        return layouts.arrange(arguments, sample.layout, positions) if len(arguments) > 1 else None
 
     def judge(self, point: Point, arguments: Sequence[np.ndarray] | None = None, probe: str = "") -> Judgement:
         stage, forward = point.stage(self.order), point.stage(0)
@@ -58,41 +60,59 @@ class Trial:
             missing = "output" if forward.wrt else "input"
             return Judgement("unsupported", f"there is no floating {missing} to differentiate; set grad_order = 0")
         arguments = stage.arguments if arguments is None else arguments
-        outcome = self._run(point, arguments)
-        if isinstance(outcome, Judgement):
-            return outcome
-        self.results = outcome.results
-        if wrong := _form(outcome.results, stage, point) or _mutation(outcome, arguments, stage):
-            return wrong
-        actual = [dtypes.widen(result) for result in outcome.results]
-        precision = self._precision(point)
-        policy = tolerance.resolve(precision, self.overrides)
-        usual = self._usual(point, actual)
-        if probe == "unchanged":
-            return Judgement("passed", oracle="the arguments, read back after the call")
-        if probe == "repeatable":
-            return self._repeat(point, arguments, actual, policy, precision)
-        if not self.order:
-            return judge_forward(actual, point, policy, precision, usual)
-        witnesses = Witnesses(self.bench, point, self.way.backend, policy if precision == "float64" else GOOD_ENOUGH)
-        return Derivative(actual, point, self.order, policy, usual, witnesses).judge()
-
-    def _run(self, point: Point, arguments: Sequence[np.ndarray]) -> Outcome | Judgement:
         try:
-            self.program = self.bench.program(self.way, self.order, point, point.stage(self.order).arguments)
-            return self.program.run(arguments, audit="unchanged" not in self.bench.subject.skipped_probes)
+            program = self.program = self.bench.program(self.way, self.order, point, stage.arguments)
+            outcome = program.run(arguments, audit="unchanged" not in self.bench.subject.skipped_probes)
+            if wrong := _form(outcome.results, stage, point) or _mutation(outcome, arguments, stage):
+                return wrong
+            precision = self._precision(point, outcome.results)
+            policy = tolerance.resolve(precision, self.overrides)
+            if probe == "repeatable":
+                results = outcome.results
+                return judge_repeat(self.bench, self.way, self.order, point, program, results, policy, precision)
         except Unsupported as refusal:
             return Judgement("unsupported", str(refusal))
         except RouteNotTaken as fallback:
             return failure("fallback", str(fallback))
         except Exception as error:
             return failure("error", _describe_error(error))
+        # Copies, since judging calls the op again and it may reuse its memory.
+        actual = [dtypes.widen(result.copy() if result.itemsize >= 8 else result) for result in outcome.results]
+        del outcome
+        usual = self._usual(point, actual)
+        if probe == "unchanged":
+            return Judgement("passed", oracle="the arguments, read back after the call")
+        if sum(result.size for result in actual) > _REMEMBERED:
+            return self._values(actual, point, policy, precision, usual)
+        # Another route, layout or program often gives the very same numbers.
+        key = self.way.backend, self.order, policy, precision, *usual, *(result.tobytes() for result in actual)
+        if key not in point.memory:
+            point.memory[key] = self._values(actual, point, policy, precision, usual)
+        return point.memory[key]
 
-    def _precision(self, point: Point) -> str:
+    def _values(
+        self, actual: list[np.ndarray], point: Point, policy: Policy, precision: str, usual: Sequence[float]
+    ) -> Judgement:
+        if point.subject.referee and point.sample is point.sampler.base:
+            return point.subject.referee(actual, point, policy, precision)
+        if not self.order:
+            judgement = judge_forward(actual, point, policy, precision, usual)
+        else:
+            strictness = policy if precision == "float64" else GOOD_ENOUGH
+            witnesses = Witnesses(self.bench, point, self.way.backend, strictness)
+            judgement = Derivative(actual, point, self.order, policy, usual, witnesses).judge()
+        if judgement.status in ("failed", "inconclusive") and judgement.symptom != "nonfinite":
+            error = reference_error(point, policy, precision)
+            blamed = error > 0.1 and (100 * error > (judgement.used or 0) or point.sample is not point.sampler.base)
+            if blamed:
+                return Judgement("undefined", "the reference itself loses too many digits on these inputs")
+        return judgement
+
+    def _precision(self, point: Point, results: Sequence[np.ndarray]) -> str:
         """Integer inputs give floating outputs in whichever precision the framework prefers."""
         if point.sampler.dtype in dtypes.FLOATING:
             return point.precision
-        names = [dtypes.real_part(dtypes.name_of(result)) for result in self.results if dtypes.is_floating(result)]
+        names = [dtypes.real_part(dtypes.name_of(result)) for result in results if dtypes.is_floating(result)]
         return max([point.precision, *names], key=lambda name: dtypes.limits(name).eps)
 
     def _usual(self, point: Point, actual: Sequence[np.ndarray]) -> list[float]:
@@ -103,34 +123,6 @@ class Trial:
             ]
             return [0.0] * len(actual)
         return self.usual if len(self.usual) == len(actual) else [max(self.usual, default=0.0)] * len(actual)
-
-    def _repeat(
-        self,
-        point: Point,
-        arguments: Sequence[np.ndarray],
-        first: Sequence[np.ndarray],
-        policy: tolerance.Policy,
-        precision: str,
-    ) -> Judgement:
-        first = [result.copy() for result in first]
-        outcome = self._run(point, arguments)
-        if isinstance(outcome, Judgement):
-            return outcome
-        stage = point.stage(self.order)
-        if wrong := _form(outcome.results, stage, point):
-            return wrong
-        second = [dtypes.widen(result) for result in outcome.results]
-        judgement = Judgement("passed", used=0.0, oracle="a second run")
-        if all(one.tobytes() == other.tobytes() for one, other in zip(first, second, strict=True)):
-            return judgement
-        comparison = compare_with(first, None, second, point, self.order, policy, precision, [0.0] * len(first))
-        for name, shares, one, other in zip(stage.names, comparison.shares, first, second, strict=True):
-            if shares.max(initial=0.0) > 1:
-                values = f"{show(one.flat[shares.argmax()])} and then {show(other.flat[shares.argmax()])}"
-                return failure("unrepeatable", f"{describe(name, self.order)} was {values} on the same inputs", name)
-        judgement.used = comparison.used
-        judgement.notes.append("two runs differ in their rounding")
-        return judgement
 
 
 def _form(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Judgement | None:

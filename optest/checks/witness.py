@@ -6,7 +6,7 @@ Such a witness is compared with lower precisions element by element, and is what
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from optest.oracle.gradient import Verdict, verify
 from optest.oracle.measure import Claim
 from optest.oracle.nested import nest
 from optest.oracle.terrain import Terrain
-from optest.tolerance import Policy
+from optest.tolerance import POLICIES, Policy
 
 # A witness for lower precisions need only be far better than float32.
 GOOD_ENOUGH = Policy(rtol=1e-7, scale=1e-8, floor=1e-9, conditioning=64)
@@ -54,10 +54,13 @@ def claim(
     allowed = size * policy.rtol
     scales = compare.scales([size[span] for span in coordinates.spans], usual, context(point, order))
     for span, scale in zip(coordinates.spans, scales, strict=True):
-        allowed[span] += scale.absolute(policy, precision)
+        # A claim of zero has no rounding in it, and must not pass for a gradient that is merely small.
+        strict = replace(policy, scale=min(policy.scale, POLICIES["float64"].scale)) if scale.vanishes else policy
+        allowed[span] += scale.absolute(strict, precision)
         size[span] += scale.typical + scale.ordinary
     limits = dtypes.limits(precision)
-    return Claim(values, allowed, size, limits.eps, limits.largest, policy.conditioning)
+    residue = policy.scale * min(1.0, max(context(point, order), *(scale.typical for scale in scales)))
+    return Claim(values, allowed, size, limits.eps, limits.largest, policy.conditioning, residue)
 
 
 def context(point: Point, order: int) -> float:
@@ -101,7 +104,7 @@ class Witnesses:
         point, stage = self.point, self.point.stage(order)
         try:
             program = self.bench.program(way, order, point, stage.wide)
-            results = program.run(stage.wide).results
+            results = [result.copy() for result in program.run(stage.wide).results]
         except Exception:
             return None
         if [(result.shape, dtypes.name_of(result)) for result in results] != [
@@ -121,7 +124,7 @@ class Witnesses:
         if order == 1:
             if "reference" not in memory:
                 memory["reference"] = point.terrain(1, point.subject.evaluate, point.outputs, copy=True)
-            yield memory["reference"], "numeric derivative of the reference"
+            yield memory["reference"], f"numeric derivative of {point.subject.truth}"
             return
         found = False
         for witness in self.at(order - 1):
@@ -136,4 +139,4 @@ class Witnesses:
                 weights = point.coordinates(1).pack(point.stage(2).wide[len(point.stage(1).arguments) :])
                 memory["nested"] = nest(first, weights, point.coordinates(2).spans)
             if memory["nested"]:
-                yield memory["nested"], "second numeric derivative of the reference"
+                yield memory["nested"], f"second numeric derivative of {point.subject.truth}"

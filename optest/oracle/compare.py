@@ -23,6 +23,7 @@ class Scale:
     typical: float
     # What it would hold on ordinary inputs, or what its neighbours hold if it is zero; at most 1.
     ordinary: float
+    vanishes: bool = False
 
     def absolute(self, policy: Policy, precision: str) -> float:
         limits = dtypes.limits(precision)
@@ -45,7 +46,7 @@ def scales(sizes: Arrays, ordinary: Sequence[float], context: float) -> list[Sca
     for size, peak, usual in zip(sizes, peaks, ordinary, strict=True):
         if peak <= 1e-13 * context:
             # A true zero is often a difference of ordinary terms, whose rounding remains.
-            found.append(Scale(min(1.0, context), min(1.0, usual if context else usual or 1.0)))
+            found.append(Scale(min(1.0, context), min(1.0, usual if context else usual or 1.0), vanishes=True))
         elif peak <= 1:
             found.append(Scale(peak, min(1.0, usual) if peak < usual / 2 else 0.0))
         else:

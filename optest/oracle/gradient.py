@@ -7,12 +7,13 @@ disagreement starts a search, and only a smooth, well-measured, well-conditioned
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from optest.oracle.measure import Claim, Finding, Gauge, Kind
-from optest.oracle.terrain import Terrain
+from optest.oracle.slopes import FIRST_STEP, rung
+from optest.oracle.terrain import Line, Terrain
 
 # Coordinates whose weights differ by more than this get directions of their own, or the heavy would hide the light.
 _BAND = 2.0**7
@@ -68,10 +69,15 @@ def verify_suspects(terrain: Terrain, claim: Claim, suspects: np.ndarray) -> Ver
 
 def survey(terrain: Terrain, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
     """A rough numeric gradient, coordinate by coordinate, and the error to allow in each. It only describes."""
-    gauge = Gauge(terrain, replace(claim, values=np.nan_to_num(claim.values, posinf=0, neginf=0)))
-    findings = [gauge.apart(np.array([coordinate]), rough=True) for coordinate in range(terrain.point.size)]
-    slopes, allowed, speeds = np.array([(each.slope, each.allowed, each.direction.sum()) for each in findings]).T
-    return slopes / speeds, allowed / np.abs(speeds)
+    slopes, allowed = np.full(terrain.point.size, math.nan), np.array(claim.allowed)
+    for coordinate in range(terrain.point.size):
+        direction = terrain.along(coordinate)
+        if (speed := direction[coordinate]) and (only := rung(Line(terrain, direction), FIRST_STEP)):
+            slope = terrain.weights @ only.slope / speed
+            error = np.abs(terrain.weights) @ (2 * only.gap + 4 * only.noise * only.moved) / abs(speed)
+            slopes[coordinate] = slope if abs(slope) > min(error, 1e-9 * claim.size[coordinate]) else 0.0
+            allowed[coordinate] += error
+    return slopes, allowed
 
 
 @dataclass

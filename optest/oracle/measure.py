@@ -29,6 +29,8 @@ class Claim:
     eps: float
     largest: float
     conditioning: float
+    # What rounding may leave in an element whose true slope is zero because ordinary terms cancel.
+    residue: float
 
 
 class Kind(Enum):
@@ -127,9 +129,7 @@ class Gauge:
         return self._measure(direction, final, rough)
 
     def alone(self, coordinate: int) -> Finding:
-        direction = np.zeros_like(self.values)
-        inward = self.terrain.inward
-        direction[coordinate] = self.terrain.stride[coordinate] * (inward is not None and inward[coordinate] or 1)
+        direction = self.terrain.along(coordinate)
         return self._measure(direction, final=True, finite=math.isfinite(self.claim.values[coordinate]))
 
     def together(self, labels: np.ndarray, final: bool = False, rough: bool = False) -> Finding:
@@ -197,10 +197,12 @@ class Gauge:
             return finding(Kind.WRONG if fits else Kind.SINGULAR)
         if miss <= (certain if final else likely):
             if error > max(likely - error, RESOLUTION * norm(self._peaks * speeds)):
-                return finding(Kind.BLURRED)
+                return finding(Kind.SINGULAR if best.steep else Kind.BLURRED)
             return finding(Kind.KINK) if best.width > likely else finding(Kind.AGREES, max(certain, likely))
         if not final:
             return finding(Kind.DISAGREES)
+        if abs(best.value) <= 8 * best.worst_error:
+            certain += claim.residue * float(speeds.sum())
         wobble = neighbourhood.wobble(line, claim.eps) - 2 * claim.eps * abs(best.value)
         certain += claim.conditioning * max(wobble, 0.0)
         if miss <= certain:

@@ -11,8 +11,6 @@ import numpy as np
 from optest.oracle.slopes import FIRST_STEP, rung
 from optest.oracle.terrain import Line, Terrain, norm
 
-_JITTER = 2.0**-20
-_SWEEP = 8 * _JITTER
 _SWEEPS = 3
 _SPLITS = 40
 # One rounding of float64 is too small to measure, so a larger move is measured and scaled down.
@@ -27,20 +25,20 @@ def is_subgradient(line: Line, claimed: float, size: float) -> bool:
     """
     hull = _Hull(line, claimed, size)
     rng = np.random.default_rng(0)
-    terrain = line.terrain
+    terrain, sweep = line.terrain, 8 * hull.jitter
     for _ in range(_SWEEPS):
-        start = terrain.clip(terrain.point + _JITTER * terrain.reach * rng.uniform(-1, 1, terrain.point.size))
+        start = terrain.clip(terrain.point + hull.jitter * terrain.reach * rng.uniform(-1, 1, terrain.point.size))
         there = Line(
             Terrain(terrain.function, start, terrain.value, terrain.weights, (), terrain.bounds), line.direction
         )
-        if hull.sweep(start, -min(_SWEEP, there.backward), min(_SWEEP, there.forward)):
+        if hull.sweep(start, -min(sweep, there.backward), min(sweep, there.forward)):
             return True
     if line.backward > 0:
         return False
     # On a bound, only a look beyond it tells relu at 0, where 0 is valid, from a product at 0, where it is wrong.
-    if not np.isfinite(line.at(-_SWEEP)).all():
+    if not np.isfinite(line.at(-sweep)).all():
         return hull.add(np.zeros_like(terrain.value))
-    return hull.sweep(terrain.point, -_SWEEP, _SWEEP)
+    return hull.sweep(terrain.point, -sweep, sweep)
 
 
 class _Hull:
@@ -50,19 +48,21 @@ class _Hull:
         self.terrain, self.direction, self.claimed, self.size = line.terrain, line.direction, claimed, size
         self.least = np.full_like(self.terrain.value, math.inf)
         self.greatest = -self.least
+        # As small as rounding lets secants be measured, so that a kink that is only nearby excuses nothing.
+        self.jitter = min(max(1e6 * self.terrain.rounding / size, 2.0**-32), 2.0**-16) if size else 2.0**-16
 
     def add(self, slopes: np.ndarray) -> bool:
         self.least, self.greatest = np.fmin(self.least, slopes), np.fmax(self.greatest, slopes)
         weights = self.terrain.weights
         centre = float(weights @ (self.least + self.greatest)) / 2
         width = float(np.abs(weights) @ (self.greatest - self.least)) / 2
-        noise = 8 * self.terrain.rounding / _JITTER
+        noise = 8 * self.terrain.rounding / self.jitter
         # A narrow hull is only curvature, and must not hide a small error.
         return width > 2e-3 * self.size + noise and abs(self.claimed - centre) <= width + 1e-3 * self.size
 
     def sweep(self, start: np.ndarray, first: float, last: float) -> bool:
         """Add secant slopes along the line from start, halving wherever they differ from their surroundings."""
-        if last - first < _JITTER:
+        if last - first < self.jitter:
             return False
         values = {step: self._at(start, step) for step in np.linspace(first, last, 5).tolist()}
         waiting: list[tuple[float, int, float, float]] = []

@@ -41,13 +41,15 @@ class Estimate:
     # Where the function has features as small as its tiny inputs: the slope of outputs that change by their own size
     # in a step of 1. No slope there is known to better than a rounding of this, whoever computes it.
     natural: float = 0.0
+    # The slope was still creeping at the shortest step, as that of x**1.1 does at 0.
+    steep: bool = False
 
 
 class Rung(NamedTuple):
     """What four evaluations at one step say about each output."""
 
     slope: np.ndarray
-    # Half the difference between the slopes on the two sides.
+    # Half the difference between the slopes on the two sides or, with one side only, what no cubic explains.
     gap: np.ndarray
     noise: np.ndarray
     moved: np.ndarray
@@ -83,7 +85,7 @@ def rung(line: Line, step: float, seen: dict[float, np.ndarray] | None = None) -
     if multiples[-1] < 0:
         slope, gap, gain = (8 * (a - b) - (c - d)) / (12 * step), np.abs(4 * (a + b) - (c + d)) / (4 * step), 1.0
     else:
-        slope, gap, gain = (48 * a - 36 * b + 16 * c - 3 * d) / (12 * step), np.zeros_like(a), 6.0
+        slope, gap, gain = (48 * a - 36 * b + 16 * c - 3 * d) / (12 * step), np.abs(6 * b + d - 4 * (a + c)) / step, 6.0
     change = np.abs(c) + np.abs(d)
     noise = (np.abs(terrain.value) + change) * (gain * EPS / step) + terrain.blur * (gain / step)
     return Rung(slope, gap, noise, change != 0)
@@ -103,18 +105,27 @@ def _refine(line: Line) -> Iterator[Estimate]:
     if first is not None and not seen:
         yield _at_a_glance(line, first)
     seen.clear()
-    if 0 < line.length < _TINY and (ordinary := rung(line, _power_of_two(step / line.length))) is not None:
-        # Steps in proportion to tiny inputs are lost in the rounding of ordinary outputs.
-        yield (glance := _at_a_glance(line, ordinary))
-        if first is not None and not glance.width <= 1e-6 * abs(glance.value) + 1e3 * glance.error:
-            natural = norm((terrain.weights * terrain.value)[ordinary.moved])
-            yield replace(_at_a_glance(line, first), natural=natural)
+    if 0 < line.length < _TINY:
+        yield from _for_tiny_inputs(line, first)
     if first is None:
         yield Estimate(math.nan, math.inf, singular=True, settled=True)
         return
     best = _Best(line)
     yield from _shorter_steps(line, first, best)
     yield from _longer_steps(line, first, best)
+
+
+def _for_tiny_inputs(line: Line, first: Rung | None) -> Iterator[Estimate]:
+    """Steps in proportion to tiny inputs are lost in the rounding of ordinary outputs, so try ordinary steps."""
+    step, terrain = _power_of_two(FIRST_STEP / line.length), line.terrain
+    if (coarse := rung(line, step)) is None:
+        return
+    yield _at_a_glance(line, coarse)
+    fine = rung(line, step / _RATIO)
+    if first is not None and fine is not None:
+        abrupt = ~((fine.gap <= coarse.gap / 4) | (fine.gap <= 16 * fine.noise))
+        if abrupt.any():
+            yield replace(_at_a_glance(line, first), natural=norm((terrain.weights * terrain.value)[abrupt]))
 
 
 def _at_a_glance(line: Line, only: Rung) -> Estimate:
@@ -139,6 +150,7 @@ def _shorter_steps(line: Line, coarse: Rung, best: _Best) -> Iterator[Estimate]:
         # A wide gap that is not yet exact may come from a kink beside the point, which shorter steps leave behind.
         finished &= jumps | (best.gap <= 16 * fine.noise) | (best.error <= 1e-9 * best.gap)
         settled = step <= _LAST_STEP or bool(finished.all())
+        best.steep = settled and bool((~finished & ~best.trusted).any())
         yield best.estimate(settled=settled)
         if settled:
             return
@@ -169,6 +181,7 @@ class _Best:
         shape = line.terrain.value.shape
         self.slope, self.gap, self.error = np.zeros(shape), np.zeros(shape), np.full(shape, math.inf)
         self.trusted, self.moved, self.singular = (np.zeros(shape, bool) for _ in range(3))
+        self.steep = False
 
     def offer(self, coarse: Rung, fine: Rung, shorter: bool) -> None:
         difference = np.abs(coarse.slope - fine.slope)
@@ -211,7 +224,7 @@ class _Best:
             errors[still] = np.minimum(errors[still], cap) * min(1.0, self.line.support / count)
         value = float(self.line.terrain.weights @ self.slope)
         worst = float(errors.sum()) if refutes else math.inf
-        return Estimate(value, norm(errors), worst, float(weights @ self.gap), settled=settled)
+        return Estimate(value, norm(errors), worst, float(weights @ self.gap), settled=settled, steep=self.steep)
 
 
 def _power_of_two(number: float) -> float:

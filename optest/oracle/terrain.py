@@ -88,6 +88,12 @@ class Terrain:
         value = self.evaluate(point.copy())
         return Terrain(self.evaluate, point, value, self.weights, self.spans, self.bounds, self.blur)
 
+    def along(self, coordinate: int) -> np.ndarray:
+        """The direction that moves one coordinate alone."""
+        direction = np.zeros_like(self.point)
+        direction[coordinate] = self.stride[coordinate] * ((self.inward is not None and self.inward[coordinate]) or 1)
+        return direction
+
     def clip(self, x: np.ndarray) -> np.ndarray:
         return x if self.bounds is None else np.clip(x, *self.bounds)
 

@@ -23,19 +23,21 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
         values.bounds,
         values.wide_range,
         values.large,
+        values.offset,
         values.tiny,
         values.zero_cotangent,
     ),
     "indices": (indices.adjacent_repeats, indices.distant_repeats, indices.same_index, indices.negative_index),
-    "shapes": (shapes.size_1, shapes.size_0, shapes.past_block),
+    "shapes": (shapes.size_1, shapes.size_0, shapes.past_block, shapes.whole_blocks),
     "layouts": (layouts.transposed, layouts.strided, layouts.broadcast),
 }
 
 PROBES: dict[str, Callable[[Sampler], list[Sample]]] = {
     "base": lambda sampler: [sampler.base],
-    **{probe.__name__: probe for family in FAMILIES.values() for probe in family},
+    # These come first, because an op that keeps state would otherwise seem to fail on some special value.
     "unchanged": _ordinary,
     "repeatable": _ordinary,
+    **{probe.__name__: probe for family in FAMILIES.values() for probe in family},
 }
 
 NAMES = tuple(PROBES)

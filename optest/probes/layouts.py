@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from optest import dtypes
+from optest.inputs import Float
 from optest.probes.sampler import Sample, Sampler
 
 
 def _in_layout(sample: Sample, layout: str) -> list[Sample]:
-    """Every argument in the layout, and then only the last, for code that expects all layouts to match."""
-    return [replace(sample, layout=layout, layout_of=which, twin=sample) for which in ("all", "last")]
+    """Every argument in the layout, and then each kind alone, for code that expects all layouts to match."""
+    choices: tuple[str | int, ...] = ("all", "cotangents", *range(min(len(sample.arrays), 4)))
+    return [replace(sample, layout=layout, layout_of=which, twin=sample) for which in choices]
 
 
 def transposed(sampler: Sampler) -> list[Sample]:
@@ -27,12 +30,20 @@ def broadcast(sampler: Sampler) -> list[Sample]:
     """Inputs that repeat along their first axis, and then cotangents that do, as the gradient of a sum does."""
     ordinary = sampler.ordinary
     changes = {
-        position: repeat_first(ordinary.arrays[position])
-        for position, _ in sampler.floats(lambda spec: not spec.distinct)
+        position: repeat_first(_coarse(ordinary.arrays[position], spec))
+        for position, spec in sampler.floats(lambda spec: not spec.distinct)
         if ordinary.arrays[position].size > 1
     }
     samples = [replace(sample, layout="broadcast") for sample in sampler.replacing(changes)]
-    return [*samples, replace(ordinary, cotangents="broadcast", layout="broadcast", layout_of="last", memory={})]
+    return [*samples, replace(ordinary, cotangents="broadcast", layout="broadcast", layout_of="cotangents", memory={})]
+
+
+def _coarse(array: np.ndarray, spec: Float) -> np.ndarray:
+    """Short mantissas, because a long sum of equal terms rounds the same way at every step."""
+    dtype = dtypes.name_of(array)
+    if dtype != "float32":
+        return array
+    return spec.fit(dtypes.widen(dtypes.round_to(array, "bfloat16")), dtype)
 
 
 def repeat_first(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,9 +31,11 @@ class Sample:
     outputs: Sequence[np.ndarray]
     # "random", "zeros" (half of them) or "broadcast".
     cotangents: str = "random"
-    # The strides that the code under test gets: "", "transposed", "strided" or "broadcast", on "all" or "last".
+    # The strides that the code under test gets: "", "transposed", "strided" or "broadcast".
     layout: str = ""
-    layout_of: str = "all"
+    # On "all" arguments, the "cotangents", or the input at one position.
+    layout_of: str | int = "all"
+    highest_order: float = math.inf
     # A sample that differs only in layout, and so has the same truth.
     twin: Sample | None = None
     # What the checks have found out about it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from optest.signature import Shapes, element_count
 
 # One more than a multiple of every usual block size; the later ones are for inputs that would grow too large.
 _PAST_BLOCK = (257, 129, 33)
+# A multiple of them, and the first beyond the 1,024 threads of a GPU block.
+_WHOLE_BLOCKS = (1280, 256)
 _MOST_ELEMENTS = 2**16
 
 
@@ -72,13 +74,46 @@ def shrinks_evenly(sampler: Sampler, group: str, smaller: Sample) -> bool:
 
 
 def past_block(sampler: Sampler) -> list[Sample]:
-    sizes, shapes, found = sampler.sizes, sampler.ordinary.shapes, []
-    for group in sizes.groups:
-        for size in _PAST_BLOCK:
-            larger = sizes.reduced(sizes.change(shapes, {group: size}), _MOST_ELEMENTS // 8, keep=group)
-            if element_count(larger) <= 2 * _MOST_ELEMENTS and (sample := sampler.resized(larger, "past_block")):
-                found.append(sample)
-                break
+    found = []
+    for group in sampler.sizes.groups:
+        if sample := _grown(sampler, group, _PAST_BLOCK):
+            found += [sample, *(_one_signed(sampler, sample) if group == _innermost(sampler) else ())]
+    return found
+
+
+def whole_blocks(sampler: Sampler) -> list[Sample]:
+    group = _innermost(sampler)
+    sample = group and _grown(sampler, group, _WHOLE_BLOCKS, _MOST_ELEMENTS // 4)
+    return [sample] if sample else []
+
+
+def _innermost(sampler: Sampler) -> str | None:
+    """The group of the first input's last size that can change: where kernels work in vectors and blocks."""
+    groups = sampler.sizes.groups
+    return min(groups, key=lambda group: min((position, -axis) for position, axis in groups[group]), default=None)
+
+
+def _grown(sampler: Sampler, group: str, choices: tuple[int, ...], most: int = 2 * _MOST_ELEMENTS) -> Sample | None:
+    sizes = sampler.sizes
+    for size in choices:
+        larger = sizes.reduced(sizes.change(sampler.ordinary.shapes, {group: size}), _MOST_ELEMENTS // 8, keep=group)
+        if element_count([*larger, *(output.shape for output in sampler.ordinary.outputs)]) <= most:
+            sample = sampler.resized(larger, "larger")
+            if sample and sum(output.size for output in sample.outputs) <= most:
+                return sample
+    return None
+
+
+def _one_signed(sampler: Sampler, sample: Sample) -> list[Sample]:
+    """All negative and all positive, so that a last block padded with zeros shows in a maximum or a minimum."""
+    found = []
+    for sign in (-1, 1) if sampler.dtype in dtypes.REAL else ():
+        arrays = list(sample.arrays)
+        signed = sampler.floats(lambda spec: spec.bounds[0] == -spec.bounds[1] and not spec.distinct)
+        for position, _ in signed:
+            arrays[position] = np.abs(arrays[position]) if sign > 0 else -np.abs(arrays[position])
+        if signed and (accepted := sampler.accept(arrays)):
+            found.append(replace(accepted, highest_order=0))
     return found
 
 

@@ -17,8 +17,10 @@ Change = Callable[[Float, np.ndarray, str], "np.ndarray | None"]
 
 # Past where exp overflows and, in float16, where a square does. The second is for ops whose result would not fit.
 _LARGE = {"float64": (750.0, 100.0), "float32": (100.0, 20.0), "bfloat16": (100.0, 20.0), "float16": (300.0, 12.0)}
-# At or below the rounding of 1 and, in float16, where a square underflows.
-_TINY = {"float64": 1e-16, "float32": 1e-7, "bfloat16": 1e-7, "float16": 1e-4}
+# Rows this far apart overflow an exponential, while the dtype still tells their values apart.
+_OFFSET = {"float64": 1000.0, "float32": 300.0, "bfloat16": 16.0, "float16": 16.0}
+# Below the usual epsilons and near the rounding of 1; in float16, where a square underflows.
+_TINY = {"float64": 1e-13, "float32": 1e-7, "bfloat16": 1e-7, "float16": 1e-4}
 
 
 def _vary(sampler: Sampler, change: Change, where: Callable[[Float], bool] = lambda spec: True) -> list[Sample]:
@@ -96,7 +98,7 @@ def _from_pool(rng: np.random.Generator, pool: np.ndarray, values: np.ndarray) -
 
 
 def ties(sampler: Sampler) -> list[Sample]:
-    """Each input from three values and their negatives; then from a single value."""
+    """Each input from three values and their negatives; then from a single value; then all but tied."""
     rng = sampler.rng("ties")
 
     def few(spec: Float, values: np.ndarray, dtype: str, count: int = 3) -> np.ndarray | None:
@@ -110,7 +112,16 @@ def ties(sampler: Sampler) -> list[Sample]:
         tied.flat[-1] = tied.flat[0] = pool[np.abs(pool).argmax()]
         return tied
 
-    return _vary(sampler, few, _allows_ties) + _vary(sampler, lambda *given: few(*given, count=1), _allows_ties)
+    def nearly(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        """Distinct in float64, but tied for code that compares in float32."""
+        tied = few(spec, values, dtype) if dtype == "float64" else None
+        return None if tied is None else tied * rng.uniform(1 - 2e-8, 1, tied.shape)
+
+    return [
+        *_vary(sampler, few, _allows_ties),
+        *_vary(sampler, lambda *given: few(*given, count=1), _allows_ties),
+        *(replace(sample, highest_order=0) for sample in _vary(sampler, nearly)),
+    ]
 
 
 def ties_across(sampler: Sampler) -> list[Sample]:
@@ -182,6 +193,19 @@ def large(sampler: Sampler) -> list[Sample]:
                 found += samples
                 break
     return found
+
+
+def offset(sampler: Sampler) -> list[Sample]:
+    """Ordinary values, with each row moved far from zero and from the other rows."""
+
+    def change(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        if dtype not in dtypes.REAL or values.ndim < 2:
+            return None
+        rows = np.arange(math.prod(values.shape[:-1])).reshape(*values.shape[:-1], 1)
+        moved = values + _OFFSET[dtype] * (1 + rows % 3 / 2) * (1 if spec.bounds[0] >= 0 else (-1) ** rows)
+        return moved if spec.bounds[0] <= moved.min() and moved.max() <= spec.bounds[1] else None
+
+    return _vary(sampler, change)
 
 
 def tiny(sampler: Sampler) -> list[Sample]:

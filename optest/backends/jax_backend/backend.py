@@ -24,6 +24,7 @@ _EAGER_WEIGHT, _CACHE_BUDGET = 20, 1000
 
 class JaxBackend(Backend):
     name = "jax"
+    compiles = True
     version = jax.__version__
 
     def __init__(self, device: str = "cpu") -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from optest.checks.bench import aid
 from optest.checks.judgement import Judgement
 from optest.checks.point import Point
+from optest.checks.repeat import SECOND_RUN
 from optest.checks.reproduce.script import literal, script
 from optest.checks.reproduce.shrink import Failure, shrink
 from optest.checks.trial import Trial
@@ -19,8 +20,8 @@ _MOST_WRITTEN = 20_000
 
 def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgement: Judgement, probe: str) -> None:
     """Add the smallest failing input to the record's message, and the script to the record."""
-    if judgement.symptom == "fallback":
-        # No value is wrong; the record's program is the evidence.
+    if judgement.symptom == "fallback" or (judgement.symptom == "unrepeatable" and judgement.oracle != SECOND_RUN):
+        # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
     failure = Failure(point, sample, judgement)
     with aid("shrinking") as allowed:

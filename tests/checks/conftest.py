@@ -1,0 +1,74 @@
+import unittest
+
+import pytest
+
+from optest import Float, OpTest, prim, settings
+
+
+class Records(list):
+    def where(self, **fields):
+        return Records(r for r in self if all(getattr(r, name) == value for name, value in fields.items()))
+
+    @property
+    def statuses(self):
+        return {record.status for record in self}
+
+    @property
+    def failed(self):
+        return self.where(status="failed")
+
+    @property
+    def problems(self):
+        """Empty for correct code, and readable when it is not."""
+        bad = (r for r in self if r.status not in ("passed", "unsupported", "skipped"))
+        return [f"{r.dtype} order {r.order} {r.probe} {r.status}: {r.message}" for r in bad] if self else ["no records"]
+
+
+class Collector(settings.Observer):
+    def __init__(self):
+        self.records = Records()
+
+    def record(self, record):
+        self.records.append(record)
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Run a case class as unittest would. Returns its records, with unittest's own result as `.result`."""
+
+    def run(case, shrink=False, **options):
+        collector, result = Collector(), unittest.TestResult()
+        with monkeypatch.context() as patch:
+            patch.setattr(settings, "current", settings.Settings(observer=collector, shrink=shrink, **options))
+            unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
+        collector.records.result = result
+        return collector.records
+
+    return run
+
+
+@pytest.fixture
+def make():
+    """A case for a numpy kernel and its gradient kernel. The kernel is its own reference unless one is given."""
+
+    def make(kernel, gradient=None, *, reference=None, second=None, composite=None, **attributes):
+        op = prim.Op("planted")
+        op.kernel(kernel)
+        for rule, register in (
+            (gradient, op.grad.kernel),
+            (second, op.grad.grad.kernel),
+            (composite, op.grad.composite),
+        ):
+            if rule:
+                register(rule)
+        declared = {
+            "op_type": "planted",
+            "python_api": {"numpy": op},
+            "inputs": {"x": Float((4, 6))},
+            "reference": staticmethod(reference or kernel),
+            "grad_order": 2 if second else 1 if gradient else 0,
+            "check_prim": composite is not None,
+        }
+        return type("TestPlanted", (OpTest,), {"__module__": __name__, **declared, **attributes})
+
+    return make
