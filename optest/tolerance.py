@@ -68,7 +68,9 @@ class Tolerance:
             raise UsageError("a tolerance override needs a reason, which the report shows")
         for name in FIELDS:
             value = getattr(self, name)
-            if value is not None and (type(value) is bool or not isinstance(value, Real) or not 0 <= value < math.inf):
+            if value is not None and (
+                type(value) is bool or not isinstance(value, Real) or not 0 <= float(value) < math.inf
+            ):
                 raise UsageError(f"tolerance {name}={value!r} must be a finite number, not negative")
         if not self.values:
             raise UsageError(f"a tolerance override must set one of {', '.join(FIELDS)}")

@@ -222,7 +222,7 @@ def _no_grad(names: Any, signature: Signature, needs_gradient: bool) -> frozense
 
 
 def _pattern(variant: Any, signature: Signature) -> Pattern:
-    given = {}
+    given: dict[str, tuple[Any, ...]] = {}
     for name, shape in _mapping(variant, "each variant of dynamic_shapes").items():
         members = [slot.name for slot in signature.slots if name in (slot.input, slot.name)]
         if not members:
@@ -265,7 +265,7 @@ def _tolerances(given: Any) -> tuple[Tolerance, ...]:
 
 
 def _skipped_probes(given: Any) -> dict[str, str]:
-    skipped = {}
+    skipped: dict[str, str] = {}
     if not isinstance(given, Mapping):
         raise CaseError('skip_probes must give a reason for each probe, as in {"size_0": "the op needs a row"}')
     for name, reason in given.items():

@@ -156,7 +156,7 @@ class Derivative:
         else:
             return None
         worst = verify_suspects(terrain, self.claim, self._suspects(comparison.shares, truth)).wrong
-        return worst and self._findings(terrain).wrong(worst, comparison, truth, rough=not witness)
+        return self._findings(terrain).wrong(worst, comparison, truth, rough=not witness) if worst else None
 
     def _findings(self, terrain: Terrain) -> Findings:
         names, coordinates = self.point.stage(self.order).names, self.point.coordinates(self.order)

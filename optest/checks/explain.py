@@ -70,7 +70,8 @@ def other_route(trial: Trial, point: Point, sample: Sample, probe: str) -> str:
         others = trial.bench.ways(way.backend, route, trial.order) if allowed else []
         statuses = {replace(trial, way=other).judge(point, arguments, probe).status for other in others}
     if "failed" in statuses:
-        return f"The {route} route {'is right in one of its variants' if 'passed' in statuses else 'is wrong too'} on these inputs."
+        verdict = "is right in one of its variants" if "passed" in statuses else "is wrong too"
+        return f"The {route} route {verdict} on these inputs."
     return f"The {route} route is right on these inputs." if "passed" in statuses else ""
 
 
@@ -84,8 +85,7 @@ def failure_text(records: Sequence[Record]) -> str:
         lines.append(f"Rerun: {first.command}")
     if others:
         lines.append("Also failed:")
-        lines += [
-            f"  {' '.join(filter(None, (other.dtype, other.route, other.variant, other.probe)))}: {other.message.splitlines()[0]}"
-            for other in others
-        ]
+        for other in others:
+            which = " ".join(filter(None, (other.backend, other.dtype, other.route, other.variant, other.probe)))
+            lines.append(f"  {which}: {other.message.splitlines()[0]}")
     return "\n".join(lines)

@@ -86,15 +86,15 @@ class Findings:
         how = (
             f"moving the {moved.size} values of magnitude {magnitude:.6g} away from 0"
             if magnitude
-            else f"raising all {moved.size} zeros"
+            else f"raising the {moved.size} zeros"
         )
         # Name the element that takes the most, which is one that the tie is about.
         which, position = self.coordinates.locate(int(moved[np.abs(self.claim.values[moved]).argmax()]))
         name, index = self.names[which], [int(at) for at in np.unravel_index(position, self.actual[which].shape)]
         return Judgement(
             "failed",
-            f"{describe(name, self.order)} is not a valid subgradient at {index}: {how} together has slope {show(expected)}, but their gradients add up to "
-            f"{show(found)} (tolerance {allowed:.3g}).",
+            f"{describe(name, self.order)} is not a valid subgradient at {index}: {how} together has slope "
+            f"{show(expected)}, but their gradients add up to {show(found)} (tolerance {allowed:.3g}).",
             "value",
             used=finding.used,
             worst={

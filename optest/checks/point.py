@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,7 @@ class Point:
         drawn = []
         for position in lower.differentiable:
             shape, dtype = lower.shapes[position], lower.dtypes[position] or "float64"
-            values = each_part(lambda shape=shape: _signed(rng, shape, is_base), dtype)
+            values = each_part(partial(_signed, rng, shape, is_base), dtype)
             if sample.cotangents == "zeros":
                 values = np.where(rng.permutation(values.size).reshape(shape) % 2, values, 0)
             elif sample.cotangents == "broadcast":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def zero_row(sampler: Sampler) -> list[Sample]:
     def lines(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
         centre = [int(rng.integers(size)) for size in values.shape]
         for axis in range(values.ndim):
-            values[(*centre[:axis], slice(None), *centre[axis + 1 :])] = 0
+            np.moveaxis(values, axis, -1)[tuple(np.delete(centre, axis))] = 0
         return values if values.ndim > 1 else None
 
     return _vary(sampler, lines, _allows_zero) + _vary(sampler, lambda spec, values, dtype: values * 0, _allows_zero)
@@ -119,7 +120,7 @@ def ties(sampler: Sampler) -> list[Sample]:
 
     return [
         *_vary(sampler, few, _allows_ties),
-        *_vary(sampler, lambda *given: few(*given, count=1), _allows_ties),
+        *_vary(sampler, partial(few, count=1), _allows_ties),
         *(replace(sample, highest_order=0) for sample in _vary(sampler, nearly)),
     ]
 
@@ -183,16 +184,11 @@ def _with_magnitudes(
 
 def large(sampler: Sampler) -> list[Sample]:
     """Both signs, and then all negative, where a sum of exponentials underflows."""
-    found: list[Sample] = []
-    for signs in ((1, -1), (-1,)):
-        for level in (0, 1):
-            samples = _with_magnitudes(
-                sampler, "large", lambda dtype, level=level: (_LARGE[dtype][level], 2 * _LARGE[dtype][level]), signs
-            )
-            if samples:
-                found += samples
-                break
-    return found
+
+    def at(level: int, signs: tuple[int, ...]) -> list[Sample]:
+        return _with_magnitudes(sampler, "large", lambda dtype: (_LARGE[dtype][level], 2 * _LARGE[dtype][level]), signs)
+
+    return [sample for signs in ((1, -1), (-1,)) for sample in at(0, signs) or at(1, signs)]
 
 
 def offset(sampler: Sampler) -> list[Sample]:

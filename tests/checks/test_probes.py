@@ -53,7 +53,11 @@ def test_a_probe_finds_the_fault_that_needs_it(run, make, probe):
 def test_correct_code_passes_every_probe_that_applies(run, make):
     records = run(make(lambda x: x * 2, lambda out_grad: {"x": out_grad * 2}, inputs={"x": Float((4, 6), low=-2000)}))
     assert records.statuses == {"passed"}
-    assert {record.probe for record in records} == set(probes.NAMES) - {"ties_across", *probes.GROUPS["indices"]}
+    assert {record.probe for record in records} == set(probes.NAMES) - {
+        "ties_across",
+        "offset",
+        *probes.GROUPS["indices"],
+    }
 
 
 @pytest.mark.parametrize(

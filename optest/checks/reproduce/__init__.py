@@ -33,7 +33,9 @@ def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgem
         values = "; ".join(
             f"{name} = {_shown(array)}" for name, array in zip(stage.argument_names, stage.arguments, strict=True)
         )
-        record.message += f"\nSmallest failing input: {values}\nThere, {failure.judgement.message.splitlines()[0]}"
+        layout = f" ({sample.layout} as above)" if sample.layout else ""
+        record.message += f"\nSmallest failing input: {values}{layout}"
+        record.message += f"\nThere, {failure.judgement.message.splitlines()[0]}"
     elif failure.point is not point:
         shapes = ", ".join(
             f"{name} {array.shape}" for name, array in zip(stage.argument_names, failure.sample.arrays, strict=False)

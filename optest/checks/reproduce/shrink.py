@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +24,7 @@ _MOST_SHAPES = 60
 _MOST_ELEMENTS = 300_000
 
 Arrays = Sequence[np.ndarray]
+Simplify = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class _Search:
 
     def _given_cotangents(self) -> list[Arrays]:
         stages = [self.best.point.stage(order) for order in range(self.trial.order + 1)]
-        return [upper.arguments[len(lower.arguments) :] for lower, upper in zip(stages, stages[1:], strict=False)]
+        return [upper.arguments[len(lower.arguments) :] for lower, upper in pairwise(stages)]
 
     def values(self) -> None:
         """Simpler values with the same zeros, ties and order, since new ones could show a different fault."""
@@ -156,14 +159,15 @@ class _Search:
 
     def cotangents(self) -> None:
         for order in range(self.trial.order):
-            for simplify in (np.ones_like, np.sign, *_simplifications()):
+            choices: list[Simplify] = [np.ones_like, np.sign, *_simplifications()]
+            for simplify in choices:
                 given = self._given_cotangents()
                 given[order] = [_simplified(cotangent, simplify) for cotangent in given[order]]
                 if self.attempt(self.best.sample.arrays, given):
                     break
 
 
-def _simplified(cotangent: np.ndarray, simplify: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _simplified(cotangent: np.ndarray, simplify: Simplify) -> np.ndarray:
     flat = dtypes.widen(cotangent).ravel()
     simple = simplify(flat.real)
     if flat.dtype.kind == "c" and simplify is not np.ones_like:
@@ -171,10 +175,12 @@ def _simplified(cotangent: np.ndarray, simplify: Callable[[np.ndarray], np.ndarr
     return dtypes.round_to(np.where(flat == 0, 0, simple).reshape(cotangent.shape), dtypes.name_of(cotangent))
 
 
-def _simplifications() -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-    yield _ranks
-    for digits in (1, 2, 3):
-        yield lambda values, digits=digits: np.array([float(f"{value:.{digits}g}") for value in values])  # type: ignore[misc]
+def _simplifications() -> list[Simplify]:
+    return [_ranks, *(partial(_rounded, digits=digits) for digits in (1, 2, 3))]
+
+
+def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    return np.array([float(f"{value:.{digits}g}") for value in values])
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -184,4 +190,4 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _structure(values: np.ndarray) -> tuple[int, int]:
-    return np.count_nonzero(values), np.unique(values).size
+    return int(np.count_nonzero(values)), np.unique(values).size

@@ -47,9 +47,10 @@ class Writer:
             module, name = imported
             self._import(f"import {module}" if module != "optest.prim" else "from optest import prim")
             return f"{module.removeprefix('optest.')}.{name}"
-        if name := next((name for name, other in self.namespace.items() if other is value and name != "_"), None):
-            self._define(name)
-            return name
+        for name, other in self.namespace.items():
+            if other is value and name != "_":
+                self._define(name)
+                return name
         if inspect.ismethod(value):
             return f"{self.expression(value.__self__)}.{value.__name__}"
         if inspect.isfunction(value) and value.__name__ == "<lambda>":

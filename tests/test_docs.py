@@ -1,0 +1,64 @@
+"""Every example in the README and the docs runs, and the pages agree with the code."""
+
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import optest
+from optest import probes, tolerance
+from optest.case import declaration
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def page(name):
+    return PAGES[ROOT / name]
+
+
+def test_every_example_runs(tmp_path):
+    written = 0
+    for path, text in PAGES.items():
+        for number, source in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
+            frameworks = re.findall(r"^(?:import|from) (torch|jax|paddle)\b", source, re.MULTILINE)
+            if all(map(find_spec, frameworks)):
+                (tmp_path / f"test_{path.stem.replace('-', '_')}_{number}.py").write_text(source, encoding="utf-8")
+                written += 1
+    assert written >= 5
+    compat = ["--optest-paddle-compat", "."] if find_spec("paddle") else []
+    command = [sys.executable, "-m", "pytest", "-q", "--optest-probe", "base", "--optest-probe", "zeros", *compat]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[path], flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        linked = (path.parent / target).resolve() if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[linked], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
+    assert all(f"docs/{path.name}" in page("README.md") for path in PAGES if path.parent.name == "docs")
+    assert (ROOT / ".ci/run").read_text().splitlines()[-1] in page("README.md")
+
+
+def test_every_public_name_attribute_and_probe_is_described():
+    everything = "".join(PAGES.values())
+    assert [name for name in optest.__all__ if not re.search(rf"`(optest\.)?{name}\b", everything)] == []
+    assert [name for name in declaration.ATTRIBUTES if f"`{name}" not in page("docs/cases.md")] == []
+    assert [name for name in probes.NAMES if f"`{name}`" not in page("docs/probes.md")] == []
+
+
+def test_the_table_of_tolerances_is_the_policy():
+    for dtype, policy in tolerance.POLICIES.items():
+        row = re.search(rf"^\| {dtype}\b.*?\|(.*)\|$", page("docs/tolerances.md"), re.MULTILINE)[1]
+        assert [float(cell) for cell in row.split("|")] == [getattr(policy, name) for name in tolerance.FIELDS]
