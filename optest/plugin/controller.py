@@ -25,7 +25,7 @@ from optest.plugin.setup import Setup, as_pytest_error
 from optest.report import folder, gates
 
 # Workers may die this often with no test or file to blame.
-_UNEXPLAINED_DEATHS = 5
+_UNEXPLAINED_DEATHS = 3
 
 
 class Controller:
@@ -139,9 +139,10 @@ class Controller:
             self.worker_setup["after_crash"] = True
         if not death.history.importing and not death.history.job:
             self._unexplained += 1
-            if self._unexplained > _UNEXPLAINED_DEATHS + len(self._finished):
-                detail = death.cause if isinstance(error, str) else f"{error}\n{death.cause}"
-                self.error = UsageError(f"worker processes keep dying outside any test: {detail}")
+            if not isinstance(error, str):  # An exception in the worker's own start.
+                self.error = UsageError(f"a worker could not start; is optest installed for its Python?\n{error}")
+            elif self._unexplained > _UNEXPLAINED_DEATHS + len(self._finished):
+                self.error = UsageError(f"worker processes keep dying outside any test: {death.cause}")
         self.raise_error()
 
     @pytest.hookimpl(optionalhook=True)

@@ -318,6 +318,7 @@ _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*\n|^Stack \(most.*\n", re.
 _RUNNER = re.compile(
     r"""[/\\](_pytest|pluggy|execnet|xdist|optest[/\\]plugin)[/\\]|"<string>"|<frozen |threading\.py"""
 )
+_CHECKS = re.compile(r"[/\\]optest[/\\]checks[/\\]")
 
 
 def _explain(dump: str, timeout: float) -> str:
@@ -330,6 +331,8 @@ def _explain(dump: str, timeout: float) -> str:
         for thread in _THREAD.split(dump[heading.end() :])[1:]:
             frames = [line for line in thread.splitlines() if line.startswith("  File ")]
             own = next((number for number, line in enumerate(frames) if _RUNNER.search(line)), len(frames))
+            # Frames from the checks outwards are the same for every crash, unless it is in the checks themselves.
+            own = next((number for number, line in enumerate(frames[:own]) if _CHECKS.search(line)), 0) or own
             if own:
                 parts += ["stack, most recent call first:", *frames[:own]]
     printed = dump[: heading.start() if heading else None].strip()[-2000:]
