@@ -12,7 +12,7 @@ class LazyModule:
 
     def __getattr__(self, attribute: str) -> Any:
         # Test collectors look for private and pytest-specific markers on every global of a module.
-        if attribute.startswith(("__", "_pytest", "pytest", "_fixture")):
+        if attribute.startswith(("__", "_pytest", "pytest", "_fixture", "_mock")):
             raise AttributeError(attribute)
         return getattr(import_module(self.__name__), attribute)
 

@@ -4,7 +4,7 @@ import argparse
 import os
 from importlib import import_module
 
-PARTS = ("scale", "speed", "sharpness", "overhead")
+PARTS = ("scale", "speed", "sharpness")
 
 
 def main():
