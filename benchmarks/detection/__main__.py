@@ -1,6 +1,6 @@
 """Planted faults and correct code through optest, torch gradcheck and assert_close, and JAX check_grads.
 
-It exits with 1 if optest misses a fault or fails correct code.
+It exits with 1 if optest fails correct code, or misses a fault that is not one of its stated limits.
 """
 
 from __future__ import annotations
@@ -59,6 +59,10 @@ def _summary(record: Record) -> str:
     return f"order {record.order}, probe {record.probe}: {record.message.splitlines()[0]}"
 
 
+def _missed(fault: Fault) -> str:
+    return f"MISSED, as expected: {fault.limit}" if fault.limit else "MISSED"
+
+
 def _compare_on_faults(faults: Sequence[tuple[str, Fault]], seed: int, verbose: bool) -> int:
     # The frameworks take seconds to import, and --seeds runs without them.
     from benchmarks.detection import peers
@@ -73,11 +77,12 @@ def _compare_on_faults(faults: Sequence[tuple[str, Fault]], seed: int, verbose: 
         row["optest"] += bool(failure)
         row["without probes"] += bool(failure and _failure(fault.wrong, seed, ["base"]))
         row["any peer"] += bool(seen)
+        row["unexpected"] += not (failure or fault.limit)
         if verbose or not failure:
-            print(f"{fault.title}\n  optest: {_summary(failure) if failure else 'MISSED'}")
+            print(f"{fault.title}\n  optest: {_summary(failure) if failure else _missed(fault)}")
             print(f"  peers: {', '.join(seen) or 'none'}")
     _table("Faults caught", rows, ["faults", "optest", "without probes", *peers.PEERS, "any peer"])
-    return sum(row["faults"] - row["optest"] for row in rows.values())
+    return sum(row["unexpected"] for row in rows.values())
 
 
 def _compare_on_correct(correct: Sequence[tuple[str, Kernel]], seed: int, verbose: bool) -> int:
@@ -127,13 +132,14 @@ def _correct_over_seeds(correct: Sequence[tuple[str, Kernel]], seeds: range) -> 
 
 
 def _faults_over_seeds(faults: Sequence[tuple[str, Fault]], seeds: range) -> int:
-    misses = 0
+    misses = unexpected = 0
     for _, fault in faults:
         if missed := [seed for seed in seeds if not _failure(fault.wrong, seed)]:
-            print(f"{fault.title}: MISSED at seeds {missed}", flush=True)
+            print(f"{fault.title}, at seeds {missed}: {_missed(fault)}", flush=True)
             misses += len(missed)
+            unexpected += not fault.limit
     print(f"{len(faults)} faults at {len(seeds)} seeds: {len(faults) * len(seeds):,} runs, {misses} missed")
-    return int(bool(misses))
+    return int(bool(unexpected))
 
 
 if __name__ == "__main__":

@@ -57,8 +57,8 @@ class Kernel:
     def at(self, dtype: str) -> Kernel:
         return replace(self, dtype=dtype)
 
-    def fault(self, mistake: str, raises: bool = False, **changes: Any) -> Fault:
-        return Fault(mistake, replace(self, reference=self.truth, **changes), self, raises)
+    def fault(self, mistake: str, raises: bool = False, limit: str = "", **changes: Any) -> Fault:
+        return Fault(mistake, replace(self, reference=self.truth, **changes), self, raises, limit)
 
     def call(self, order: int, arguments: Sequence[np.ndarray], out: np.ndarray | None = None) -> list[np.ndarray]:
         if saved := order == 1 and self.saves_output:
@@ -81,6 +81,8 @@ class Fault:
     twin: Kernel
     # Whether it shows as an exception.
     raises: bool = False
+    # Why optest is known to miss it. It is run and counted like the others.
+    limit: str = ""
 
     @property
     def title(self) -> str:

@@ -31,11 +31,11 @@ class _Collector(settings.Observer):
 
 
 def check(
-    kernel: Kernel, seed: int = 0, *, until_failure: bool = False, probes: Sequence[str] = (), shrink: bool = False
+    kernel: Kernel, seed: int = 0, *, until_failure: bool = False, probes: Sequence[str] = (), tolerance: Any = ()
 ) -> list[Record]:
-    """The records of every order, with the default tolerances."""
-    case, collector, before = _case(kernel), _Collector(until_failure), settings.current
-    settings.current = settings.Settings(seed=seed, probes=tuple(probes), shrink=shrink, observer=collector)
+    """The records of every order."""
+    case, collector, before = _case(kernel, tolerance), _Collector(until_failure), settings.current
+    settings.current = settings.Settings(seed=seed, probes=tuple(probes), shrink=False, observer=collector)
     MEMORY.clear()
     try:
         for name, member in list(vars(case).items()):
@@ -59,13 +59,14 @@ def declared_inputs(kernel: Kernel, seed: int = 0) -> list[np.ndarray]:
     return calls[0]
 
 
-def _case(kernel: Kernel) -> type[OpTest]:
+def _case(kernel: Kernel, tolerance: Any) -> type[OpTest]:
     attributes = {
         "op_type": kernel.name,
         "python_api": {"numpy": _op(kernel)},
         "inputs": kernel.inputs,
         "dtypes": (kernel.dtype,),
         "grad_order": len(kernel.rules) - 1,
+        "tolerance": tolerance,
         "reference": lambda self, **given: kernel.truth(*(given[name] for name in kernel.inputs)),
     }
     return type(kernel.name, (OpTest,), attributes)

@@ -24,6 +24,7 @@ from benchmarks.detection.common import (
 )
 from benchmarks.detection.faults.magnitudes import logsumexp, tanh
 from benchmarks.detection.faults.precision import running_total
+from benchmarks.detection.faults.values import roughly_referenced
 from benchmarks.detection.kernel import Kernel
 from optest import Float
 
@@ -114,7 +115,7 @@ NAIVE_REFERENCES = [
         lambda x, dy: dy - softmax.forward(x) * total(dy),
         reference=lambda x: np.log(softmax.forward(x)),
     ),
-    replace(softplus, name="softplus against -log(1 - sigmoid)", reference=lambda x: -np.log(1 - 1 / (1 + np.exp(-x)))),
+    roughly_referenced,
     Kernel(
         "variance against a difference of means",
         X,

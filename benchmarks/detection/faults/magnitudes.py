@@ -20,6 +20,7 @@ from benchmarks.detection.kernel import Kernel
 from optest import Float
 
 REAL = ("float64", "float32", "float16", "bfloat16")
+BELOW_THE_FLOOR = "the error is below the tolerance's floor"
 
 silu = Kernel("silu", X, lambda x: x * logistic(x), lambda x, dy: dy * logistic(x) * (1 + x * logistic(-x)))
 tanh = Kernel("tanh", X, np.tanh, lambda x, dy: dy / np.cosh(x) ** 2)
@@ -97,6 +98,6 @@ UNDERFLOW = [
     ),
     sinc.fault("the quotient rule cancels", backward=sinc_by_quotient_rule),
     row_max.fault("ties are found with isclose", backward=close_to_maximum),
-    expm1.fault("it is exp(x) - 1", forward=lambda x: np.exp(x) - 1),
-    log1p.at("float32").fault("it is log(1 + x)", forward=lambda x: np.log(1 + x)),
+    expm1.fault("it is exp(x) - 1", forward=lambda x: np.exp(x) - 1, limit=BELOW_THE_FLOOR),
+    log1p.at("float32").fault("it is log(1 + x)", forward=lambda x: np.log(1 + x), limit=BELOW_THE_FLOOR),
 ]

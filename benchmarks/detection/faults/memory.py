@@ -73,7 +73,11 @@ MUTATION = [
     softmax.fault("the maximum is subtracted in place", forward=shifting_in_place),
     relu.fault("the backward masks dy in place", backward=lambda x, dy: np.multiply(dy, x > 0, out=dy).copy()),
     sin.fault("the backward reuses x for cos(x)", backward=lambda x, dy: dy * np.cos(x, out=x)),
-    exp.fault("the backward reuses the output", backward=lambda x, dy, out: np.multiply(out, dy, out=out).copy()),
+    exp.fault(
+        "the backward reuses the output",
+        backward=lambda x, dy, out: np.multiply(out, dy, out=out).copy(),
+        limit="outputs are not read again after the backward",
+    ),
     gather.fault("the backward sorts the index in place", backward=sorting_in_place),
 ]
 

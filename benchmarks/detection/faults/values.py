@@ -1,8 +1,10 @@
 """Faults that need a special value: an exact zero, a tie, a bound or a threshold."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from benchmarks.detection.common import X, length, maximum, norm, over, peak, relu, row_max, sort, total
+from benchmarks.detection.common import X, length, maximum, norm, over, peak, relu, row_max, softplus, sort, total
 from benchmarks.detection.faults.formulas import inf_norm
 from benchmarks.detection.kernel import Kernel
 from optest import Float
@@ -104,6 +106,9 @@ lookup = Kernel(
     interpolated,
     lambda x, dy: dy * np.diff(SQUARES)[np.minimum(x.astype(int), 3)],
 )
+roughly_referenced = replace(
+    softplus, name="softplus against an inexact reference", reference=lambda x: -np.log(1 - 1 / (1 + np.exp(-x)))
+)
 
 BOUNDS = [
     huber.fault(
@@ -115,6 +120,9 @@ BOUNDS = [
         backward=lambda x, dy: dy * ((x / 3 + 0.5) * (np.abs(x) <= 3) + (x >= 3)),
     ),
     relu6.fault("the backward forgets the cap", backward=relu.backward),
+    roughly_referenced.fault(
+        "the linear branch past 10 has no gradient", backward=lambda x, dy: softplus.backward(x, dy) * (x < 10)
+    ),
     power.fault("the slope is NaN at the lower bound", backward=lambda x, dy, out: 2.5 * dy * out / x),
     lookup.fault(
         "the upper bound reads past the table",
