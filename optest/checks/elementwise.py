@@ -109,21 +109,22 @@ def judge_forward(actual: Arrays, point: Point, policy: Policy, precision: str, 
     return judgement
 
 
-def reference_error(point: Point, policy: Policy, precision: str) -> float:
-    """The reference's own error as a share of the tolerance, as far as extended precision shows it."""
+def reference_error(point: Point) -> float:
+    """The reference's own largest error, where extended precision shows it to be more than rounding."""
     extended = {"f": np.longdouble, "c": np.clongdouble}
     if point.subject.referee or sum(array.size for array in point.sample.arrays) > 2**16:
         return 0.0
     try:
         inputs = [array.astype(extended.get(array.dtype.kind, array.dtype)) for array in point.stage(0).wide]
-        finer = point.subject.evaluate(inputs)
-        if not any(output.dtype.type in extended.values() for output in finer):
-            return 0.0
-        truth = [dtypes.widen(output) for output in finer]
-        return compare_with(truth, None, point.outputs, point, 0, policy, precision, [1.0] * len(truth)).used
+        errors = [
+            (compare.magnitudes(dtypes.widen(finer) - output), compare.magnitudes(output))
+            for finer, output in zip(point.subject.evaluate(inputs), point.outputs, strict=True)
+            if finer.dtype.type in extended.values()
+        ]
     except Exception:
         # Many numpy functions have no extended precision.
         return 0.0
+    return max((float(error[error > 1e-12 * size].max(initial=0.0)) for error, size in errors), default=0.0)
 
 
 def _excuse_tied_indices(comparison: Comparison, point: Point) -> bool:

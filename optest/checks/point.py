@@ -179,13 +179,19 @@ class Point:
             lengths = [span.stop - span.start for span in coordinates.spans]
             low, high = (np.repeat(side, lengths) for side in zip(*declared, strict=True))
             bounds = low, high
+        value = outputs.pack([results[position] for position in lower.differentiable])
+        blur: np.ndarray | float = 0.0
+        if self.subject.noise and value.size:
+            size = np.nan_to_num(np.abs(value), posinf=0.0)
+            blur = self.subject.noise * (size + size.mean())
         return Terrain(
             flat_function,
             coordinates.pack([lower.wide[position] for position in lower.wrt]),
-            outputs.pack([results[position] for position in lower.differentiable]),
+            value,
             outputs.pack(cotangents),
             coordinates.spans,
             bounds,
+            blur,
         )
 
 

@@ -47,6 +47,8 @@ class Subject:
     truth: str = "the reference"
     cotangents: tuple[np.ndarray, ...] = ()
     choose_variants: Callable[[str, int, tuple[str, ...]], tuple[str, ...]] | None = None
+    # The error of the reference as a share of its outputs' size, where that is more than double precision's.
+    noise: float = 0.0
     # Judges the results on the declared inputs in place of the reference, given (results, point, policy, precision).
     referee: Callable[..., Any] | None = None
     # Where the class is written, its name there, and that file's globals.

@@ -101,10 +101,11 @@ class Trial:
             strictness = policy if precision == "float64" else GOOD_ENOUGH
             witnesses = Witnesses(self.bench, point, self.way.backend, strictness)
             judgement = Derivative(actual, point, self.order, policy, usual, witnesses).judge()
-        if judgement.status in ("failed", "inconclusive") and judgement.symptom != "nonfinite":
-            error = reference_error(point, policy, precision)
-            blamed = error > 0.1 and (100 * error > (judgement.used or 0) or point.sample is not point.sampler.base)
-            if blamed:
+        if judgement.status == "inconclusive" or judgement.symptom == "value":
+            worst = judgement.worst
+            miss = abs(complex(worst["expected"]) - complex(worst["actual"])) if worst else 1e-6
+            # A numeric slope divides the reference's error by its step.
+            if miss < reference_error(point) * (1e4 if self.order else 10):
                 return Judgement("undefined", "the reference itself loses too many digits on these inputs")
         return judgement
 
@@ -139,7 +140,7 @@ def _form(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Judgemen
             if kind != _KINDS.get("f" if found == "bfloat16" else result.dtype.kind):
                 return failure("dtype", f"{name} has dtype {found}, but the reference's is {kind}", name)
         elif found != dtype:
-            hint = "" if stage.order else "; if that is meant, declare it in out_dtypes"
+            hint = "" if stage.order or point.subject.out_dtypes else "; if that is meant, declare it in out_dtypes"
             return failure("dtype", f"{describe(name, stage.order)} has dtype {found}, not {dtype}{hint}", name)
     return None
 

@@ -84,6 +84,7 @@ def survey(terrain: Terrain, claim: Claim) -> tuple[np.ndarray, np.ndarray]:
 class _Search:
     gauge: Gauge
     verdict: Verdict = field(default_factory=Verdict)
+    samples_left: int = 4 * _KINKS_SAMPLED
 
     def finite_where_it_must_be(self) -> bool:
         """NaN and infinity are excused only at a point where some true slope is infinite or undefined."""
@@ -137,7 +138,9 @@ class _Search:
                     return True
             if not tied and (finding.kind is not Kind.DISAGREES or self.verdict.kinked):
                 # Each of these may sit on a kink of its own, and their sums were already judged.
-                if any(self.conclude(gauge.alone(coordinate)) for coordinate in gauge.sample(group, _KINKS_SAMPLED)):
+                sampled = gauge.sample(group, _KINKS_SAMPLED)[: max(self.samples_left, 0)]
+                self.samples_left -= sampled.size
+                if any(self.conclude(gauge.alone(coordinate)) for coordinate in sampled):
                     return True
             elif budget > 0:
                 waiting += reversed(np.array_split(group, 2))

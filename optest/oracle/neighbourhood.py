@@ -1,4 +1,4 @@
-"""What the slopes at nearby points can excuse: another valid subgradient, or an ill-conditioned place."""
+"""What the slopes at nearby points can excuse: another valid subgradient, a misleading step, ill-conditioning."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from optest.oracle.slopes import FIRST_STEP, rung
-from optest.oracle.terrain import Line, Terrain, norm
+from optest.oracle.slopes import FIRST_STEP, at_a_glance, rung
+from optest.oracle.terrain import EPS, Line, Terrain, norm
 
 _SWEEPS = 3
 _SPLITS = 40
@@ -93,6 +93,23 @@ class _Hull:
 
     def _at(self, start: np.ndarray, step: float) -> np.ndarray:
         return self.terrain.evaluate(start + step * self.direction)
+
+
+def agrees_at_some_step(line: Line, claimed: float, tolerance: float, miss: float) -> bool:
+    """Whether any single step confirms a claim that the settled estimate misses. That cannot happen by chance.
+
+    Steps in powers of two can keep time with a sawtooth, and a reference's rounding can pass for convergence.
+    """
+    longest = 2.0**-8 / min(1.0, line.length)
+    for step in np.geomspace(0.7 * 2.0**-38, 0.7 * longest, int(math.log(longest * 2.0**38, 16)) + 1).tolist():
+        only = rung(line, step)
+        if only is not None and only.moved.any():
+            glance = at_a_glance(line, only)
+            # The point itself is rounded after such a step.
+            error = 4 * glance.error + 2 * glance.width + 256 * EPS / step * abs(glance.value)
+            if abs(claimed - glance.value) <= tolerance + error and error <= miss / 64:
+                return True
+    return False
 
 
 def wobble(line: Line, eps: float) -> float:

@@ -103,7 +103,7 @@ def _refine(line: Line) -> Iterator[Estimate]:
         yield Estimate((8 * near - far) / (12 * step), terrain.rounding / step)
     first = rung(line, step, seen)
     if first is not None and not seen:
-        yield _at_a_glance(line, first)
+        yield at_a_glance(line, first)
     seen.clear()
     if 0 < line.length < _TINY:
         yield from _for_tiny_inputs(line, first)
@@ -120,15 +120,15 @@ def _for_tiny_inputs(line: Line, first: Rung | None) -> Iterator[Estimate]:
     step, terrain = _power_of_two(FIRST_STEP / line.length), line.terrain
     if (coarse := rung(line, step)) is None:
         return
-    yield _at_a_glance(line, coarse)
+    yield at_a_glance(line, coarse)
     fine = rung(line, step / _RATIO)
     if first is not None and fine is not None:
         abrupt = ~((fine.gap <= coarse.gap / 4) | (fine.gap <= 16 * fine.noise))
         if abrupt.any():
-            yield replace(_at_a_glance(line, first), natural=norm((terrain.weights * terrain.value)[abrupt]))
+            yield replace(at_a_glance(line, first), natural=norm((terrain.weights * terrain.value)[abrupt]))
 
 
-def _at_a_glance(line: Line, only: Rung) -> Estimate:
+def at_a_glance(line: Line, only: Rung) -> Estimate:
     weights = line.terrain.weights
     width = float(np.abs(weights) @ only.gap)
     return Estimate(float(weights @ only.slope), norm(weights * only.noise), width=width)
@@ -165,11 +165,11 @@ def _longer_steps(line: Line, fine: Rung, best: _Best) -> Iterator[Estimate]:
         coarse = rung(line, step)
         if coarse is None:
             return
-        before = best.cost(line)
+        before = best.cost()
         best.offer(coarse, fine, shorter=False)
-        if not safe and not best.cost(line) < before / 2:
-            return
         yield best.estimate(settled=True, refutes=safe)
+        if step * line.length > 2.0**-8 and not best.cost() < before / 2:
+            return
         fine = coarse
 
 
@@ -200,7 +200,9 @@ class _Best:
             # An output that stops moving may only have sunk below its rounding, so it must not contradict.
             take = np.where(self.trusted, consistent & (cost < old_cost), trusted | (cost < old_cost))
         else:
-            take = np.where(consistent, cost < old_cost, trusted & ~self.moved)
+            # A reference that subtracts ordinary numbers can stand still although it has a slope.
+            hidden = (np.abs(slope) + gap) * FIRST_STEP <= 1e-12 * (1 + np.abs(self.line.terrain.value))
+            take = np.where(consistent, (cost < old_cost) & (error < self.error), trusted & hidden & ~self.moved)
         if take.any():
             for mine, new in zip(
                 (self.slope, self.gap, self.error, self.trusted, self.moved),
@@ -209,8 +211,8 @@ class _Best:
             ):
                 np.copyto(mine, new, where=take)
 
-    def cost(self, line: Line) -> float:
-        return norm(line.terrain.weights * self.error)
+    def cost(self) -> float:
+        return norm(self.line.terrain.weights * self.error)
 
     def estimate(self, settled: bool, refutes: bool = True) -> Estimate:
         weights = np.abs(self.line.terrain.weights)

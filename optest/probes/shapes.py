@@ -77,7 +77,7 @@ def past_block(sampler: Sampler) -> list[Sample]:
     found = []
     for group in sampler.sizes.groups:
         if sample := _grown(sampler, group, _PAST_BLOCK):
-            found += [sample, *(_one_signed(sampler, sample) if group == _innermost(sampler) else ())]
+            found += [sample, *(_telling_tails(sampler, sample) if group == _innermost(sampler) else ())]
     return found
 
 
@@ -104,17 +104,24 @@ def _grown(sampler: Sampler, group: str, choices: tuple[int, ...], most: int = 2
     return None
 
 
-def _one_signed(sampler: Sampler, sample: Sample) -> list[Sample]:
-    """All negative and all positive, so that a last block padded with zeros shows in a maximum or a minimum."""
+def _telling_tails(sampler: Sampler, sample: Sample) -> list[Sample]:
+    """Forward-only samples in which a last block that is dropped, or padded with zeros, cannot go unnoticed."""
     found = []
-    for sign in (-1, 1) if sampler.dtype in dtypes.REAL else ():
+    signed = sampler.floats(lambda spec: spec.bounds[0] == -spec.bounds[1] and not spec.distinct)
+    for change in (np.abs, lambda values: -np.abs(values), _faint_but_the_last) if sampler.dtype in dtypes.REAL else ():
         arrays = list(sample.arrays)
-        signed = sampler.floats(lambda spec: spec.bounds[0] == -spec.bounds[1] and not spec.distinct)
-        for position, _ in signed:
-            arrays[position] = np.abs(arrays[position]) if sign > 0 else -np.abs(arrays[position])
+        for position, spec in signed:
+            arrays[position] = spec.fit(change(dtypes.widen(arrays[position])), dtypes.name_of(arrays[position]))
         if signed and (accepted := sampler.accept(arrays)):
             found.append(replace(accepted, highest_order=0))
     return found
+
+
+def _faint_but_the_last(values: np.ndarray) -> np.ndarray:
+    faint = np.array(values / 16)
+    if faint.ndim:
+        faint[..., -1:] = np.abs(values).max()
+    return faint
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from optest import dtypes
-from optest.inputs import Float, each_part
+from optest.inputs import Bool, Float, each_part
 from optest.probes.sampler import Sample, Sampler
 
 # Given an input's spec, its ordinary values in double precision and its dtype; None leaves the input alone.
@@ -68,16 +68,25 @@ def zeros(sampler: Sampler) -> list[Sample]:
 
 
 def zero_row(sampler: Sampler) -> list[Sample]:
-    """A line of zeros along every axis, since any may be the one reduced; then nothing but zeros."""
+    """A line of zeros along every axis, since any may be the one reduced; then nothing but zeros; then masks."""
     rng = sampler.rng("zero_row")
 
-    def lines(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+    def lines(values: np.ndarray) -> np.ndarray:
         centre = [int(rng.integers(size)) for size in values.shape]
         for axis in range(values.ndim):
             np.moveaxis(values, axis, -1)[tuple(np.delete(centre, axis))] = 0
-        return values if values.ndim > 1 else None
+        return values
 
-    return _vary(sampler, lines, _allows_zero) + _vary(sampler, lambda spec, values, dtype: values * 0, _allows_zero)
+    masks = {
+        position: lines(array.copy())
+        for position, array in enumerate(sampler.ordinary.arrays)
+        if isinstance(sampler.signature.slots[position].source, Bool) and array.size
+    }
+    return [
+        *_vary(sampler, lambda spec, values, dtype: lines(values) if values.ndim > 1 else None, _allows_zero),
+        *_vary(sampler, lambda spec, values, dtype: values * 0, _allows_zero),
+        *sampler.replacing(masks),
+    ]
 
 
 def _pool(rng: np.random.Generator, low: float, high: float, count: int, dtype: str) -> np.ndarray:
@@ -115,7 +124,7 @@ def ties(sampler: Sampler) -> list[Sample]:
 
     def nearly(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
         """Distinct in float64, but tied for code that compares in float32."""
-        tied = few(spec, values, dtype) if dtype == "float64" else None
+        tied = few(spec, values, dtype, count=1) if dtype == "float64" else None
         return None if tied is None else tied * rng.uniform(1 - 2e-8, 1, tied.shape)
 
     return [
