@@ -48,6 +48,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(lambda: sys.meta_path.remove(finder))
 
 
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """The modules of Paddle's own harness have names that pytest takes for those of tests."""
+    return collection_path.name.endswith("op_test.py") or None
+
+
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
     if not isinstance(collector, pytest.Module):

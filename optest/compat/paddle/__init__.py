@@ -3,8 +3,9 @@
 base        the class that files subclass, and its calls
 operands    the arrays of a test
 binding     how slots and attributes reach `python_api`
-session     one call of `check_output` or `check_grad`, turned into checks
-forward     Paddle's own forward, in the test's dtype and in float64
+calls       what `check_output` and `check_grad` check; `flags` holds what they were asked for
+session     one such call, turned into subjects for the checks
+forward     Paddle's own forward, tried once; `reference` makes it stand in for a reference
 stored      judging by the values that a test stores
 """
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 import unittest
-from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
@@ -85,13 +85,19 @@ class OpTest(unittest.TestCase):
 
     def __session(self, place: Any, order: int, flags: dict[str, Any]) -> Session:
         self.__activity.notice()
-        return Session(self, Flags.of(self, flags), _device_of(place), order)
+        with self.__naming():
+            return Session(self, Flags.of(self, flags), _device_of(place), order)
 
-    def __check(self, call: OutputCall | CustomizedCall | GradientCall) -> None:
+    @contextmanager
+    def __naming(self) -> Iterator[None]:
         try:
-            records = call.session.each_route(call)
+            yield
         except CaseError as error:
             raise CaseError(f"{type(self).__name__}: {error}") from error.__cause__
+
+    def __check(self, call: OutputCall | CustomizedCall | GradientCall) -> None:
+        with self.__naming():
+            records = call.session.each_route(call)
         self.__records = [*(self.__records or ()), *records]
         outcome.raise_failures(records)
 

@@ -101,6 +101,10 @@ class Binding:
         slots = self.inputs.slots
         return {name for slot in self.order.inputs or slots for name in slots.get(slot, ())}
 
+    @property
+    def has_numbered_dtype(self) -> bool:
+        return any("dtype" in name.lower() and type(value) is int for name, value in self.attrs.items())
+
     def widened(self) -> Binding:
         """The same call with every floating dtype among the attributes made double."""
         return replace(self, attrs={name: _wide(name, value) for name, value in self.attrs.items()})

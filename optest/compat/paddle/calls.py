@@ -39,6 +39,9 @@ class OutputCall:
             if slot not in self.no_check_set and name not in self.no_check_set
         ]
         names = [name for name in wanted if name in tried.results]
+        # Where `python_out_sig` names a list's members and not the list, Paddle compares none of them with the stored.
+        if outputs.slots.keys().isdisjoint(tried.binding.order.outputs) and (reason := tried.departure()):
+            raise Unsupported(f"python_out_sig names no slot of outputs, and python_api {reason}")
         if not names:
             raise Unsupported(f"python_api returns none of the outputs to check, only {', '.join(tried.results)}")
         prepared = session.prepare(route, tried, names)
@@ -46,7 +49,7 @@ class OutputCall:
             note = f"not returned by python_api, and so not checked: {', '.join(absent)}"
             prepared = replace(prepared, notes=[*prepared.notes, note])
         arrays = [outputs.arrays[name] for name in names]
-        referee = stored.StoredOutputs(arrays, not prepared.without_float64, self.atol, self.rtol)
+        referee = stored.StoredOutputs(arrays, not prepared.truth.missing, self.atol, self.rtol)
         session.run(prepared, referee=referee)
         if extra:
             session.run_with_unknown_sizes(prepared, [0], referee=referee)
@@ -94,21 +97,19 @@ class GradientCall:
         names = self._outputs(tried)
         if not wrt or not names:
             raise Unsupported(f"there is no floating {'output' if wrt else 'input'} to differentiate")
-        prepared = session.prepare(route, tried, names)
-        no_grad = frozenset(inputs.arrays.keys() - wrt)
-        prepared = replace(prepared, subject=replace(prepared.subject, no_grad=no_grad))
-        has_float64 = not prepared.without_float64 or bool(tried.error)
+        prepared = session.prepare(route, tried, names, wrt)
+        missing = prepared.truth.missing
 
         if self.gradients:
             if len(self.gradients) < len(asked):
                 raise CaseError(f"user_defined_grads has {len(self.gradients)} arrays for {len(asked)} inputs to check")
             arrays = [operands.as_array(self.gradients[asked.index(name)], "user_defined_grads") for name in wrt]
-            referee = stored.StoredGradients(arrays, has_float64, self.max_relative_error)
+            referee = stored.StoredGradients(arrays, not missing, self.max_relative_error)
             session.run(prepared, referee=referee, cotangents=self._cotangents(tried, names))
             if referee.by_convention:
                 return
-        if not has_float64:
-            raise Unsupported(f"there is no numeric derivative to judge by, as {prepared.without_float64}")
+        if missing and not tried.error:
+            raise Unsupported(f"there is no numeric derivative to judge by, as {missing}")
         if self.cotangents and not self.gradients:
             session.run(prepared, cotangents=self._cotangents(tried, names))
         session.run(prepared)

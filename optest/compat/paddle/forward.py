@@ -1,9 +1,11 @@
-"""Paddle's own forward: tried once in the test's dtype, and in float64 on the CPU in place of a reference."""
+"""Paddle's own forward: tried once in the test's dtype, to learn what it returns and how it behaves."""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from optest.errors import Unsupported
 
 Arrays = dict[str, np.ndarray]
 _SEED = 123
+_LARGE = 2**22
 # The rtol and atol beyond which two results are plainly of different functions, in full and in half precision.
 _PLAINLY = (1e-4, 1e-5), (5e-2, 5e-2)
 
@@ -44,12 +47,19 @@ class Forward:
                 return f"does not reproduce the stored {name}"
         return ""
 
+    def is_large_and_exact(self, names: Sequence[str]) -> bool:
+        """A float64 forward would then cost much and add nothing."""
+        expected = self.binding.outputs.arrays
+        return sum(self.results[name].size for name in names) > _LARGE and all(
+            name in expected and np.array_equal(self.results[name], expected[name]) for name in names
+        )
+
     def dtype_of(self, name: str, tested: str) -> str:
         """The dtype that an output should have. Tests store theirs carelessly, so only a loss of precision counts."""
         found, expected = self.results[name], self.binding.outputs.arrays.get(name)
         if expected is None or dtypes.name_of(expected) != tested or tested not in dtypes.FLOATING:
             return dtypes.name_of(found)
-        chosen = any("dtype" in attribute.lower() for attribute in self.binding.attrs)
+        chosen = not self.binding.operands or any("dtype" in attribute.lower() for attribute in self.binding.attrs)
         narrowed = dtypes.wide(dtypes.name_of(found)) == dtypes.wide(tested) and found.itemsize < expected.itemsize
         return tested if narrowed and not chosen else dtypes.name_of(found)
 
@@ -63,58 +73,45 @@ class Forward:
                     raise Unsupported("the op is random, and a static program would draw other numbers than eager mode")
                 paddle.seed(_SEED)
             results = call(tensors)
+            if binding is None and call.has_numbered_dtype:
+                # The number means one dtype to eager mode and another to a static program.
+                results = {name: paddle.cast(results[name], dtypes.name_of(self.results[name])) for name in names}
             return [results[name] for name in names if name in results]
 
         return python_api
-
-    def in_float64(self, names: Sequence[str]) -> Callable[..., list[np.ndarray]]:
-        """The reference of a Subject. Raises Unsupported if the op does not run in double precision."""
-        function = self.function(names, self.binding.widened())
-        inputs = self.binding.inputs.arrays
-        error: Exception | None = None
-        # Some operators insist on float32 for what is no operand, such as a scale given as a tensor.
-        for kept in dict.fromkeys((frozenset[str](), frozenset(inputs.keys() - self.binding.operands))):
-
-            def reference(kept: frozenset[str] = kept, /, **arrays: np.ndarray) -> list[np.ndarray]:
-                arrays |= {name: arrays[name].astype(inputs[name].dtype) for name in kept}
-                return list(_run(self.binding.op, function, arrays, "cpu"))
-
-            try:
-                outputs = reference(**{name: dtypes.widen(array) for name, array in inputs.items()})
-            except Exception as raised:
-                error = error or raised
-                continue
-            if narrow := [name for name in map(dtypes.name_of, outputs) if dtypes.wide(name) != name]:
-                raise Unsupported(f"the op returns {narrow[0]} for float64 inputs")
-            return reference
-        raise Unsupported(f"the op does not run in float64 on the CPU: {first_line(error)}")
 
 
 def try_out(binding: Binding, device: str) -> Forward:
     names: list[str] = []
     facts: dict[str, bool] = {}
 
-    def everything(**tensors: Any) -> list[Any]:
-        paddle.seed(_SEED)
+    def everything(seed: int, /, **tensors: Any) -> list[Any]:
+        paddle.seed(seed)
         untouched = _generator_states(device)
         results = binding(tensors)
-        names.extend(results)
+        names[:] = results
         facts["random"] = _generator_states(device) != untouched
         facts["in_place"] = any(result is tensor for result in results.values() for tensor in tensors.values())
         return list(results.values())
 
-    arrays = _run(binding.op, everything, binding.inputs.arrays, device)
+    arrays = run_once(binding.op, partial(everything, _SEED), binding.inputs.arrays, device)
+    if facts["random"]:
+        # Dropout draws numbers even where its probability makes them moot.
+        others = run_once(binding.op, partial(everything, _SEED + 1), binding.inputs.arrays, device)
+        facts["random"] = any(one.tobytes() != other.tobytes() for one, other in zip(arrays, others, strict=True))
     # `Mean` and `MeanOut` are one tensor, whether or not the API returns it.
     written = {slot.lower().replace("_", "") for slot in (*binding.order.outputs, *binding.outputs.slots)}
     facts["in_place"] |= any(f"{slot}out".lower().replace("_", "") in written for slot in binding.inputs.slots)
     return Forward(binding, dict(zip(names, arrays, strict=True)), **facts)
 
 
-def _generator_states(device: str) -> list[str]:
-    return [str(state) for state in paddle.get_rng_state(device)]
+def _generator_states(device: str) -> bytes:
+    return pickle.dumps(paddle.get_rng_state(device))
 
 
-def _run(op: str, function: Callable[..., Any], arrays: Mapping[str, np.ndarray], device: str) -> Sequence[np.ndarray]:
+def run_once(
+    op: str, function: Callable[..., Any], arrays: Mapping[str, np.ndarray], device: str
+) -> Sequence[np.ndarray]:
     request = Request(op, lambda *tensors: function(**dict(zip(arrays, tensors, strict=True))), len(arrays), (), ())
     values = list(arrays.values())
     return backends.load("paddle", device).build(request, values).run(values).results

@@ -62,9 +62,9 @@ def _is_named(member: Any) -> bool:
 
 
 def as_array(value: Any, what: str) -> np.ndarray:
-    """A copy, in which uint16 has become bfloat16."""
+    """uint16 stands for bfloat16."""
     try:
-        array = tensors.decode(np.array(value, order="C"))
+        array = tensors.decode(np.asarray(value, order="C"))
     except ValueError as error:
         raise CaseError(f"{what} is not an array: {error}") from None
     if dtypes.name_of(array) not in dtypes.ALL:

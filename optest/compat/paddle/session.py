@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from optest import backends, dtypes, settings
 from optest.checks import run
 from optest.checks.subject import Subject
-from optest.compat.paddle import binding, forward, operands, unknown_sizes
+from optest.compat.paddle import binding, forward, operands, reference, unknown_sizes
 from optest.compat.paddle.flags import Flags
 from optest.compat.paddle.forward import Forward
 from optest.compat.paddle.relay import relayed
@@ -22,6 +23,8 @@ from optest.tolerance import POLICIES, Tolerance
 
 # Two roundings to float32.
 _SINGLE = 2.4e-7
+# What differences of float32 numbers can resolve.
+_ROUGH = 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,7 @@ class Prepared:
     subject: Subject
     forward: Forward
     route: str
-    # Why there is no float64 forward; empty if there is one.
-    without_float64: str
+    truth: reference.Reference
     notes: Sequence[str]
 
 
@@ -107,38 +109,40 @@ class Session:
         self._tried[id(api)] = tried
         return tried
 
-    def prepare(self, route: str, tried: Forward, names: Sequence[str]) -> Prepared:
-        """The subject that is about these outputs."""
+    def prepare(self, route: str, tried: Forward, names: Sequence[str], wrt: Collection[str] = ()) -> Prepared:
+        """The subject that is about these outputs, and their gradients by these inputs."""
         bound, cls = tried.binding, type(self.test)
-        try:
-            reference, without_float64 = tried.in_float64(names), ""
-        except Unsupported as refusal:
-            # The checks then learn only shapes from it.
-            shapes = [dtypes.widen(tried.results[name]) for name in names]
-            reference, without_float64 = lambda **_: shapes, str(refusal)
+        if not self.order and not settings.current.paddle_extra and tried.is_large_and_exact(names):
+            truth = reference.constant(tried, names, "the outputs are large, and exactly as stored")
+        else:
+            truth = reference.find(tried, names, wrt)
         notes = ["the op is random, so every call started from one seed"] if tried.random else []
         if bound.trailing_axes:
             notes.append("python_api has no axis, so the smaller input was given trailing axes of size 1")
+        # With an axis or a size given as a tensor, a static program only guesses the shape that a cotangent must have.
+        static_orders = 2 if bound.operands.issuperset(bound.inputs.arrays) else 1
         subject = Subject(
             name=case_name(self.test),
             op=bound.op,
             signature=Signature({name: operands.spec(array) for name, array in bound.inputs.arrays.items()}),
-            reference=reference,
+            reference=truth.evaluate,
+            no_grad=frozenset(bound.inputs.arrays.keys() - wrt),
             python_api={"paddle": tried.function(names)},
             dtypes=(self.dtype,),
             out_dtypes=tuple(tried.dtype_of(name, self.dtype) for name in names),
             check_prim=self.flags.composite,
-            tolerances=tuple(self._tolerances(bound)),
+            tolerances=tuple(self._tolerances(bound, truth)),
             skipped_probes={"unchanged": "the op works in place"} if tried.in_place else {},
             output_names=tuple(names),
-            truth="Paddle's own float64 forward",
-            choose_variants=self.flags.variants,
+            truth=truth.name,
+            noise=truth.noise,
+            choose_variants=partial(self.flags.variants, static_orders=static_orders),
             file=_file(cls),
             class_name=cls.__name__,
         )
-        return Prepared(subject, tried, route, without_float64, notes)
+        return Prepared(subject, tried, route, truth, notes)
 
-    def _tolerances(self, bound: binding.Binding) -> Iterator[Tolerance]:
+    def _tolerances(self, bound: binding.Binding, truth: reference.Reference) -> Iterator[Tolerance]:
         if self.dtype not in dtypes.FLOATING:
             return
         policy = POLICIES[dtypes.real_part(self.dtype)]
@@ -146,6 +150,9 @@ class Session:
             reason = f"Paddle holds most attributes in float32, which rounds {rounded[0]}"
             yield Tolerance(rtol=_SINGLE, scale=_SINGLE, reason=reason)
             policy = replace(policy, rtol=_SINGLE, scale=_SINGLE)
+        if self.order and truth.noise and policy.rtol < _ROUGH:
+            yield Tolerance(rtol=_ROUGH, scale=_ROUGH, reason=f"the oracle differentiates {truth.name}")
+            policy = replace(policy, rtol=_ROUGH, scale=_ROUGH)
         prefix = "rev_comp" if self.order else "fw_comp"
         rtol, atol = (float(getattr(self.test, f"{prefix}_{kind}", None) or 0) for kind in ("rtol", "atol"))
         if rtol > policy.rtol or atol > policy.scale:
@@ -156,7 +163,7 @@ class Session:
 
     def run(self, prepared: Prepared, order: int | None = None, dynamic: bool = False, **changes: Any) -> list[Record]:
         subject = replace(prepared.subject, **changes) if changes else prepared.subject
-        base_only = bool(prepared.without_float64 or subject.cotangents or prepared.forward.random)
+        base_only = bool(not prepared.truth.exact or subject.cotangents or prepared.forward.random)
         with relayed(self.device, prepared.notes, base_only):
             records = run.run(subject, self._check(prepared.route, order, dynamic), self.test._testMethodName)
         self.records += records
@@ -167,13 +174,12 @@ class Session:
         if prepared.route != self.flags.routes[-1]:
             return
         pattern = None
-        if not prepared.without_float64:
+        if not prepared.truth.missing:
             pattern = unknown_sizes.find(prepared.subject, prepared.forward.binding.operands)
-        variants = replace(self.flags, given={}).variants
-        subject = replace(prepared.subject, patterns=(pattern or (),), choose_variants=variants, **changes)
+        subject = replace(prepared.subject, patterns=(pattern or (),), choose_variants=self.flags.variants, **changes)
         for order in orders:
             if pattern is None:
-                reason = prepared.without_float64 or "with these attributes the op accepts no other size of its inputs"
+                reason = prepared.truth.missing or "with these attributes the op accepts no other size of its inputs"
                 self.refuse(prepared.route, reason, order=order, dynamic=True)
             else:
                 self.run(replace(prepared, subject=subject), order, dynamic=True)

@@ -26,7 +26,7 @@ class StoredOutputs:
     """The referee of `check_output`. `atol` and `rtol` are the test's own, where it gave any."""
 
     arrays: Arrays
-    has_float64: bool
+    has_reference: bool
     atol: float | None = None
     rtol: float | None = None
 
@@ -34,7 +34,9 @@ class StoredOutputs:
         if wrong := _misshapen(actual, self.arrays, point, 0):
             return wrong
         truth = [_comparable(stored, found) for stored, found in zip(self.arrays, actual, strict=True)]
-        if all(np.array_equal(*pair, equal_nan=True) for pair in zip(truth, actual, strict=True)):
+        if all(
+            np.array_equal(*pair) or np.array_equal(*pair, equal_nan=True) for pair in zip(truth, actual, strict=True)
+        ):
             return Judgement("passed", used=0.0, oracle=OUTPUTS)
         coarse = _coarsest(precision, self.arrays)
         by_stored = Point(point.subject, point.sampler, Sample(point.sample.arrays, truth))
@@ -46,7 +48,7 @@ class StoredOutputs:
         if judgement.status == "passed" or not self._within_own_tolerance(actual, truth, precision):
             return judgement
         # The author vouches for the stored values no further, so the float64 forward takes over from there.
-        if self.has_float64:
+        if self.has_reference:
             judgement = elementwise.judge_forward(actual, point, policy, precision, usual)
             judgement.oracle = f"{OUTPUTS}, and {judgement.oracle}"
         else:
@@ -68,7 +70,7 @@ class StoredGradients:
     """The referee of `user_defined_grads`. Once called, it knows whether they are the forward's derivative."""
 
     arrays: Arrays
-    has_float64: bool
+    has_reference: bool
     max_relative_error: float | None = None
     by_convention: bool = False
 
@@ -81,7 +83,7 @@ class StoredGradients:
         policy = _at_least(policy, coarse)
         policy = replace(policy, rtol=max(policy.rtol, promised), scale=max(policy.scale, promised / 10))
         usual = [0.0] * len(actual)
-        if self.has_float64:
+        if self.has_reference:
             terrain = point.terrain(1, point.subject.evaluate, point.outputs, copy=True)
             loose = replace(policy, rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
             claim = witness.claim(point, 1, truth, loose, coarse, usual)
@@ -129,9 +131,11 @@ def _comparable(stored: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Tests are careless of the dtype that they store in, so only its values count."""
     stored = dtypes.widen(stored)
     if found.dtype.kind in "fc":
-        return stored.astype(np.result_type(stored, found))
-    whole = stored.real.astype(found.dtype)
-    return whole if np.array_equal(whole, stored) else stored
+        return stored.astype(np.result_type(stored, found), copy=False)
+    if stored.dtype.kind not in "fc":
+        return stored
+    whole = np.round(stored.real).astype(found.dtype)
+    return whole if np.allclose(whole, stored, rtol=0, atol=1e-5) else stored
 
 
 def _coarsest(precision: str, stored: Arrays) -> str:

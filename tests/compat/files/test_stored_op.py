@@ -1,0 +1,183 @@
+"""Stored outputs and gradients: each class whose name starts with TestWrong has a fault."""
+
+import numpy as np
+import paddle
+from op_test import OpTest, convert_float_to_uint16
+
+
+def with_backward(forward, backward):
+    class Layer(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return forward(x)
+
+        @staticmethod
+        def backward(ctx, out_grad):
+            return backward(ctx.saved_tensor()[0], out_grad)
+
+    return staticmethod(lambda x: Layer.apply(x))
+
+
+class Unary(OpTest):
+    __test__ = False
+    op_type = "sin"
+    python_api = staticmethod(paddle.sin)
+    options = {}
+
+    def __init_subclass__(cls):
+        cls.__test__ = True
+
+    def setUp(self):
+        self.x = np.random.uniform(0.1, 1, (4, 5))
+        self.inputs, self.outputs = ({name: array} for name, array in zip(("X", "Out"), self.arrays(), strict=True))
+
+    def arrays(self):
+        return self.x, np.sin(self.x)
+
+
+class Output(Unary):
+    def test(self):
+        self.check_output(**self.options)
+
+
+class Gradient(Unary):
+    def test(self):
+        self.check_grad(["X"], "Out", **self.options)
+
+
+class TestWrongBySevenDigits(Output):
+    python_api = staticmethod(lambda x: paddle.sin(x) + x / 1e7)
+
+
+class TestWrongThoughTiny(Output):
+    python_api = staticmethod(lambda x: paddle.sin(x) * 2)
+
+    def arrays(self):
+        return np.float32(self.x / 1e7), np.float32(self.x / 1e7)
+
+
+class TestWrongShape(Output):
+    python_api = staticmethod(lambda x: paddle.sin(x).unsqueeze(0))
+
+
+class TestWrongDtype(Output):
+    python_api = staticmethod(lambda x: paddle.sin(x).astype("float32"))
+
+
+class TestWrongByRaising(Output):
+    python_api = staticmethod(lambda x: paddle.matmul(x, x))
+
+
+class TestWrongInStaticMode(Output):
+    python_api = staticmethod(lambda x: paddle.sin(x) if paddle.in_dynamic_mode() else paddle.cos(x))
+    options = {"check_pir": True}
+
+
+class TestWrongByOverwriting(Output):
+    python_api = staticmethod(lambda x: (paddle.sin(x), x.zero_())[0])
+
+
+class TestInPlace(Output):
+    python_api = staticmethod(lambda x: x.sin_())
+
+
+class TestStoredInFloat32(Output):
+    def arrays(self):
+        return self.x, np.sin(np.float32(self.x)).astype(np.float64)
+
+
+class TestStoredRoughly(Output):
+    options = {"atol": 1e-3}
+
+    def arrays(self):
+        return np.float32(self.x), np.sin(self.x).round(3)
+
+
+class TestWrongBeyondItsTolerance(TestStoredRoughly):
+    python_api = staticmethod(lambda x: paddle.sin(x) + 0.01)
+
+
+class TestWrongInFloat32Only(TestStoredRoughly):
+    python_api = staticmethod(lambda x: paddle.sin(x) + 2e-4 * (x.dtype == paddle.float32))
+
+
+class TestStoredBeforeTruncation(Output):
+    """Truncating 20x moves its sine by far more than the tolerance of bfloat16."""
+
+    python_api = staticmethod(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype))
+
+    def arrays(self):
+        return convert_float_to_uint16(20 * self.x), convert_float_to_uint16(np.sin(20 * self.x))
+
+
+class TestWrongInBfloat16(TestStoredBeforeTruncation):
+    python_api = staticmethod(lambda x: paddle.cos(x.astype("float32")).astype(x.dtype))
+
+
+class TestFloat32Attribute(Output):
+    op_type = "stanh"
+    python_api = staticmethod(paddle.stanh)
+    attrs = {"scale_a": 0.3, "scale_b": 1.7}
+
+    def arrays(self):
+        return self.x, 1.7 * np.tanh(0.3 * self.x)
+
+
+class TestWrongGradient(Gradient):
+    python_api = with_backward(paddle.sin, lambda x, out_grad: out_grad * (paddle.cos(x) + x / 1e8))
+    options = {"max_relative_error": 0.5}
+
+
+class TestSinglePrecisionInside(Gradient):
+    python_api = with_backward(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype), lambda x, g: g * x.cos())
+
+
+class TestWrongWithSinglePrecisionInside(Gradient):
+    python_api = with_backward(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype), lambda x, g: g * x.sin())
+
+
+class TestUserGradient(Unary):
+    def test(self):
+        self.check_grad(["X"], "Out", user_defined_grads=[np.cos(self.x) / self.x.size])
+
+
+class TestWrongBehindUserGradient(TestUserGradient):
+    python_api = with_backward(paddle.sin, lambda x, out_grad: out_grad.abs() * paddle.cos(x))
+
+
+class TestWrongUserGradient(Unary):
+    def test(self):
+        self.check_grad(["X"], "Out", user_defined_grads=[np.cos(self.x)])
+
+
+class TestUserCotangent(Unary):
+    def test(self):
+        out_grad = np.random.randn(4, 5)
+        grads = [out_grad * np.cos(self.x)]
+        self.check_grad(["X"], "Out", user_defined_grads=grads, user_defined_grad_outputs=[out_grad])
+
+
+class TestStraightThrough(Unary):
+    python_api = with_backward(paddle.round, lambda x, out_grad: out_grad)
+
+    def test(self):
+        self.check_grad(["X"], "Out", user_defined_grads=[np.full((4, 5), 1 / 20)])
+
+
+class TestWrongStraightThrough(TestStraightThrough):
+    python_api = with_backward(paddle.round, lambda x, out_grad: 2 * out_grad)
+
+
+class TestRandom(Gradient):
+    op_type = "my_dropout"
+    python_api = staticmethod(lambda x: paddle.nn.functional.dropout(x, 0.5))
+
+
+class TestCustomized(Unary):
+    def test(self):
+        self.check_output_customized(lambda outs: np.testing.assert_allclose(outs[0], np.sin(self.x)), check_pir=True)
+
+
+class TestWrongCustomized(TestCustomized):
+    python_api = staticmethod(paddle.cos)
