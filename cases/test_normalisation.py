@@ -63,7 +63,7 @@ def standardised(x, axis, epsilon, least=1):
 class Normalisation(Case, abstract=True):
     inputs = {"x": Float((2, 3, 4)), "weight": Float((3,)), "bias": Float((3,))}
     # Exact in float32, so that a framework that rounds it shows that in one case and not in all.
-    attrs = {"epsilon": 2.0**-7}
+    attrs = {"epsilon": 2.0**-10}
     dynamic_shapes = [{"x": (None, 3, None)}]
 
 

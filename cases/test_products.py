@@ -102,10 +102,19 @@ class TestBaddbmm(TestAddmm):
     }
     inputs = {"input": Float((2, 3, 2)), "x": Float((2, 3, 4)), "y": Float((2, 4, 2))}
     dynamic_shapes = [{"input": (None, None, None), "x": (None, None, None), "y": (None, None, None)}]
+    skip_probes = dict.fromkeys(
+        ("past_block", "whole_blocks"),
+        "Paddle's rule unrolls the batch, which then takes minutes; TestBaddbmmKernel has the large sizes",
+    )
 
 
 class TestBaddbmmBroadcast(Variant, TestBaddbmm):
     inputs = {**TestBaddbmm.inputs, "input": Float((1, 3, 1))}
+
+
+class TestBaddbmmKernel(Variant, TestBaddbmm):
+    check_prim = False
+    skip_probes = {}
 
 
 class TestLinear(Case):

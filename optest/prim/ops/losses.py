@@ -36,7 +36,7 @@ def _loss(name: str, check: Callable[..., None] | None = None, tensors: tuple[st
 def _not_negative(op: str, argument: str) -> Callable[..., None]:
     def check(**given: Any) -> None:
         value = given[argument]
-        require(isinstance(value, Real) and value >= 0, op, f"{argument}={value!r} must be a number, 0 or more")
+        require(isinstance(value, Real) and float(value) >= 0, op, f"{argument}={value!r} must be a number, 0 or more")
 
     return check
 
@@ -153,7 +153,7 @@ def _(x: Tensor, label: Tensor, reduction: str, log_target: bool) -> Tensor:
     if log_target:
         terms = p.exp(label) * (label - x)
     else:
-        terms = p.where(label <= 0, 0, label * p.log(p.where(label <= 0, 1, label)) - label * x)
+        terms = label * p.where(label <= 0, 0, p.log(p.where(label <= 0, 1, label)) - x)
     return terms if reduction == "none" else p.sum(terms) / _divisor(x, reduction)
 
 

@@ -131,7 +131,7 @@ def _normalisation(name: str, layout_of: Callable[..., _Layout], *statistics: st
     def _(**given: Any) -> None:
         layout, epsilon = layout_of(**given), given["epsilon"]
         require_real(name, **{each: given[each] for each in op.tensors})
-        require(isinstance(epsilon, Real) and epsilon >= 0, name, f"epsilon={epsilon!r} must be a number, 0 or more")
+        require(isinstance(epsilon, Real) and not epsilon < 0, name, f"epsilon={epsilon!r} must be a number, 0 or more")
         for each in op.tensors[1:]:
             if given[each] is not None and given[each].shape != layout.parameters:
                 require(False, name, f"{each} has shape {given[each].shape}, where x needs {layout.parameters}")

@@ -12,6 +12,7 @@ import numpy as np
 from optest.dtypes import is_floating, widen
 from optest.prim import primitives as p
 from optest.prim.authoring import Array, Gradients, builtin, require
+from optest.prim.kinds import FLOATING
 from optest.prim.op import Op
 from optest.prim.primitives.layout import stretches
 from optest.prim.tensor import Tensor
@@ -19,7 +20,7 @@ from optest.prim.tensor import Tensor
 
 def require_real(op: str, **inputs: Array | Tensor | None) -> None:
     for name, x in inputs.items():
-        if x is not None and (x.dtype.kind == "c" or not is_floating(x)):
+        if x is not None and (x.dtype.kind == "c" or x.dtype not in FLOATING):
             require(False, op, f"{name} has dtype {x.dtype}, not a real floating one")
 
 
@@ -77,7 +78,7 @@ mean = _reduction("mean")
 
 @mean.kernel
 def _(x: Array, axis: Any = None, keepdim: bool = False) -> Array:
-    result = np.add.reduce(widen(x), _axes(x, axis), keepdims=keepdim) / np.float64(p.count(x, axis))
+    result = widen(x).sum(_axes(x, axis), keepdims=keepdim) / np.float64(p.count(x, axis))
     return np.asarray(result, x.dtype if is_floating(x) else np.float64)
 
 
@@ -218,7 +219,7 @@ var = builtin("var", tensors=("x",))
 @var.check
 def _(x: Tensor, axis: Any, correction: float) -> None:
     p.all_axes(axis, x.ndim, "var")
-    require(is_floating(x), "var", f"x has dtype {x.dtype}, not a floating one")
+    require(x.dtype in FLOATING, "var", f"x has dtype {x.dtype}, not a floating one")
     require(isinstance(correction, Real), "var", f"correction={correction!r} is not a real number")
 
 
@@ -231,7 +232,7 @@ def _deviations(x: Array, axis: Any, correction: float) -> tuple[Array, Any]:
 @var.kernel
 def _(x: Array, axis: Any = None, keepdim: bool = False, correction: float = 1) -> Array:
     deviations, freedom = _deviations(x, axis, correction)
-    return np.asarray(np.add.reduce(np.abs(deviations) ** 2, _axes(x, axis), keepdims=keepdim) / freedom, x.real.dtype)
+    return np.asarray(np.sum(np.abs(deviations) ** 2, _axes(x, axis), keepdims=keepdim) / freedom, x.real.dtype)
 
 
 @var.lowering
