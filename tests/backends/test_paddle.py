@@ -281,6 +281,7 @@ def test_a_blacklist_that_paddle_ignores_is_in_the_proof():
         (paddle.assign, "uint16", 0, False, "uint16"),
         (paddle.erf, "float64", 2, False, "cannot differentiate erf_grad"),
         (lambda x: x * paddle.erf(x), "float64", 2, True, "cannot differentiate erf_grad"),
+        (lambda x: paddle.eye(2, dtype=x.dtype), "bfloat16", 0, True, "no bfloat16 static-graph kernel for eye"),
         (NumpyCube.apply, "float64", 2, False, "outside autograd"),
         (lambda x: NumpyCube.apply(x * x), "float64", 2, False, "outside autograd"),
         (Cube.apply, "float64", 0, True, "PyLayer"),

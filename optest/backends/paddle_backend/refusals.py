@@ -18,7 +18,7 @@ _NO_KERNEL = re.compile(
     r"kernel with key \((?P<device>\w+), [^,]*, (?P<dtype>\w+)\) of kernel `(?P<op>\w+)` is not registered"
 )
 _DTYPE_CHECK = re.compile(r"The data type of '[^']*' in (?P<op>.+?) must be .*?but received (?P<dtype>\w+)", re.DOTALL)
-_OPERAND_CHECK = re.compile(r"Check data type error for op: (?P<op>\w+), input: \w+, \w+\.dtype: (?P<dtype>\w+)")
+_OPERAND_CHECK = re.compile(r"Check data type error for op: (?P<op>\w+), (?:input: \w+, \w+\.)?dtype: (?P<dtype>\w+)")
 _NO_GRADIENT = re.compile(r"The Op (\w+) doesn't have any grad op|op '(?:pd_op\.)?(\w+)' has no grad op")
 _HOLDS_TENSOR = "it holds an eager tensor"
 _ARITHMETIC = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
