@@ -54,7 +54,11 @@ class TestPutAlongAxis(Case):
     inputs = {"x": Float((3, 5)), "index": Index((3, 4), into="x", axis=1), "value": Float((3, 4))}
     attrs = {"axis": 1, "reduce": "assign", "include_self": True}
     dynamic_shapes = [{"x": (None, None), "index": (None, None), "value": (None, None)}]
-    reference = staticmethod(put_along_axis)
+
+    def reference(self, x, index, value, axis, reduce, include_self):
+        if reduce not in ("add", "mul") and index.shape[axis] > 32:
+            raise ValueError("Paddle unrolls these modes along the index, for minutes; see the Long cases")
+        return put_along_axis(x, index, value, axis, reduce, include_self)
 
 
 class TestPutAlongAxisUnique(Variant, TestPutAlongAxis):
@@ -102,6 +106,17 @@ class TestPutAlongAxisMulWithoutSelf(Mode):
     attrs = {"axis": 1, "reduce": "mul", "include_self": False}
 
 
+class TestPutAlongAxisShortIndex(Variant, TestPutAlongAxisMul):
+    """PyTorch and Paddle ignore the values beyond the end of the index."""
+
+    python_api = {name: TestPutAlongAxisMul.python_api[name] for name in ("paddle", "torch")}
+    inputs = {"x": Float((3, 5)), "index": Index((3, 2), into="x", axis=1), "value": Float((3, 4))}
+
+
+class TestPutAlongAxisSingleIndex(TestPutAlongAxisShortIndex):
+    inputs = {"x": Float((3, 5)), "index": Index((3, 1), into="x", axis=1), "value": Float((3, 4))}
+
+
 class TestPutAlongAxisMean(Mode):
     attrs = {"axis": 1, "reduce": "mean", "include_self": True}
 
@@ -124,3 +139,21 @@ class TestPutAlongAxisMin(Mode):
 
 class TestPutAlongAxisMinWithoutSelf(Mode):
     attrs = {"axis": 1, "reduce": "amin", "include_self": False}
+
+
+class TestPutAlongAxisMaxLong(Variant, TestPutAlongAxisMul):
+    """Kernels only, and so with an index of any length."""
+
+    attrs = {"axis": 1, "reduce": "amax", "include_self": True}
+    grad_order = 1
+    check_prim = False
+    reference = staticmethod(put_along_axis)
+
+
+class TestPutAlongAxisMeanLong(TestPutAlongAxisMaxLong):
+    attrs = {"axis": 1, "reduce": "mean", "include_self": False}
+
+
+class TestPutAlongAxisAssignLong(TestPutAlongAxisMaxLong):
+    python_api = TestPutAlongAxis.python_api
+    attrs = TestPutAlongAxis.attrs

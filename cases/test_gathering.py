@@ -48,10 +48,18 @@ class TestIndexSelect(TestGather):
 class TestIndexSelectNegative(Variant, TestIndexSelect):
     """PyTorch takes no negative index here."""
 
-    python_api = {name: api for name, api in TestIndexSelect.python_api.items() if name != "torch"}
+    python_api = {name: TestIndexSelect.python_api[name] for name in ("numpy", "jax")}
     inputs = {"x": Float((4, 3)), "index": Index((6,), into="x", axis=0, negative=True)}
     attrs = {"axis": 0}
     dtypes = ("complex128",)
+
+
+class TestIndexSelectNegativeForward(TestIndexSelectNegative):
+    """Paddle's gradient writes outside its buffer here, which would spoil later checks. See the known fault."""
+
+    python_api = {"paddle": TestIndexSelect.python_api["paddle"]}
+    dtypes = ("float64",)
+    grad_order = 0
 
 
 class TestIndexSample(Case):
@@ -78,12 +86,17 @@ class TestEmbedding(Case):
         "jax": lambda x, weight: weight[x],
     }
     inputs = {"x": Index((2, 4), into="weight"), "weight": Float((5, 3))}
-    dynamic_shapes = [{"x": (None, None), "weight": (None, None)}]
+    dynamic_shapes = [{"x": (None, None), "weight": (5, None)}]
 
     def reference(self, x, weight, padding_idx=None):
         if padding_idx is not None:
             weight[padding_idx] = 0
         return np.take(weight, x, 0)
+
+
+class TestEmbeddingUnknownRows(Variant, TestEmbedding):
+    inputs = {"x": Index((), into="weight"), "weight": Float((5, 3))}
+    dynamic_shapes = [{"weight": (None, 3)}]
 
 
 def torch_padded_embedding(x, weight, padding_idx):

@@ -61,7 +61,7 @@ numel.composite(lambda x: p.cast(x.size, "int64"))
 def _(x: Tensor, num_classes: int) -> None:
     require(x.dtype.kind in "iu", "one_hot", f"x has dtype {x.dtype}, not an integer one")
     _check_size("one_hot", "num_classes", num_classes)
-    classes = np.asarray(x)
+    classes: Array = np.asarray(x)
     strays = classes[(classes < 0) | (classes >= num_classes)]
     require(not strays.size, "one_hot", f"x holds {strays[:1].sum()}, out of range for num_classes={num_classes}")
 

@@ -18,7 +18,8 @@ from optest.prim.tensor import Tensor
 concat, stack, meshgrid = map(builtin, ("concat", "stack", "meshgrid"))
 split, unbind, unstack = (builtin(name, tensors=("x",)) for name in ("split", "unbind", "unstack"))
 
-Arrays, Tensors = Sequence[Array], Sequence[Tensor]
+Arrays = Sequence[Array]
+Tensors = Sequence[Tensor]
 
 
 def _shapes(op: str, x: Any) -> list[Shape]:
@@ -63,7 +64,7 @@ def _(x: Arrays, axis: int = 0) -> Array:
 
 @concat.grad.kernel
 def _(x: Arrays, axis: int, out_grad: Array) -> Gradients:
-    return {"x": np.split(out_grad, np.cumsum([part.shape[axis] for part in x[:-1]], dtype=int), axis)}
+    return {"x": np.split(out_grad, list(accumulate(part.shape[axis] for part in x[:-1])), axis)}
 
 
 @concat.grad.composite
