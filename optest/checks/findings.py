@@ -65,6 +65,7 @@ class Findings:
             remark = f"The error is spread over many elements, about {finding.spread:.2g} of each."
         if truth is not None and comparison is not None and not rough:
             expected, allowed = truth[which].flat[position], float(comparison.allowed[which][position])
+            expected *= bool(abs(expected) > 1e-4 * allowed)
         elif self.coordinates.complex[which]:
             real = self.coordinates.spans[which].start + 2 * position
             parts = (Gauge(self.terrain, self.claim).alone(real + part) for part in (0, 1))

@@ -22,6 +22,7 @@ from optest.errors import RouteNotTaken, Unsupported
 from optest.oracle import compare
 from optest.probes import layouts
 from optest.probes.sampler import Sample
+from optest.signature import element_count
 from optest.tolerance import Policy, Tolerance
 
 _KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
@@ -123,7 +124,10 @@ class Trial:
                 for result in actual
             ]
             return [0.0] * len(actual)
-        return self.usual if len(self.usual) == len(actual) else [max(self.usual, default=0.0)] * len(actual)
+        # Results that are shared among more elements, as a softmax's are, shrink without vanishing.
+        share = min(1.0, element_count(point.sampler.ordinary.shapes) / max(element_count(point.sample.shapes), 1))
+        usual = self.usual if len(self.usual) == len(actual) else [max(self.usual, default=0.0)] * len(actual)
+        return [share * each for each in usual]
 
 
 def _form(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Judgement | None:

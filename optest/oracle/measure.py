@@ -209,7 +209,9 @@ class Gauge:
             return finding(Kind.KINK if best.width > likely else Kind.AGREES, certain)
         if neighbourhood.agrees_at_some_step(line, claimed, float(claim.allowed @ speeds), miss):
             return replace(finding(Kind.AGREES, certain), slope=claimed)
-        return finding(Kind.KINK if neighbourhood.is_subgradient(line, claimed, size) else Kind.WRONG, certain)
+        return finding(
+            Kind.KINK if neighbourhood.is_subgradient(line, claimed, size, best.error) else Kind.WRONG, certain
+        )
 
     @cached_property
     def _peaks(self) -> np.ndarray:

@@ -17,13 +17,13 @@ _SPLITS = 40
 SMALLEST_MEASURABLE = 2.0**-26
 
 
-def is_subgradient(line: Line, claimed: float, size: float) -> bool:
+def is_subgradient(line: Line, claimed: float, size: float, error: float) -> bool:
     """Whether the point is a kink and the claimed slope lies among those of the smooth pieces that meet there.
 
     The slopes on the two sides are not enough: the median of three tied values has slope 0 on both sides of each,
     yet 1 is valid. So ties are broken at random, and the line is swept through the pieces that appear.
     """
-    hull = _Hull(line, claimed, size)
+    hull = _Hull(line, claimed, size, error)
     rng = np.random.default_rng(0)
     terrain, sweep = line.terrain, 8 * hull.jitter
     for _ in range(_SWEEPS):
@@ -44,19 +44,21 @@ def is_subgradient(line: Line, claimed: float, size: float) -> bool:
 class _Hull:
     """The least and greatest slope seen of each output."""
 
-    def __init__(self, line: Line, claimed: float, size: float) -> None:
+    def __init__(self, line: Line, claimed: float, size: float, error: float) -> None:
         self.terrain, self.direction, self.claimed, self.size = line.terrain, line.direction, claimed, size
+        # The error of the measured slope shows rounding inside the function, whose stairs are no kinks.
+        self.rounding = max(line.terrain.rounding, error * 2.0**-8)
         self.least = np.full_like(self.terrain.value, math.inf)
         self.greatest = -self.least
         # As small as rounding lets secants be measured, so that a kink that is only nearby excuses nothing.
-        self.jitter = min(max(1e6 * self.terrain.rounding / size, 2.0**-32), 2.0**-16) if size else 2.0**-16
+        self.jitter = min(max(1e6 * self.rounding / size, 2.0**-32), 2.0**-16) if size else 2.0**-16
 
     def add(self, slopes: np.ndarray) -> bool:
         self.least, self.greatest = np.fmin(self.least, slopes), np.fmax(self.greatest, slopes)
         weights = self.terrain.weights
         centre = float(weights @ (self.least + self.greatest)) / 2
         width = float(np.abs(weights) @ (self.greatest - self.least)) / 2
-        noise = 8 * self.terrain.rounding / self.jitter
+        noise = 8 * self.rounding / self.jitter
         # A narrow hull is only curvature, and must not hide a small error.
         return width > 2e-3 * self.size + noise and abs(self.claimed - centre) <= width + 1e-3 * self.size
 
@@ -75,8 +77,8 @@ class _Hull:
                 if self.add(secant):
                     return True
                 surprise = float(np.abs(self.terrain.weights) @ np.abs(secant - whole))
-                if surprise > 1e-4 * self.size + 8 * self.terrain.rounding / (right - left):
-                    heapq.heappush(waiting, (-surprise, next(order), left, right))
+                if surprise > 1e-4 * self.size + 8 * self.rounding / (right - left):
+                    heapq.heappush(waiting, (-surprise * (right - left), next(order), left, right))
             return False
 
         if split(list(values)):

@@ -105,7 +105,7 @@ def _grown(sampler: Sampler, group: str, choices: tuple[int, ...], most: int = 2
 
 
 def _telling_tails(sampler: Sampler, sample: Sample) -> list[Sample]:
-    """Forward-only samples in which a last block that is dropped, or padded with zeros, cannot go unnoticed."""
+    """Samples in which a last block that is dropped, or padded with zeros, cannot go unnoticed."""
     found = []
     signed = sampler.floats(lambda spec: spec.bounds[0] == -spec.bounds[1] and not spec.distinct)
     for change in (np.abs, lambda values: -np.abs(values), _faint_but_the_last) if sampler.dtype in dtypes.REAL else ():
@@ -113,7 +113,7 @@ def _telling_tails(sampler: Sampler, sample: Sample) -> list[Sample]:
         for position, spec in signed:
             arrays[position] = spec.fit(change(dtypes.widen(arrays[position])), dtypes.name_of(arrays[position]))
         if signed and (accepted := sampler.accept(arrays)):
-            found.append(replace(accepted, highest_order=0))
+            found.append(replace(accepted, highest_order=int(change is _faint_but_the_last)))
     return found
 
 

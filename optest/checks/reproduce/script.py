@@ -54,8 +54,10 @@ def script(record: Record, trial: Trial, failure: Failure) -> str:
     request = trial.bench.request(trial.way, trial.order, point)
     backend, stage = trial.bench.backend(trial.way.backend), point.stage(trial.order)
     name = (failure.judgement.worst or {}).get("name", "")
-    overwrites_cotangent = record.symptom == "mutation" and stage.argument_names.index(name) >= request.arity
-    own = None if overwrites_cotangent else backend.script(request)
+    # A script can look again only at the inputs of an eager call.
+    eager = request.route == "kernel" and request.shapes is None
+    hidden = record.symptom == "mutation" and (stage.argument_names.index(name) >= request.arity or not eager)
+    own = None if hidden else backend.script(request)
     evaluate = own or _through_optest(request, backend.name, backend.device)
     try:
         imports, definitions, attrs = _op(
