@@ -33,6 +33,8 @@ class TestPNorm(Case):
     dynamic_shapes = every_mix(4, 6)
 
     def reference(self, x, porder, axis, keepdim, asvector):
+        if not 0 <= porder < np.inf and not (x.size if asvector else x.shape[axis]):
+            raise ValueError("these orders have no identity, so the norm of no elements is undefined")
         return np.linalg.vector_norm(x, ord=porder, axis=None if asvector else axis, keepdims=keepdim)
 
 
