@@ -210,7 +210,7 @@ class Gauge:
         if neighbourhood.agrees_at_some_step(line, claimed, float(claim.allowed @ speeds), miss):
             return replace(finding(Kind.AGREES, certain), slope=claimed)
         return finding(
-            Kind.KINK if neighbourhood.is_subgradient(line, claimed, size, best.error) else Kind.WRONG, certain
+            Kind.KINK if neighbourhood.is_subgradient(line, claimed, size, best.rounding) else Kind.WRONG, certain
         )
 
     @cached_property

@@ -17,13 +17,13 @@ _SPLITS = 40
 SMALLEST_MEASURABLE = 2.0**-26
 
 
-def is_subgradient(line: Line, claimed: float, size: float, error: float) -> bool:
+def is_subgradient(line: Line, claimed: float, size: float, rounding: float) -> bool:
     """Whether the point is a kink and the claimed slope lies among those of the smooth pieces that meet there.
 
     The slopes on the two sides are not enough: the median of three tied values has slope 0 on both sides of each,
     yet 1 is valid. So ties are broken at random, and the line is swept through the pieces that appear.
     """
-    hull = _Hull(line, claimed, size, error)
+    hull = _Hull(line, claimed, size, rounding)
     rng = np.random.default_rng(0)
     terrain, sweep = line.terrain, 8 * hull.jitter
     for _ in range(_SWEEPS):
@@ -44,10 +44,10 @@ def is_subgradient(line: Line, claimed: float, size: float, error: float) -> boo
 class _Hull:
     """The least and greatest slope seen of each output."""
 
-    def __init__(self, line: Line, claimed: float, size: float, error: float) -> None:
+    def __init__(self, line: Line, claimed: float, size: float, rounding: float) -> None:
         self.terrain, self.direction, self.claimed, self.size = line.terrain, line.direction, claimed, size
-        # The error of the measured slope shows rounding inside the function, whose stairs are no kinks.
-        self.rounding = max(line.terrain.rounding, error * 2.0**-8)
+        # Rounding inside the function makes stairs, which are no kinks.
+        self.rounding = max(line.terrain.rounding, 4 * rounding)
         self.least = np.full_like(self.terrain.value, math.inf)
         self.greatest = -self.least
         # As small as rounding lets secants be measured, so that a kink that is only nearby excuses nothing.

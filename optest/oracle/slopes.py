@@ -43,6 +43,8 @@ class Estimate:
     natural: float = 0.0
     # The slope was still creeping at the shortest step, as that of x**1.1 does at 0.
     steep: bool = False
+    # The error in the function's own values that would explain `error`.
+    rounding: float = 0.0
 
 
 class Rung(NamedTuple):
@@ -141,7 +143,7 @@ def _shorter_steps(line: Line, coarse: Rung, best: _Best) -> Iterator[Estimate]:
         step /= _RATIO
         fine = rung(line, step)
         assert fine is not None, "a shorter step has room wherever a longer one had"
-        best.offer(coarse, fine, shorter=True)
+        best.offer(coarse, fine, step, shorter=True)
         size, before = np.abs(fine.slope) + fine.gap, np.abs(coarse.slope) + coarse.gap
         growing = np.where((size > 1.02 * before) & (size > 8 * fine.noise), growing + 1, 0)
         jumps = (growing >= 2) & (np.abs(size - _RATIO * before) < 0.05 * size) & (size.size <= _FEW_OUTPUTS)
@@ -166,7 +168,7 @@ def _longer_steps(line: Line, fine: Rung, best: _Best) -> Iterator[Estimate]:
         if coarse is None:
             return
         before = best.cost()
-        best.offer(coarse, fine, shorter=False)
+        best.offer(coarse, fine, step / _RATIO, shorter=False)
         yield best.estimate(settled=True, refutes=safe)
         if step * line.length > 2.0**-8 and not best.cost() < before / 2:
             return
@@ -181,9 +183,9 @@ class _Best:
         shape = line.terrain.value.shape
         self.slope, self.gap, self.error = np.zeros(shape), np.zeros(shape), np.full(shape, math.inf)
         self.trusted, self.moved, self.singular = (np.zeros(shape, bool) for _ in range(3))
-        self.steep = False
+        self.step, self.steep = np.zeros(shape), False
 
-    def offer(self, coarse: Rung, fine: Rung, shorter: bool) -> None:
+    def offer(self, coarse: Rung, fine: Rung, fine_step: float, shorter: bool) -> None:
         difference = np.abs(coarse.slope - fine.slope)
         use_fine = difference > 4 * fine.noise
         slope = np.where(use_fine, fine.slope, coarse.slope)
@@ -204,6 +206,7 @@ class _Best:
             hidden = (np.abs(slope) + gap) * FIRST_STEP <= 1e-12 * (1 + np.abs(self.line.terrain.value))
             take = np.where(consistent, (cost < old_cost) & (error < self.error), trusted & hidden & ~self.moved)
         if take.any():
+            self.step[take] = fine_step
             for mine, new in zip(
                 (self.slope, self.gap, self.error, self.trusted, self.moved),
                 (slope, gap, error, trusted, fine.moved),
@@ -226,7 +229,8 @@ class _Best:
             errors[still] = np.minimum(errors[still], cap) * min(1.0, self.line.support / count)
         value = float(self.line.terrain.weights @ self.slope)
         worst = float(errors.sum()) if refutes else math.inf
-        return Estimate(value, norm(errors), worst, float(weights @ self.gap), settled=settled, steep=self.steep)
+        width, rounding = float(weights @ self.gap), norm(errors * self.step)
+        return Estimate(value, norm(errors), worst, width, settled=settled, steep=self.steep, rounding=rounding)
 
 
 def _power_of_two(number: float) -> float:
