@@ -196,7 +196,7 @@ class Gauge:
             fits = abs(best.value) + best.width + 8 * best.worst_error < claim.largest / 2 * line.length
             return finding(Kind.WRONG if fits else Kind.SINGULAR)
         if miss <= (certain if final else likely):
-            if error > max(likely - error, RESOLUTION * norm(self._peaks * speeds)):
+            if error > max(likely - error, RESOLUTION * norm(self._peaks * speeds), claim.residue * norm(speeds)):
                 return finding(Kind.SINGULAR if best.steep else Kind.BLURRED)
             return finding(Kind.KINK) if best.width > likely else finding(Kind.AGREES, max(certain, likely))
         if not final:

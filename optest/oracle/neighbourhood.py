@@ -11,7 +11,7 @@ import numpy as np
 from optest.oracle.slopes import FIRST_STEP, at_a_glance, rung
 from optest.oracle.terrain import EPS, Line, Terrain, norm
 
-_SWEEPS = 3
+_SWEEPS = 4
 _SPLITS = 40
 # One rounding of float64 is too small to measure, so a larger move is measured and scaled down.
 SMALLEST_MEASURABLE = 2.0**-26
@@ -26,8 +26,12 @@ def is_subgradient(line: Line, claimed: float, size: float, rounding: float) -> 
     hull = _Hull(line, claimed, size, rounding)
     rng = np.random.default_rng(0)
     terrain, sweep = line.terrain, 8 * hull.jitter
-    for _ in range(_SWEEPS):
-        start = terrain.clip(terrain.point + hull.jitter * terrain.reach * rng.uniform(-1, 1, terrain.point.size))
+    for attempt in range(_SWEEPS):
+        shift = hull.jitter * terrain.reach * rng.uniform(-1, 1, terrain.point.size)
+        if not attempt:
+            # A narrow piece, such as the dip of min(|a|, |b|) around a = 0, lies on the point itself.
+            shift[line.direction != 0] = 0
+        start = terrain.clip(terrain.point + shift)
         there = Line(
             Terrain(terrain.function, start, terrain.value, terrain.weights, (), terrain.bounds), line.direction
         )

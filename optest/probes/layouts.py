@@ -43,7 +43,8 @@ def _coarse(array: np.ndarray, spec: Float) -> np.ndarray:
     dtype = dtypes.name_of(array)
     if dtype != "float32":
         return array
-    return spec.fit(dtypes.widen(dtypes.round_to(array, "bfloat16")), dtype)
+    mantissa, exponent = np.frexp(dtypes.widen(array))
+    return spec.fit(np.ldexp(np.round(mantissa * 16) / 16, exponent), dtype)
 
 
 def repeat_first(array: np.ndarray) -> np.ndarray:

@@ -123,3 +123,14 @@ def test_many_kinks_beside_the_point_do_not_hide_one_wrong_element(run, make, ri
     case = make(lambda x: abs(np.sin(40 * x)), gradient, inputs={"x": Float(100_000)}, dtypes=("float64",))
     (record,) = run(case, probes=("base",)).where(order=1)
     assert record.status == "passed" if right else record.worst["index"] == [777]
+
+
+@pytest.mark.parametrize(("share", "valid"), [(1, True), (8, False)])
+def test_the_least_magnitude_among_several_zeros(run, make, share, valid):
+    def gradient(x, out, out_grad):
+        winners = abs(x) == out[:, None]
+        slopes = np.where(x == 0, share, np.sign(x)) * winners / winners.sum(-1, keepdims=True)
+        return {"x": (slopes * out_grad[:, None]).astype(x.dtype)}
+
+    records = run(make(lambda x: abs(x).min(-1), gradient), probes=("zeros", "zero_row"))
+    assert not records.problems if valid else records.failed
