@@ -153,6 +153,10 @@ class Execution:
         self.journal.catch_signals()
         if self.config.option.optest_standalone:
             gc.freeze()  # The collector would otherwise walk all the collected tests again and again.
+            # A subtest reports by itself, and xdist would send that on, even from a fork that has no line to send on.
+            plugins = self.config.pluginmanager
+            senders = [plugin for plugin in plugins.get_plugins() if type(plugin).__name__ == "WorkerInteractor"]
+            self.config.hook.pytest_runtest_logreport = plugins.subset_hook_caller("pytest_runtest_logreport", senders)  # type: ignore[attr-defined]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:

@@ -39,6 +39,7 @@ def test_records_name_their_oracle_and_proof(ran):
         *("Output", "Gradient", "TestInPlace", "TestStoredInFloat32", "TestStoredRoughly", "TestFloat32Attribute"),
         *("TestStoredBeforeTruncation", "TestSinglePrecisionInside", "TestUserGradient", "TestUserCotangent"),
         *("TestStraightThrough", "TestRandom", "TestCustomized", "TestSquare_float32", "TestSquare_float64"),
+        *("TestOneTriangle", "TestOptimizer"),
     ],
 )
 def test_right_code_passes(ran, cls):
@@ -51,6 +52,8 @@ def test_right_code_passes(ran, cls):
     [
         ("TestWrongBySevenDigits", "value"),
         ("TestWrongThoughTiny", "value"),
+        ("TestWrongInFloat64DespiteTolerance", "value"),
+        ("TestWrongInSubtest", "value"),
         ("TestWrongShape", "shape"),
         ("TestWrongDtype", "dtype"),
         ("TestWrongByRaising", "error"),
@@ -77,6 +80,19 @@ def test_user_gradients_add_to_the_numeric_check_unless_they_are_a_convention(ra
     assert (given.status, given.oracle, numeric.status) == ("passed", "the test's user_defined_grads", "failed")
     (record,) = ran.records("TestStraightThrough", "test")
     assert "not the derivative" in record.notes[0]
+
+
+def test_a_difference_that_may_be_the_stored_outputs_own_is_neither_pass_nor_failure(ran):
+    assert statuses(ran.records("TestStoredWithEpsilon", "test")) == {"inconclusive"}
+
+
+def test_a_test_may_expect_the_apis_error(ran):
+    assert (ran.test("TestExpectedError", "test").status, ran.records("TestExpectedError", "test")) == ("passed", [])
+
+
+def test_sequence_lengths_reach_eager_mode_only(ran):
+    records = ran.records("TestRefusals", "test_sequence_lengths")
+    assert [(record.variant, record.status) for record in records] == [("", "passed")]
 
 
 def test_every_allowance_is_in_the_record(ran):
@@ -140,7 +156,6 @@ def test_each_test_starts_from_paddles_seed(ran):
         ("test_no_kernel", "no float16 CPU kernel"),
         ("test_no_python_api", "no python_api"),
         ("test_python_api_turned_off", "does not reproduce the stored Out"),
-        ("test_sequence_lengths", "sequence lengths"),
     ],
 )
 def test_what_cannot_run_is_unsupported_with_a_reason(ran, method, reason):

@@ -19,6 +19,7 @@ _NO_KERNEL = re.compile(
 )
 _DTYPE_CHECK = re.compile(r"The data type of '[^']*' in (?P<op>.+?) must be .*?but received (?P<dtype>\w+)", re.DOTALL)
 _OPERAND_CHECK = re.compile(r"Check data type error for op: (?P<op>\w+), (?:input: \w+, \w+\.)?dtype: (?P<dtype>\w+)")
+_NO_STATIC_KERNEL = re.compile(r"op \[pd_op\.(\w+)\] kernel output args \(0\) defs")
 _NO_GRADIENT = re.compile(r"The Op (\w+) doesn't have any grad op|op '(?:pd_op\.)?(\w+)' has no grad op")
 _HOLDS_TENSOR = "it holds an eager tensor"
 _ARITHMETIC = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul")
@@ -46,6 +47,9 @@ def _reason(text: str, examples: Sequence[np.ndarray]) -> str | None:
         if dtype in dtypes.FLOATING or any(dtypes.name_of(example) == dtype for example in examples):
             device = found.groupdict().get("device", "static-graph")
             return f"Paddle has no {dtype} {device} kernel for {found['op']}"
+    if found := _NO_STATIC_KERNEL.search(text):
+        halves = {"float16", "bfloat16"}.intersection(map(dtypes.name_of, examples))
+        return f"Paddle has no {min(halves)} static-graph kernel for {found[1]}" if halves else None
     return None
 
 

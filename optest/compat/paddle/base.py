@@ -20,11 +20,13 @@ from optest.compat.paddle import helpers, operands
 from optest.compat.paddle.activity import Activity
 from optest.compat.paddle.calls import CustomizedCall, GradientCall, OutputCall
 from optest.compat.paddle.flags import Flags
-from optest.compat.paddle.session import Session, case_name
+from optest.compat.paddle.session import Session, case_name, is_selected
 from optest.errors import CaseError, Unsupported
 from optest.records import Record
 
 __unittest = __tracebackhide__ = True
+
+Call = OutputCall | CustomizedCall | GradientCall
 
 _NOTHING_RAN = "nothing ran: the test made no check and no assertion"
 # The parameters that may follow those which are spelled out below, in Paddle's order.
@@ -50,6 +52,7 @@ class OpTest(unittest.TestCase):
         super().__init__(*arguments, **keywords)
         self.__activity = Activity()
         self.__records: list[Record] | None = None
+        self.__raised: tuple[Exception, Call] | None = None
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -62,8 +65,13 @@ class OpTest(unittest.TestCase):
 
         @wraps(method)
         def concluding() -> None:
-            with self.__activity.watching(method):
-                method()
+            try:
+                with self.__activity.watching(method):
+                    method()
+            except Exception as error:
+                if self.__raised and self.__raised[0] is error:
+                    self.__judge(self.__raised[1])
+                raise
             self.__conclude()
 
         with ExitStack() as stack:
@@ -74,11 +82,13 @@ class OpTest(unittest.TestCase):
             return super().run(result)
 
     def __conclude(self) -> None:
+        if self.__raised and not self.__records:
+            return
         if self.__records is not None:
             outcome.conclude(self.__records)
         elif not self.__activity.seen:
             op, options, dtype = getattr(self, "op_type", None), settings.current, operands.dtype_of(self)
-            if isinstance(op, str) and dtype in (options.dtypes or [dtype]):
+            if isinstance(op, str) and is_selected(dtype):
                 check = case_name(self), op, "paddle", dtype, "kernel", int("grad" in self._testMethodName), False
                 options.observer.record(Record(*check, "base", "skipped", _NOTHING_RAN, device=options.device))
             raise unittest.SkipTest(_NOTHING_RAN)
@@ -95,7 +105,19 @@ class OpTest(unittest.TestCase):
         except CaseError as error:
             raise CaseError(f"{type(self).__name__}: {error}") from error.__cause__
 
-    def __check(self, call: OutputCall | CustomizedCall | GradientCall) -> None:
+    def __check(self, call: Call) -> None:
+        self.__records = self.__records or []
+        if not is_selected(call.session.dtype):
+            return
+        with self.__naming():
+            error = call.session.error()
+        if error:
+            # Some tests expect the error, so it is a failure only once it has left the test method.
+            self.__raised = error, call
+            raise error
+        self.__judge(call)
+
+    def __judge(self, call: Call) -> None:
         with self.__naming():
             records = call.session.each_route(call)
         self.__records = [*(self.__records or ()), *records]
@@ -115,7 +137,8 @@ class OpTest(unittest.TestCase):
         **flags: Any,
     ) -> None:
         session = self.__session(place, 0, _named(more, _OUTPUT_FLAGS) | flags)
-        self.__check(OutputCall(session, atol, rtol, _several(no_check_set)))
+        session.no_check_set = _several(no_check_set)
+        self.__check(OutputCall(session, atol, rtol))
 
     def check_output_customized(
         self, checker: Callable[..., object], custom_place: Any = None, check_pir: bool = False
@@ -148,9 +171,9 @@ class OpTest(unittest.TestCase):
         **flags: Any,
     ) -> None:
         session = self.__session(place, 1, _named(more, _GRADIENT_FLAGS) | flags)
-        names = map(_several, (inputs_to_check, output_names, no_grad_set))
-        arrays = map(_several, (user_defined_grads, user_defined_grad_outputs))
-        self.__check(GradientCall(session, *names, *arrays, max_relative_error))  # type: ignore[call-arg]
+        names = _several(inputs_to_check), _several(output_names), _several(no_grad_set)
+        arrays = _several(user_defined_grads), _several(user_defined_grad_outputs)
+        self.__check(GradientCall(session, *names, *arrays, max_relative_error))
 
     def calc_output(self, place: Any) -> list[np.ndarray]:
         """The outputs of `python_api`, for a test that judges them itself."""
@@ -160,7 +183,7 @@ class OpTest(unittest.TestCase):
         except Unsupported as refusal:
             raise unittest.SkipTest(f"unsupported: {refusal}") from None
         if tried.error:
-            raise AssertionError(f"python_api raised: {tried.error}")
+            raise tried.error
         return [tensors.encode(result) for result in tried.results.values()]
 
     def _get_places(self) -> list[Any]:

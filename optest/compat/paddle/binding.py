@@ -17,6 +17,10 @@ from optest.errors import Unsupported
 _MISSING = inspect.Parameter.empty
 # These parameters use up a place in the operator's order, but take their own attribute or default.
 _OWN = ("name", "dtype", "out", "output")
+# These read one triangle of a matrix, and by convention give the gradient for the Hermitian matrix that it stands for.
+_HERMITIAN = ("eigh", "eigvalsh")
+# Paddle takes the reciprocal of these in float32.
+_EXPONENTS = ("p", "porder", "norm_type")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -39,11 +43,31 @@ class Binding:
     outputs: Operands
     # Names for the members of a list result, by slot.
     members: Mapping[str, Sequence[str]]
+    # The API returns none of the outputs, as those of the optimizers do.
+    reads_inputs_back: bool = False
+    differentiated: bool = False
 
     def __call__(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         """The results by the names that the test has for them."""
+        for name, lengths in self.inputs.lengths.items():
+            if not paddle.in_dynamic_mode():
+                raise Unsupported(f"{name} has sequence lengths (LoD), which a static program lacks")
+            tensors[name].get_tensor().set_recursive_sequence_lengths(lengths)
         slots = {slot: [tensors[name] for name in names] for slot, names in self.inputs.slots.items() if names}
-        return dict(self._name(self.api(*self._arguments(self._aligned(slots)))))
+        if self.differentiated and self.op in _HERMITIAN and "X" in slots:
+            slots["X"] = [_mirrored(slots["X"][0], upper=self.attrs.get("UPLO") == "U")]
+        results = dict(self._name(self.api(*map(_dtype_for_mode, self._arguments(self._aligned(slots))))))
+        if self.reads_inputs_back:
+            if not paddle.in_dynamic_mode():
+                raise Unsupported("python_api only updates its inputs, which a static program does not give back")
+            return {output: tensors[name] for output, name in self.updated.items()}
+        return results
+
+    @property
+    def updated(self) -> dict[str, str]:
+        """The outputs that are inputs written anew, as `ParamOut` is `Param`."""
+        inputs = {_word(f"{name}out"): name for name in self.inputs.arrays}
+        return {name: inputs[_word(name)] for name in self.outputs.arrays if _word(name) in inputs}
 
     def _aligned(self, slots: dict[str, list[Any]]) -> dict[str, list[Any]]:
         """The legacy `axis` puts the smaller operand's first axis there, as trailing axes of size 1 do in numpy."""
@@ -68,7 +92,7 @@ class Binding:
             return _MISSING if found is None else found[0] if len(found) == 1 else found
 
         def attribute(name: str) -> Any:
-            return _dtype_for_mode(self.attrs[name]) if name in self.attrs else tensor(name)
+            return self.attrs[name] if name in self.attrs else tensor(name)
 
         ordered = [*map(tensor, self.order.inputs), *map(attribute, self.order.attrs)]
         if not self.parameters:
@@ -102,6 +126,12 @@ class Binding:
         return {name for slot in self.order.inputs or slots for name in slots.get(slot, ())}
 
     @property
+    def dropped_attributes(self) -> list[str]:
+        """Those that the API has no parameter for."""
+        places = [*self.order.inputs, *self.order.attrs][: len(self.parameters) or None]
+        return [name for name in self.attrs if name not in (*places, *(each.name for each in self.parameters))]
+
+    @property
     def has_numbered_dtype(self) -> bool:
         return any("dtype" in name.lower() and type(value) is int for name, value in self.attrs.items())
 
@@ -116,7 +146,7 @@ class Binding:
         return [
             name
             for name, value in values.items()
-            for item in (value if isinstance(value, list | tuple) else [value])
+            for item in _numbers(name, value)
             if isinstance(item, float) and abs(item) < 1e38 and float(np.float32(item)) != item
         ]
 
@@ -140,8 +170,8 @@ def _own_order(
     """For an operator that Paddle does not know: a parameter takes what has its name, or else the next input."""
     if not parameters:
         return Order(list(inputs.slots), list(attrs), list(outputs.slots))
-    known = {name.lower().replace("_", ""): name for name in (*inputs.slots, *attrs)}
-    matched = [known.get(parameter.name.lower().replace("_", "")) for parameter in parameters]
+    known = {_word(name): name for name in (*inputs.slots, *attrs)}
+    matched = [known.get(_word(parameter.name)) for parameter in parameters]
     rest = (name for name in (*inputs.slots, *attrs) if name not in matched)
     names = [
         name or (next(rest, "") if parameter.default is _MISSING else next((n for n in rest if n in inputs.slots), ""))
@@ -150,11 +180,29 @@ def _own_order(
     return Order([], names, list(outputs.slots) or ["Out"])
 
 
+def _word(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _numbers(name: str, value: Any) -> Sequence[Any]:
+    if name in _EXPONENTS and isinstance(value, int | float) and value:
+        return value, 1 / value
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _mirrored(matrix: Any, upper: bool) -> Any:
+    triangle = paddle.triu if upper else paddle.tril
+    rank = len(matrix.shape)
+    beside = triangle(matrix, 1 if upper else -1).transpose([*range(rank - 2), rank - 1, rank - 2])
+    return triangle(matrix) + paddle.conj(beside)
+
+
 def _dtype_for_mode(value: Any) -> Any:
-    """Static programs take only the newer of Paddle's two enumerations of dtypes."""
-    if isinstance(value, private.need("base.core.VarDesc.VarType")) and not paddle.in_dynamic_mode():
-        return private.need("pir.core.vartype_to_datatype").get(value, value)
-    return value
+    """Paddle has two enumerations of dtypes. Static programs take the newer, and some eager ops only the older."""
+    old, new = private.need("base.core.VarDesc.VarType"), private.need("base.core.DataType")
+    if paddle.in_dynamic_mode():
+        return private.need("pir.core.datatype_to_vartype").get(value, value) if isinstance(value, new) else value
+    return private.need("pir.core.vartype_to_datatype").get(value, value) if isinstance(value, old) else value
 
 
 def _wide(name: str, value: Any) -> Any:

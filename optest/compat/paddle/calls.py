@@ -21,7 +21,6 @@ class OutputCall:
     session: Session
     atol: float | None
     rtol: float | None
-    no_check_set: Collection[str]
 
     def __call__(self, route: str) -> None:
         session = self.session
@@ -36,11 +35,13 @@ class OutputCall:
             name
             for slot, names in outputs.slots.items()
             for name in names
-            if slot not in self.no_check_set and name not in self.no_check_set
+            if slot not in session.no_check_set and name not in session.no_check_set
         ]
         names = [name for name in wanted if name in tried.results]
         # Where `python_out_sig` names a list's members and not the list, Paddle compares none of them with the stored.
-        if outputs.slots.keys().isdisjoint(tried.binding.order.outputs) and (reason := tried.departure()):
+        if outputs.slots.keys().isdisjoint(tried.binding.order.outputs) and (
+            reason := tried.departure(session.no_check_set)
+        ):
             raise Unsupported(f"python_out_sig names no slot of outputs, and python_api {reason}")
         if not names:
             raise Unsupported(f"python_api returns none of the outputs to check, only {', '.join(tried.results)}")
@@ -70,8 +71,11 @@ class CustomizedCall:
             # Checkers expect the shortest output first.
             self.checker(sorted(arrays, key=lambda array: array.shape[:1]))
 
+        referee, dropped = stored.by_checker(check), tried.binding.dropped_attributes
+        if dropped and not tried.error and referee([tried.results[name] for name in names]).status == "failed":
+            raise Unsupported(f"python_api takes no {', '.join(dropped)}, and the checker rejects its outputs without")
         prepared = self.session.prepare(route, tried, names)
-        self.session.run(prepared, referee=stored.by_checker(check), out_dtypes=tuple(kind.name for kind in kinds))
+        self.session.run(prepared, referee=referee, out_dtypes=tuple(kind.name for kind in kinds))
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,11 @@ class GradientCall:
             if len(self.gradients) < len(asked):
                 raise CaseError(f"user_defined_grads has {len(self.gradients)} arrays for {len(asked)} inputs to check")
             arrays = [operands.as_array(self.gradients[asked.index(name)], "user_defined_grads") for name in wrt]
-            referee = stored.StoredGradients(arrays, not missing, self.max_relative_error)
+            # Only an exact and repeatable forward can show whether they are its derivative.
+            comparable = prepared.truth.exact and not tried.random
+            referee = stored.StoredGradients(arrays, comparable, self.max_relative_error)
             session.run(prepared, referee=referee, cotangents=self._cotangents(tried, names))
-            if referee.by_convention:
+            if referee.by_convention or not comparable:
                 return
         if missing and not tried.error:
             raise Unsupported(f"there is no numeric derivative to judge by, as {missing}")

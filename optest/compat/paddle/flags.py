@@ -58,10 +58,10 @@ class Flags:
         """Otherwise the test is about the legacy operator alone, which `python_api` may be unable to express."""
         return bool(self.given.get("check_dygraph", True) or self.given.get("check_pir"))
 
-    def variants(self, route: str, order: int, usual: tuple[str, ...], static_orders: int = 0) -> tuple[str, ...]:
-        """`check_pir` adds a static program of kernels at the first `static_orders` orders."""
+    def variants(self, route: str, order: int, usual: tuple[str, ...], static: bool = True) -> tuple[str, ...]:
+        """A program with unknown sizes is static already, and so is asked for without `static`."""
         if route == "kernel":
-            return (*usual, naming.PROGRAM) if self.given.get("check_pir") and order < static_orders else usual
+            return (*usual, naming.PROGRAM) if static and self.given.get("check_pir") and order < 2 else usual
         return tuple(variant for variant in usual if variant != naming.FORWARD or self.prim_op_type != "prim")
 
     def not_honoured(self) -> Iterator[tuple[str, str]]:

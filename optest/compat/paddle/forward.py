@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -34,14 +34,14 @@ class Forward:
     # It is meant to overwrite an input, as an optimizer does.
     in_place: bool = False
     # What the call raised. The results are then the stored outputs.
-    error: str = ""
+    error: Exception | None = None
 
-    def departure(self) -> str:
+    def departure(self, ignored: Collection[str] = ()) -> str:
         """How the call plainly differs from what the test stores, if it does."""
         if self.error:
-            return f"raises: {self.error}"
+            return f"raises: {first_line(self.error)}"
         for name, expected in self.binding.outputs.arrays.items():
-            found = self.results.get(name, expected)
+            found = expected if name in ignored else self.results.get(name, expected)
             pair = dtypes.widen(found), dtypes.widen(expected)
             if found.shape != expected.shape or not np.allclose(*pair, *_PLAINLY[found.itemsize < 4], equal_nan=True):
                 return f"does not reproduce the stored {name}"
@@ -59,7 +59,8 @@ class Forward:
         found, expected = self.results[name], self.binding.outputs.arrays.get(name)
         if expected is None or dtypes.name_of(expected) != tested or tested not in dtypes.FLOATING:
             return dtypes.name_of(found)
-        chosen = not self.binding.operands or any("dtype" in attribute.lower() for attribute in self.binding.attrs)
+        words = [*self.binding.attrs, *(parameter.name for parameter in self.binding.parameters)]
+        chosen = not self.binding.operands or any("dtype" in word.lower() for word in words)
         narrowed = dtypes.wide(dtypes.name_of(found)) == dtypes.wide(tested) and found.itemsize < expected.itemsize
         return tested if narrowed and not chosen else dtypes.name_of(found)
 
@@ -76,9 +77,20 @@ class Forward:
             if binding is None and call.has_numbered_dtype:
                 # The number means one dtype to eager mode and another to a static program.
                 results = {name: paddle.cast(results[name], dtypes.name_of(self.results[name])) for name in names}
+            if call.differentiated and not paddle.in_dynamic_mode():
+                self._require_inferred_shapes(tensors, {name: results[name] for name in names})
             return [results[name] for name in names if name in results]
 
         return python_api
+
+    def _require_inferred_shapes(self, tensors: Mapping[str, Any], results: Mapping[str, Any]) -> None:
+        """Paddle only guesses where an axis or a size is a tensor, and then accepts no cotangent of the real shape."""
+        if any(-1 in tensor.shape for tensor in tensors.values()):
+            return
+        for name, result in results.items():
+            inferred, real = list(result.shape), list(self.results[name].shape)
+            if len(inferred) != len(real) or any(a not in (-1, b) for a, b in zip(inferred, real, strict=True)):
+                raise Unsupported(f"a static program infers the shape {inferred} for {name}, which has {real}")
 
 
 def try_out(binding: Binding, device: str) -> Forward:
@@ -99,10 +111,10 @@ def try_out(binding: Binding, device: str) -> Forward:
         # Dropout draws numbers even where its probability makes them moot.
         others = run_once(binding.op, partial(everything, _SEED + 1), binding.inputs.arrays, device)
         facts["random"] = any(one.tobytes() != other.tobytes() for one, other in zip(arrays, others, strict=True))
-    # `Mean` and `MeanOut` are one tensor, whether or not the API returns it.
-    written = {slot.lower().replace("_", "") for slot in (*binding.order.outputs, *binding.outputs.slots)}
-    facts["in_place"] |= any(f"{slot}out".lower().replace("_", "") in written for slot in binding.inputs.slots)
-    return Forward(binding, dict(zip(names, arrays, strict=True)), **facts)
+    if binding.updated and not binding.reads_inputs_back and binding.outputs.arrays.keys().isdisjoint(names):
+        return try_out(replace(binding, reads_inputs_back=True), device)
+    in_place = facts["in_place"] or bool(binding.updated)
+    return Forward(binding, dict(zip(names, arrays, strict=True)), facts["random"], in_place)
 
 
 def _generator_states(device: str) -> bytes:

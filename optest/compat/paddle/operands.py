@@ -23,8 +23,8 @@ class Operands:
 
     arrays: dict[str, np.ndarray]
     slots: dict[str, list[str]]
-    # The arrays that came with sequence lengths.
-    ragged: frozenset[str] = frozenset()
+    # The sequence lengths (LoD) of the arrays that came with any.
+    lengths: dict[str, Any]
 
     def named(self, name: str, argument: str) -> list[str]:
         """The arrays that the name of a slot or of an array stands for."""
@@ -40,7 +40,7 @@ def read(given: Any, attribute: str) -> Operands:
         raise CaseError(f"{attribute} must be a dict of slots, such as {{'X': array}}, not {given!r:.80}")
     arrays: dict[str, np.ndarray] = {}
     slots: dict[str, list[str]] = {}
-    ragged = set()
+    lengths = {}
     for slot, value in given.items():
         if value is None:
             continue
@@ -50,11 +50,11 @@ def read(given: Any, attribute: str) -> Operands:
             name = f"{slot}[{len(slots[slot])}]" if name in arrays else name
             if isinstance(member, tuple | list) and member and isinstance(member[0], np.ndarray):
                 if isinstance(member, tuple) and len(member) > 1 and np.size(member[1][:1]):
-                    ragged.add(name)
+                    lengths[name] = member[1]
                 member = member[0]
             arrays[name] = as_array(member, f"{attribute}[{slot!r}]")
             slots[slot].append(name)
-    return Operands(arrays, slots, frozenset(ragged))
+    return Operands(arrays, slots, lengths)
 
 
 def _is_named(member: Any) -> bool:

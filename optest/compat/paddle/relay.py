@@ -27,6 +27,8 @@ class _Annotating(Observer):
 
     def record(self, record: Record) -> None:
         record.notes = [*record.notes, *self.notes]
+        if record.status == "failed" and record.dtype in ("float64", "complex128") and (record.used or 1e6) < 1e5:
+            record.notes.append("an error this small usually means a constant or a step in float32")
         self.runner.record(record)
 
 

@@ -43,6 +43,11 @@ def case_name(test: Any) -> str:
     return f"{(_file(cls) or Path(cls.__module__)).stem}.{test._testMethodName}.{cls.__name__}"
 
 
+def is_selected(dtype: str) -> bool:
+    options = settings.current
+    return "paddle" in (options.backends or ["paddle"]) and dtype in (options.dtypes or [dtype])
+
+
 def _file(cls: type) -> Path | None:
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return Path(file).resolve() if file else None
@@ -54,19 +59,17 @@ class Session:
     flags: Flags
     device: str
     order: int
+    no_check_set: Collection[str] = ()
     records: list[Record] = field(default_factory=list)
-    dtype: str = "float32"
     _tried: dict[int, Forward] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(getattr(self.test, "op_type", None), str):
+            raise CaseError('op_type is missing; set it in setUp, as in self.op_type = "relu"')
+        self.dtype = operands.dtype_of(self.test)
 
     def each_route(self, check: Callable[[str], None]) -> list[Record]:
         """Run `check` on each route that the flags ask for, and record what could not be."""
-        test = self.test
-        if not isinstance(getattr(test, "op_type", None), str):
-            raise CaseError('op_type is missing; set it in setUp, as in self.op_type = "relu"')
-        self.dtype = operands.dtype_of(test)
-        options = settings.current
-        if "paddle" not in (options.backends or ["paddle"]) or self.dtype not in (options.dtypes or [self.dtype]):
-            return []
         with backends.load("paddle", self.device).scope():
             for route in self.flags.routes:
                 try:
@@ -95,19 +98,28 @@ class Session:
         if id(api) in self._tried:
             return self._tried[id(api)]
         inputs = operands.read(getattr(test, "inputs", {}), "inputs")
-        if inputs.ragged:
-            raise Unsupported(f"{min(inputs.ragged)} has sequence lengths (LoD), which only the old IR has")
         bound = binding.bind(test, api, inputs, operands.read(test.outputs, "outputs"))
+        bound = replace(bound, differentiated=bool(self.order))
         try:
             tried = forward.try_out(bound, self.device)
         except (Unsupported, OptestError):
             raise
         except Exception as error:
-            tried = Forward(bound, bound.outputs.arrays, error=forward.first_line(error))
-        if not self.flags.vouches_for_api and (reason := tried.departure()):
+            tried = Forward(bound, bound.outputs.arrays, error=error)
+        if not self.flags.vouches_for_api and (reason := tried.departure(self.no_check_set)):
             raise Unsupported(f"the test turns python_api off with check_dygraph=False, and it {reason}")
+        if tried.binding.reads_inputs_back and (reason := tried.departure(self.no_check_set)):
+            raise Unsupported(f"python_api returns none of the outputs, and what it leaves in its inputs {reason}")
         self._tried[id(api)] = tried
         return tried
+
+    def error(self) -> Exception | None:
+        """What the API raises on the test's inputs, unless that is a refusal."""
+        try:
+            with backends.load("paddle", self.device).scope():
+                return self.try_out(self.flags.routes[0]).error
+        except Unsupported:
+            return None
 
     def prepare(self, route: str, tried: Forward, names: Sequence[str], wrt: Collection[str] = ()) -> Prepared:
         """The subject that is about these outputs, and their gradients by these inputs."""
@@ -119,8 +131,6 @@ class Session:
         notes = ["the op is random, so every call started from one seed"] if tried.random else []
         if bound.trailing_axes:
             notes.append("python_api has no axis, so the smaller input was given trailing axes of size 1")
-        # With an axis or a size given as a tensor, a static program only guesses the shape that a cotangent must have.
-        static_orders = 2 if bound.operands.issuperset(bound.inputs.arrays) else 1
         subject = Subject(
             name=case_name(self.test),
             op=bound.op,
@@ -136,7 +146,7 @@ class Session:
             output_names=tuple(names),
             truth=truth.name,
             noise=truth.noise,
-            choose_variants=partial(self.flags.variants, static_orders=static_orders),
+            choose_variants=self.flags.variants,
             file=_file(cls),
             class_name=cls.__name__,
         )
@@ -174,9 +184,10 @@ class Session:
         if prepared.route != self.flags.routes[-1]:
             return
         pattern = None
-        if not prepared.truth.missing:
+        if not prepared.truth.missing and not prepared.forward.binding.inputs.lengths:
             pattern = unknown_sizes.find(prepared.subject, prepared.forward.binding.operands)
-        subject = replace(prepared.subject, patterns=(pattern or (),), choose_variants=self.flags.variants, **changes)
+        variants = partial(self.flags.variants, static=False)
+        subject = replace(prepared.subject, patterns=(pattern or (),), choose_variants=variants, **changes)
         for order in orders:
             if pattern is None:
                 reason = prepared.truth.missing or "with these attributes the op accepts no other size of its inputs"

@@ -11,7 +11,7 @@ from optest import dtypes, tolerance
 from optest.checks import elementwise, witness
 from optest.checks.judgement import Judgement, describe, failure, wrong_value
 from optest.checks.point import Point
-from optest.oracle.gradient import verify
+from optest.oracle.gradient import verify, verify_suspects
 from optest.probes.sampler import Sample
 from optest.tolerance import Policy
 
@@ -19,6 +19,8 @@ Arrays = Sequence[np.ndarray]
 OUTPUTS, GRADIENTS = "the test's stored outputs", "the test's user_defined_grads"
 # What Paddle's own harness holds `user_defined_grads` to, where a test does not say.
 _IN_FLOAT64, _OTHERWISE = 1e-7, 5e-3
+# A float32 constant or an epsilon of 1e-8 in the code that computed the stored outputs costs this much.
+_DOUBTFUL = 6e-8
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class StoredOutputs:
         judgement.oracle = OUTPUTS
         if coarse != precision:
             judgement.notes.append(f"the stored outputs have the precision of {coarse}, which sets the tolerance")
+        if judgement.status == "failed" and policy.rtol < _DOUBTFUL:
+            doubting = replace(policy, rtol=_DOUBTFUL, scale=_DOUBTFUL / 4)
+            if elementwise.judge_forward(actual, by_stored, doubting, coarse, usual).status == "passed":
+                reason = "that is within a rounding to float32, and the stored outputs may be the less exact of the two"
+                return Judgement("inconclusive", f"{judgement.message} But {reason}.", oracle=OUTPUTS)
         if judgement.status == "passed" or not self._within_own_tolerance(actual, truth, precision):
             return judgement
         # The author vouches for the stored values no further, so the float64 forward takes over from there.
@@ -57,7 +64,8 @@ class StoredOutputs:
         return judgement
 
     def _within_own_tolerance(self, actual: Arrays, truth: Arrays, precision: str) -> bool:
-        if self.atol is None and self.rtol is None:
+        # In float64 the float64 forward would only vouch for itself, and Paddle's harness ignores both there too.
+        if precision == "float64" or (self.atol is None and self.rtol is None):
             return False
         return all(
             np.allclose(found, expected, rtol=self.rtol or 1e-5, atol=self.atol or 0, equal_nan=True)
@@ -87,7 +95,10 @@ class StoredGradients:
             terrain = point.terrain(1, point.subject.evaluate, point.outputs, copy=True)
             loose = replace(policy, rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
             claim = witness.claim(point, 1, truth, loose, coarse, usual)
-            self.by_convention = bool(claim.values.size) and verify(terrain, claim).wrong is not None
+            if size := claim.values.size:
+                # A fine staircase has the slope of its ramp on the whole, and another at each single element.
+                some = np.unique(np.linspace(0, size - 1, 6).astype(int))
+                self.by_convention = bool(verify_suspects(terrain, claim, some).wrong or verify(terrain, claim).wrong)
         comparison = elementwise.compare_with(truth, None, actual, point, 1, policy, coarse, usual)
         if comparison.used <= 1:
             judgement = Judgement("passed", used=comparison.used)
@@ -99,7 +110,9 @@ class StoredGradients:
             remark = "The expected value is from user_defined_grads."
             judgement = wrong_value(name, 1, actual[which], at, truth[which].flat[at], allowed, shares, remark)
         judgement.oracle = GRADIENTS
-        if self.by_convention:
+        if not self.has_reference:
+            judgement.notes.append("the forward is random or has no exact float64 form, so they alone judge")
+        elif self.by_convention:
             judgement.notes.append("user_defined_grads are not the derivative of the forward, so they alone judge")
         return judgement
 

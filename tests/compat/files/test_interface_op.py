@@ -141,7 +141,7 @@ class TestRefusals(OpTest):
 
     def test_sequence_lengths(self):
         self.inputs["X"] = self.inputs["X"], [[1, 2]]
-        self.check_output()
+        self.check_output(check_pir=True)
 
 
 class TestMistakes(OpTest):

@@ -30,9 +30,15 @@ class TestPutAlongAxis(OpTest):
         self.check_output(check_pir=True)
 
     def test_check_grad(self):
-        # The gradients of the output's mean, which is all that Paddle's own harness looks at.
-        grads = [(self.outputs["Result"] == self.inputs["Input"]) / 28, np.full((4, 3), 1 / 28)]
-        self.check_grad(["Input", "Value"], "Result", user_defined_grads=grads, check_pir=True, check_prim_pir=True)
+        # A constant cotangent is all that Paddle's own harness tries, so the test states the gradients for one.
+        self.check_grad(
+            ["Input", "Value"],
+            "Result",
+            user_defined_grads=[1.0 * (self.outputs["Result"] == self.inputs["Input"]), np.ones((4, 3))],
+            user_defined_grad_outputs=[np.ones((4, 7))],
+            check_pir=True,
+            check_prim_pir=True,
+        )
 
 
 class TestMisrouted(TestPutAlongAxis):

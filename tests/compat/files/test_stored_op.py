@@ -47,7 +47,56 @@ class Gradient(Unary):
 
 
 class TestWrongBySevenDigits(Output):
-    python_api = staticmethod(lambda x: paddle.sin(x) + x / 1e7)
+    python_api = staticmethod(lambda x: paddle.sin(x) + x / 5e6)
+
+
+class TestStoredWithEpsilon(Output):
+    def arrays(self):
+        return self.x, np.sin(self.x) / (1 + 1e-8)
+
+
+class TestWrongInFloat64DespiteTolerance(Output):
+    python_api = staticmethod(lambda x: paddle.sin(x) + 1e-4)
+    options = {"atol": 1e-3}
+
+
+class TestWrongInSubtest(Unary):
+    def test(self):
+        for api in (paddle.cos, paddle.sin):
+            with self.subTest(api=api.__name__):
+                self.python_api = api
+                self.check_output()
+
+
+class TestExpectedError(Unary):
+    python_api = staticmethod(lambda x: paddle.matmul(x, x))
+
+    def test(self):
+        self.assertRaises(ValueError, self.check_output)
+
+
+class TestOneTriangle(Unary):
+    op_type = "eigvalsh"
+    python_api = staticmethod(paddle.linalg.eigvalsh)
+    attrs = {"UPLO": "U", "is_test": False}
+
+    def test(self):
+        self.inputs, self.outputs = {"X": self.x[:, :4]}, {"Eigenvalues": np.linalg.eigvalsh(self.x[:, :4], "U")}
+        self.check_output()
+        self.check_grad(["X"], "Eigenvalues")
+
+
+class TestOptimizer(Unary):
+    op_type = "sgd"
+
+    @staticmethod
+    def python_api(param, learning_rate, grad):
+        paddle._C_ops.sgd_(param, learning_rate, grad, None, False)
+
+    def test(self):
+        self.inputs = {"Param": self.x, "Grad": self.x**2, "LearningRate": np.array([0.5])}
+        self.outputs = {"ParamOut": self.x - self.x**2 / 2}
+        self.check_output(check_pir=True)
 
 
 class TestWrongThoughTiny(Output):

@@ -4,8 +4,9 @@ import unittest
 import numpy as np
 import paddle
 import utils
-from legacy_test.op_test import OpTest as ByPackage
 from op_test import OpTest
+
+from legacy_test.op_test import OpTest as ByPackage
 
 sys.path.append("../shared_code")
 from shapes import SHAPE
