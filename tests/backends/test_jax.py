@@ -46,6 +46,12 @@ def test_a_large_program_is_not_simplified_either(on_jax):
     assert np.isinf(result).all()
 
 
+def test_the_gradient_of_a_batched_product_compiles(on_jax, draw):
+    x, y, dy = draw(2, 3, 4), draw(2, 4, 3), draw(2, 3, 3)
+    for actual, right in zip(on_jax.run(jnp.matmul, [x, y], [dy], order=1), (dy @ y.mT, x.mT @ dy), strict=True):
+        assert_allclose(actual, right)
+
+
 def test_a_float32_op_runs_without_64_bits_as_it_does_for_its_users(on_jax, draw):
     (result,) = on_jax.run(lambda x, i: jnp.zeros(3) + x[i], [draw(3, dtype="float32"), np.array([2, 0, 1])])
     assert result.dtype == np.float32

@@ -108,12 +108,20 @@ def with_barriers(closed: Any) -> Callable[..., Any]:
         for equation in jaxpr.eqns:
             if body := custom_body(equation) or _called(equation):
                 results = with_barriers(body)(*read(equation.invars))
+            elif equation.primitive.name == "dot_general":
+                results = _flat_barrier(_apply(equation, _flat_barrier(read(equation.invars))))
             else:
                 results = _apply(equation, jax.lax.optimization_barrier(read(equation.invars)))
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
     return evaluate
+
+
+def _flat_barrier(values: Sequence[Any]) -> list[Any]:
+    """A barrier that carries no layout. XLA on CPU aborts when one passes a transposed layout to a batched product."""
+    flat = jax.lax.optimization_barrier([jax.numpy.ravel(value) for value in values])
+    return [array.reshape(jax.numpy.shape(value)) for array, value in zip(flat, values, strict=True)]
 
 
 def _called(equation: Any) -> Any:
