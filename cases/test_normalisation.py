@@ -75,7 +75,10 @@ class TestLayerNorm(Normalisation):
             x, x.shape[-1], weight, bias, epsilon
         ),
         "torch": lambda x, weight, bias, epsilon: torch.layer_norm(x, weight.shape, weight, bias, epsilon),
-        "jax": lambda x, weight, bias, epsilon: jax.nn.standardize(x, epsilon=epsilon) * weight + bias,
+        # JAX documents that its default algorithm trades accuracy for speed.
+        "jax": lambda x, weight, bias, epsilon: (
+            jax.nn.standardize(x, epsilon=epsilon, algorithm="stable") * weight + bias
+        ),
     }
     inputs = {"x": Float((3, 5)), "weight": Float((5,)), "bias": Float((5,))}
     dynamic_shapes = [{"x": (None, 5)}]
@@ -89,7 +92,7 @@ class TestLayerNormTwoAxesPlain(Variant, TestLayerNorm):
         "numpy": lambda x: prim.layer_norm(x, begin_norm_axis=1),
         "paddle": lambda x: paddle.nn.functional.layer_norm(x, x.shape[1:]),
         "torch": lambda x: torch.nn.functional.layer_norm(x, x.shape[1:]),
-        "jax": lambda x: jax.nn.standardize(x, (1, 2)),
+        "jax": lambda x: jax.nn.standardize(x, (1, 2), algorithm="stable"),
     }
     inputs = {"x": Float((2, 3, 4))}
     attrs = {}
