@@ -157,3 +157,22 @@ class TestPutAlongAxisMeanLong(TestPutAlongAxisMaxLong):
 class TestPutAlongAxisAssignLong(TestPutAlongAxisMaxLong):
     python_api = TestPutAlongAxis.python_api
     attrs = TestPutAlongAxis.attrs
+
+
+class BuiltInComposite:
+    """The built-in rules do not loop over the index, so they are checked at any length."""
+
+    python_api = {"numpy": prim.put_along_axis}
+    check_prim = True
+
+
+class TestPutAlongAxisMaxLongComposite(BuiltInComposite, TestPutAlongAxisMaxLong):
+    pass
+
+
+class TestPutAlongAxisMeanLongComposite(BuiltInComposite, TestPutAlongAxisMeanLong):
+    pass
+
+
+class TestPutAlongAxisAssignLongComposite(BuiltInComposite, TestPutAlongAxisAssignLong):
+    pass

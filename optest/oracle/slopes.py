@@ -196,7 +196,8 @@ class _Best:
         error = difference + noise + np.where(kinked, gap_change, gap)
         gap = np.where(kinked, gap, 0.0)
         trusted = error <= 1e-2 * (np.abs(slope) + gap)
-        cost, old_cost = error + gap, self.error + self.gap
+        # Error weighs more, or a gap that noise happens to narrow would pass for a better one.
+        cost, old_cost = 4 * error + gap, 4 * self.error + self.gap
         consistent = np.abs(slope - self.slope) <= 4 * (error + self.error) + gap + self.gap
         if shorter:
             # An output that stops moving may only have sunk below its rounding, so it must not contradict.
