@@ -74,12 +74,14 @@ class Forward:
                     raise Unsupported("the op is random, and a static program would draw other numbers than eager mode")
                 paddle.seed(_SEED)
             results = call(tensors)
+            if not results and not paddle.in_dynamic_mode():
+                raise Unsupported("python_api returns nothing in static mode")
             if binding is None and call.has_numbered_dtype:
                 # The number means one dtype to eager mode and another to a static program.
                 results = {name: paddle.cast(results[name], dtypes.name_of(self.results[name])) for name in names}
             if call.differentiated and not paddle.in_dynamic_mode():
                 self._require_inferred_shapes(tensors, {name: results[name] for name in names})
-            return [results[name] for name in names if name in results]
+            return [results[name] for name in names]
 
         return python_api
 
