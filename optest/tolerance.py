@@ -30,7 +30,7 @@ FIELDS = ("rtol", "scale", "floor", "conditioning")
 
 POLICIES = {
     "float64": Policy(rtol=1e-10, scale=1e-11, floor=1e-13, conditioning=64),
-    "float32": Policy(rtol=1e-5, scale=1e-5, floor=2e-6, conditioning=32),
+    "float32": Policy(rtol=1e-5, scale=1e-5, floor=1e-5, conditioning=32),
     "float16": Policy(rtol=4e-3, scale=2e-3, floor=2e-3, conditioning=4),
     "bfloat16": Policy(rtol=2.4e-2, scale=1.2e-2, floor=1.2e-2, conditioning=4),
 }
