@@ -46,7 +46,7 @@ def wrong_value(
     """`shares` holds each element's error as a share of the tolerance, where all of them are known."""
     index = [int(along) for along in np.unravel_index(position, actual.shape)]
     found = actual.flat[position]
-    error = abs(complex(found) - complex(expected))
+    error = distance(found, expected)
     text = f"{describe(name, order)} is wrong at {index}: expected {show(expected)}, got {show(found)}"
     if allowed and math.isfinite(error):
         text += f" (off by {error:.3g}, tolerance {allowed:.3g})"
@@ -69,6 +69,11 @@ def wrong_value(
         judgement.error_map = _error_map(shares, actual.shape)
     judgement.message = f"{text}. {remark}".strip()
     return judgement
+
+
+def distance(one: Any, other: Any) -> float:
+    # Python's own abs can raise for a complex NaN.
+    return float(np.abs(complex(one) - complex(other)))
 
 
 def describe(name: str, order: int) -> str:

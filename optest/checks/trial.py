@@ -14,7 +14,7 @@ from optest.backends import Outcome, Program
 from optest.checks.bench import Bench, Way
 from optest.checks.derivative import Derivative
 from optest.checks.elementwise import judge_forward, reference_error
-from optest.checks.judgement import Judgement, describe, failure
+from optest.checks.judgement import Judgement, describe, distance, failure
 from optest.checks.point import Point, Stage
 from optest.checks.repeat import judge_repeat
 from optest.checks.witness import GOOD_ENOUGH, Witnesses
@@ -104,7 +104,7 @@ class Trial:
             judgement = Derivative(actual, point, self.order, policy, usual, witnesses).judge()
         if judgement.status == "inconclusive" or judgement.symptom == "value":
             worst = judgement.worst
-            miss = abs(complex(worst["expected"]) - complex(worst["actual"])) if worst else 1e-6
+            miss = distance(worst["expected"], worst["actual"]) if worst else 1e-6
             # A numeric slope divides the reference's error by its step.
             if miss < reference_error(point) * (1e4 if self.order else 10):
                 return Judgement("undefined", "the reference itself loses too many digits on these inputs")

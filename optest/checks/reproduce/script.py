@@ -217,7 +217,7 @@ def _observation(record: Record, failure: Failure, order: int, standalone: bool)
     if judgement.right is None or judgement.right.size > 1024:
         shows = f"not abs(observed - right) <= {allowed:.3g}"
         return _report(f"{what} at {list(index)}", f"{result}{element}.item()", right, shows)
-    shows = f"not abs(observed{element}.item() - {right}) <= {allowed:.3g}"
+    shows = f"not np.abs(observed{element}.item() - {right}) <= {allowed:.3g}"
     whole = f"np.array({literal(judgement.right, digits=10 if order else 15)})"
     return _report(f"{what}, wrong at {list(index)}", result, whole, shows, ".tolist()")
 
