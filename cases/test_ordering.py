@@ -36,9 +36,15 @@ class TestArgsort(Ordering):
         ),
     }
     attrs = {"axis": -1, "descending": False}
+    skip_probes = {"whole_blocks": "at order 2 Paddle's rule unrolls the axis, very slowly; TestArgsortLong has it"}
 
     def reference(self, x, axis, descending):
         return ranked(x, axis, descending, np.arange(x.shape[axis]))
+
+
+class TestArgsortLong(Variant, TestArgsort):
+    grad_order = 1
+    skip_probes = {}
 
 
 class TestArgsortDescending(Variant, TestArgsort):

@@ -104,7 +104,7 @@ class TestBaddbmm(TestAddmm):
     dynamic_shapes = [{"input": (None, None, None), "x": (None, None, None), "y": (None, None, None)}]
     skip_probes = dict.fromkeys(
         ("past_block", "whole_blocks"),
-        "Paddle's rule unrolls the batch, which then takes minutes; TestBaddbmmKernel has the large sizes",
+        "Paddle's rule unrolls the batch, which is very slow at these sizes; TestBaddbmmKernel has the large sizes",
     )
 
 
