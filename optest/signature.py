@@ -37,10 +37,10 @@ class Signature:
         for name, given in inputs.items():
             first = len(self.slots)
             if isinstance(given, list | tuple):
-                self.slots += [Slot(f"{name}[{position}]", name, member) for position, member in enumerate(given)]
+                self.slots += [_slot(f"{name}[{position}]", name, member) for position, member in enumerate(given)]
                 self.places[name] = slice(first, len(self.slots))
             else:
-                self.slots.append(Slot(name, name, given))
+                self.slots.append(_slot(name, name, given))
                 self.places[name] = first
         for slot in self.slots:
             try:
@@ -109,6 +109,11 @@ def generator(*parts: object) -> np.random.Generator:
 
 def element_count(shapes: Sequence[Shape]) -> int:
     return sum(map(math.prod, shapes))
+
+
+def _slot(name: str, input_name: str, source: Any) -> Slot:
+    # Arithmetic on a 0-d array gives a numpy scalar.
+    return Slot(name, input_name, np.asarray(source) if isinstance(source, np.generic) else source)
 
 
 def _build(spec: Built, rng: np.random.Generator, shape: Shape) -> np.ndarray:

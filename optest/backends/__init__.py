@@ -46,6 +46,11 @@ def load(name: str, device: str = "cpu") -> Backend:
     return _backend_class(name)(device)
 
 
+def for_run(name: str, device: str) -> Backend:
+    """The built-in engine stays on the CPU, so that it can run beside a framework on any device."""
+    return load(name, "cpu" if name == "numpy" else device)
+
+
 def _backend_class(name: str) -> type[Backend]:
     if name not in _registered():
         raise UsageError(f"unknown backend {name!r}; {suggest(name, _registered())}")

@@ -92,7 +92,11 @@ class NumpyBackend(Backend):
 
 def _call(function: Callable[..., Sequence[Any]], arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     with np.errstate(all="ignore"):
-        return [np.asarray(result) for result in function(*arrays)]
+        results = [np.asarray(result) for result in function(*arrays)]
+    for result in results:
+        if result.dtype == object:
+            raise TypeError(f"the function must return an array or a tuple of them, not {result.tolist()!r:.80}")
+    return results
 
 
 def _specs(request: Request, examples: Sequence[np.ndarray]) -> list[prim.Spec]:

@@ -19,6 +19,11 @@ from optest.records import Check, Record
 
 __unittest = __tracebackhide__ = True
 
+_TOO_LATE = (
+    "tests are generated before setUp runs, so set this on the class, "
+    "or call self.check_output() and self.check_grad() from a test method"
+)
+
 
 class OpTest(unittest.TestCase):
     """A case: an op, its inputs and its numpy reference. docs/cases.md describes each attribute.
@@ -44,6 +49,7 @@ class OpTest(unittest.TestCase):
 
     _namespace: Mapping[str, Any] = {}
     _incomplete = False
+    _generated: Collection[str] = ()
     _subject: Subject
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
@@ -104,7 +110,6 @@ class OpTest(unittest.TestCase):
 
 
 def _generate(cls: type[OpTest]) -> None:
-    by_hand = any(name.startswith("test") and callable(getattr(cls, name)) for name in dir(cls))
     try:
         with _naming(cls):
             for parent in cls.__mro__:
@@ -113,16 +118,35 @@ def _generate(cls: type[OpTest]) -> None:
             subject = declaration.read(cls, _case_name(cls))
     except declaration.Incomplete as error:
         # Hand-written methods may fill in the rest, and are told what is missing when they run.
-        if not by_hand:
+        if not _has_own_tests(cls):
             cls._incomplete = True
-            _add(cls, "test_declaration", _broken(str(error)))
+            hint = "" if cls.setUp is OpTest.setUp else f" ({_TOO_LATE})"
+            _add(cls, "test_declaration", _broken(f"{error}{hint}"))
     except CaseError as error:
         _add(cls, "test_declaration", _broken(str(error)))
     else:
+        cls._generated = frozenset(map(_test_name, subject.checks()))
         for check in subject.checks():
-            order = {0: "forward", 1: "grad"}.get(check.order, f"grad{check.order}")
-            words = ("test", check.backend, check.dtype, check.route, order, *["dynamic"] * check.dynamic)
-            _add(cls, "_".join(words), _checking(check))
+            _add(cls, _test_name(check), _checking(check))
+
+
+def _test_name(check: Check) -> str:
+    order = {0: "forward", 1: "grad"}.get(check.order, f"grad{check.order}")
+    return "_".join(("test", check.backend, check.dtype, check.route, order, *["dynamic"] * check.dynamic))
+
+
+def _has_own_tests(cls: type[OpTest]) -> bool:
+    methods = (getattr(cls, name) for name in dir(cls) if name.startswith("test"))
+    return any(callable(method) and not _is_generated(method) for method in methods)
+
+
+def _read_after_set_up(case: OpTest, check: Check) -> Subject:
+    """A check that setUp adds has no test, and must not go missing in silence."""
+    subject = declaration.read(case, check.case)
+    missing = [name for name in map(_test_name, subject.checks()) if name not in case._generated]
+    if missing and not _has_own_tests(type(case)):
+        raise CaseError(f"setUp calls for {missing[0]}, which would never run; {_TOO_LATE}")
+    return subject
 
 
 def _add(cls: type[OpTest], name: str, method: Callable[[OpTest], None]) -> None:
@@ -139,11 +163,13 @@ def _checking(check: Check) -> Callable[[OpTest], None]:
         cls = type(self)
         with _naming(cls):
             if any(attribute in vars(self) for attribute in declaration.ATTRIBUTES):
-                subject = declaration.read(self, check.case)
+                subject = _read_after_set_up(self, check)
             else:
                 if "_subject" not in vars(cls):
-                    cls._subject = declaration.read(self, check.case)
+                    cls._subject = _read_after_set_up(self, check)
                 subject = cls._subject
+            if check._replace(op=subject.op) not in subject.checks():
+                raise unittest.SkipTest("setUp leaves this check out")
             records = run.run(subject, check, test.__name__)
         outcome.conclude(records)
 

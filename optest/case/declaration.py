@@ -185,6 +185,12 @@ def _check_parameters(
 ) -> None:
     if not callable(function):
         raise CaseError(f"{what} must be callable, not {function!r:.80}")
+    if isinstance(function, np.ufunc):
+        names = ", ".join(keywords)
+        raise CaseError(
+            f"{what} is the ufunc {function.__name__}, which takes no inputs by keyword; "
+            f"write lambda {'' if plain_only else 'self, '}{names}: np.{function.__name__}({names})"
+        )
     # The signatures of frameworks' own functions hide aliases, and are left for the call to settle.
     if plain_only and not (inspect.isfunction(function) and not hasattr(function, "__wrapped__")):
         return

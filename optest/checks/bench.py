@@ -57,8 +57,7 @@ class Bench:
         return latest
 
     def backend(self, name: str) -> Backend:
-        # The built-in engine runs beside any framework, on the CPU.
-        return backends.load(name, "cpu" if name == "numpy" else self.device)
+        return backends.for_run(name, self.device)
 
     def sampler(self, dtype: str) -> Sampler:
         subject = self.subject

@@ -76,16 +76,26 @@ def other_route(trial: Trial, point: Point, sample: Sample, probe: str) -> str:
 
 
 def failure_text(records: Sequence[Record]) -> str:
-    """The first failure in full, and the others in a line each."""
-    first, *others = records
-    where = [first.backend, f"{first.route} route" + (f" ({first.variant})" if first.variant else ""), first.dtype]
-    where += [f"order {first.order}", *["unknown sizes"] * first.dynamic, f"probe {first.probe}"]
-    lines = [f"{first.op}: {', '.join(where)}", first.message]
+    """The first failure in full, each other kind of failure in a line, and the probes that repeat one by name."""
+    first = records[0]
+    lines = [f"{first.op}: {_where(first)}, probe {first.probe}", first.message]
     if first.command:
         lines.append(f"Rerun: {first.command}")
-    if others:
-        lines.append("Also failed:")
-        for other in others:
-            which = " ".join(filter(None, (other.backend, other.dtype, other.route, other.variant, other.probe)))
-            lines.append(f"  {which}: {other.message.splitlines()[0]}")
+    kinds: dict[tuple[object, ...], list[Record]] = {}
+    for record in records:
+        # Exceptions name no result, so their text tells them apart.
+        about = record.worst["name"] if record.worst else record.message.splitlines()[0]
+        kinds.setdefault((_where(record), record.symptom, about), []).append(record)
+    for leader, *repeats in kinds.values():
+        if leader is not first:
+            lines.append(f"Also failed: {_where(leader)}, probe {leader.probe}: {leader.message.splitlines()[0]}")
+        if repeats:
+            lines.append(f"  Likewise on: {', '.join(record.probe for record in repeats)}")
     return "\n".join(lines)
+
+
+def _where(record: Record) -> str:
+    route = f"{record.route} route" + (f" ({record.variant})" if record.variant else "")
+    return ", ".join(
+        [record.backend, route, record.dtype, f"order {record.order}", *["unknown sizes"] * record.dynamic]
+    )

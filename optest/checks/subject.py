@@ -69,16 +69,21 @@ class Subject:
     def flat(self, function: Callable[..., Any]) -> Function:
         """A function that takes the inputs and attributes by keyword, made positional and tuple-valued."""
         keywords, attrs = self.signature.keywords, self.attrs
-        return lambda *inputs: _flatten(function(**keywords(inputs), **attrs))
+        return lambda *inputs: _flatten(function(**keywords(inputs), **_fresh(attrs)))
 
     def evaluate(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The reference's outputs. It may overwrite the inputs."""
-        outputs = _flatten(self.reference(**self.signature.keywords(inputs), **self.attrs))
+        outputs = _flatten(self.reference(**self.signature.keywords(inputs), **_fresh(self.attrs)))
         arrays = [np.asarray(output) for output in outputs]
         for array in arrays:
             if array.dtype.kind not in "fciub":
                 raise CaseError(f"reference must return a numpy array or a tuple of them, not {outputs!r:.80}")
         return arrays
+
+
+def _fresh(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy the lists, since code that normalises its axes in place would change them for every later call."""
+    return {name: list(value) if type(value) is list else value for name, value in attrs.items()}
 
 
 def _flatten(result: Any) -> tuple[Any, ...]:

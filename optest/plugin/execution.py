@@ -77,7 +77,7 @@ class Execution:
             self._versions[name] = ""
             # Whatever goes wrong here does so again in the check, which reports it.
             with self.journal.loading(), suppress(Exception):
-                backend = backends.load(name, self._settings.device)
+                backend = backends.for_run(name, self._settings.device)
                 self._versions[name] = backend.version
                 ops = tuple(sorted(backend.decomposable_ops()))
                 found = results.Environment(name, backend.version, backend.device, ops)

@@ -37,6 +37,9 @@ def names(case):
         ({"reference": lambda self, a, y: a}, "make it take (self, x, y)"),
         ({"python_api": {"numpy": lambda x: x}}, "make it take (x, y)"),
         ({"python_api": prim.dot}, "which backend"),
+        ({"python_api": {"numpy": np.multiply}}, "write lambda x, y: np.multiply(x, y)"),
+        ({"reference": np.multiply}, "write lambda self, x, y: np.multiply(x, y)"),
+        ({"inputs": ..., "setUp": lambda self: None}, "generated before setUp runs"),
         ({"python_api": {"pytorch": prim.dot}}, "did you mean 'torch'"),
         ({"python_api": {}}, "nothing would be tested"),
         ({"composite_api": {"jax": prim.dot}}, "python_api does not"),
@@ -159,6 +162,44 @@ def test_hand_written_methods_choose_what_to_check(run, make):
     assert [test._testMethodName for test, _ in records.result.failures] == ["test_y"]
     assert "inputs_to_check names 'X'" in records.result.errors[0][1]
     assert len(records.where(status="passed")) == 4 and all(record.case.endswith("TestByHand") for record in records)
+
+
+def test_set_up_can_drop_generated_checks_but_not_add_any(run):
+    def setting(**attributes):
+        return run(declare(setUp=lambda self: vars(self).update(attributes)), probes=("base",))
+
+    added = setting(grad_order=2)
+    assert not added and "setUp calls for test_numpy_float64_kernel_grad2" in added.result.errors[0][1]
+    dropped = setting(dtypes=("float64",))
+    assert not dropped.problems and {record.dtype for record in dropped} == {"float64"}
+    assert len(dropped.result.skipped) == 2
+
+
+def test_a_list_attribute_that_is_changed_in_place_is_fresh_in_each_call(run):
+    case = declare(
+        python_api={"numpy": lambda x, y, axes: prim.sum(x * y, axes.pop())},
+        reference=lambda self, x, y, axes: (x * y).sum(axes.pop()),
+        attrs={"axes": [0, 1]},
+    )
+    assert not run(case, probes=("base",)).problems and case.attrs == {"axes": [0, 1]}
+
+
+def test_a_numpy_scalar_is_an_input_of_rank_0(run, make):
+    case = make(lambda x: x * x, lambda x, out_grad: {"x": out_grad * x}, inputs={"x": np.array(1.5) * 2})
+    records = run(case, probes=("base",))
+    assert records.where(order=0).statuses == {"passed"} and records.where(order=1).statuses == {"failed"}
+
+
+def test_a_missing_return_is_named_once(run):
+    case = declare(python_api={"numpy": lambda x, y: None}, grad_order=0)
+    assert run(case, shrink=True)[0].message.count("must return an array or a tuple of them, not None") == 1
+
+
+def test_a_failure_lists_the_probes_that_repeat_it_by_name(run, make):
+    case = make(lambda x: (x + 1, x / (x != 0)), reference=lambda x: (x, x), dtypes=("float64",))
+    text = run(case, probes=("base", "zeros", "ties", "strided")).result.failures[0][1]
+    assert "Likewise on: ties, strided" in text
+    assert "Also failed: numpy, kernel route, float64, order 0, probe zeros: out[1] is wrong" in text
 
 
 def test_project_overrides_apply_beneath_those_of_the_case(run, make, tmp_path):

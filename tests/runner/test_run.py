@@ -212,3 +212,9 @@ def test_an_unrelated_pytest_run_loads_and_writes_nothing(project, workers):
     loaded = [json.loads(path.read_text()) for path in project.root.glob("*.json")]
     assert loaded == [["optest", "optest.plugin", "optest.plugin.options"]] * (1 + int(workers))
     assert not (project.root / "reports").exists()
+
+
+def test_the_built_in_backend_keeps_its_gaps_beside_an_accelerator(project):
+    project.cases("test_mixed.py", MIXED)
+    status, output = project.optest("run", "-n", 0, "-k", "TestRight", "--device", "cuda", "--probe", "base")
+    assert status == 0 and "(cpu)" in output and "decomposable ops with no case" in output

@@ -35,7 +35,8 @@ def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgem
         )
         layout = f" ({sample.layout} as above)" if sample.layout else ""
         record.message += f"\nSmallest failing input: {values}{layout}"
-        record.message += f"\nThere, {failure.judgement.message.splitlines()[0]}"
+        if (there := failure.judgement.message.splitlines()[0]) != record.message.splitlines()[0]:
+            record.message += f"\nThere, {there}"
     elif failure.point is not point:
         shapes = ", ".join(
             f"{name} {array.shape}" for name, array in zip(stage.argument_names, failure.sample.arrays, strict=False)
