@@ -4,7 +4,7 @@ import numpy as np
 
 from optest import Float, Index, prim
 
-from .common import Case, Variant, jnp, paddle
+from ..common import Case, Variant, jnp, paddle
 
 
 class TestGatherNd(Case):

@@ -2,7 +2,7 @@
 
 from optest import Float, prim
 
-from .common import COMPLEX, Case, Variant, jnp, paddle, torch
+from ..common import COMPLEX, Case, Variant, jnp, paddle, torch
 
 
 class TestDot(Case):

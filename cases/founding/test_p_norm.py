@@ -6,7 +6,7 @@ import numpy as np
 
 from optest import Float, prim
 
-from .common import Case, Variant, jnp, paddle, torch
+from ..common import Case, Variant, jnp, paddle, torch
 
 
 def every_mix(*shape):

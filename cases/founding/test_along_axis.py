@@ -4,7 +4,7 @@ import numpy as np
 
 from optest import Float, Index, prim
 
-from .common import Case, Variant, jnp, paddle, torch
+from ..common import Case, Variant, jnp, paddle, torch
 
 
 class TestTakeAlongAxis(Case):

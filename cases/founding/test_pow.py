@@ -2,7 +2,7 @@
 
 from optest import Float, prim
 
-from .common import Case, Variant, jnp, paddle, torch
+from ..common import Case, Variant, jnp, paddle, torch
 
 
 class TestPow(Case):
