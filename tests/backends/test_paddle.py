@@ -544,3 +544,7 @@ def test_a_script_agrees_with_its_program(op, function, inputs, cotangents, orde
         actual = namespace["evaluate"](wanted.function, arrays)
     assert [array.dtype for array in actual] == [array.dtype for array in expected]
     same(actual, expected)
+
+
+def test_a_plain_number_among_the_outputs():
+    same(run("doubled", lambda x: (2 * x, x.ndim), [X]), [2 * X, 2])

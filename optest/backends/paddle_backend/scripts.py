@@ -88,7 +88,8 @@ def eager(request: Request, device: str, composite_from: int | None) -> str:
         switch=f"    core.set_prim_eager_enabled(order >= {composite_from})\n" if composite_from else "",
         gradients="paddle.grad(outputs, targets, seeds, create_graph=again, allow_unused=True)",
     )
-    return _source(device, body + "return [values(result.numpy()) for result in results]\n", _TENSOR)
+    body += "return [np.asarray(result) if np.isscalar(result) else values(result.numpy()) for result in results]\n"
+    return _source(device, body, _TENSOR)
 
 
 def static(request: Request, device: str) -> str:

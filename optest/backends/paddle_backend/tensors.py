@@ -41,4 +41,5 @@ def to_tensor(array: np.ndarray, place: Any, strided: bool) -> Any:
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
-    return decode(tensor.numpy())
+    """A function may return a plain number, such as a count, beside its tensors."""
+    return np.asarray(tensor) if isinstance(tensor, int | float | complex) else decode(tensor.numpy())
