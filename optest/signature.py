@@ -81,6 +81,12 @@ class Signature:
                 arrays.append(self._draw(slot.source, rng, dtype, shape, shapes))
             except CaseError as error:
                 raise CaseError(f"input {slot.name!r}: {error}") from error
+        if "int" in dtype and not any(dtypes.name_of(array) == dtype for array in arrays):
+            # Only given integer arrays are left to carry the dtype under test.
+            for position, (slot, array) in enumerate(zip(self.slots, arrays, strict=True)):
+                given = array.dtype.kind in "iu" and isinstance(slot.source, np.ndarray | Built)
+                if given and (array.astype(dtype) == array).all():
+                    arrays[position] = array.astype(dtype)
         return arrays
 
     def _draw(self, source: Any, rng: np.random.Generator, dtype: str, shape: Shape, shapes: Shapes) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from optest import dtypes
 from optest.checks.judgement import Judgement, wrong_value
 from optest.checks.point import Point
+from optest.checks.tied_indices import other_valid_choices
 from optest.checks.witness import context
 from optest.oracle import compare
 from optest.tolerance import Policy
@@ -93,8 +94,10 @@ def judge_forward(actual: Arrays, point: Point, policy: Policy, precision: str, 
         )
     comparison = compare_with(truth, point.sampler.evaluate, actual, point, 0, policy, precision, usual)
     notes = []
-    if comparison.used > 1 and _excuse_tied_indices(comparison, point):
-        notes.append("indices of tied values differ from the reference's, which is only one valid choice")
+    for which, valid in other_valid_choices(actual, point).items() if comparison.used > 1 else ():
+        if comparison.shares[which][valid].any():
+            comparison.shares[which][valid] = 0
+            notes = ["indices of tied values differ from the reference's, which is only one valid choice"]
     if comparison.used <= 1:
         judgement = accepted(comparison, oracle)
     else:
@@ -125,41 +128,3 @@ def reference_error(point: Point) -> float:
         # Many numpy functions have no extended precision.
         return 0.0
     return max((float(error[error > 1e-12 * size].max(initial=0.0)) for error, size in errors), default=0.0)
-
-
-def _excuse_tied_indices(comparison: Comparison, point: Point) -> bool:
-    """Excuse integer outputs, such as those of a sort, that change with how the ties in a single input are broken."""
-    arguments = point.stage(0).wide
-    floating = [position for position, argument in enumerate(arguments) if argument.dtype.kind == "f"]
-    tied = (
-        floating
-        if floating
-        else [position for position, argument in enumerate(arguments) if argument.dtype.kind in "iu"]
-    )
-    indices = [
-        which
-        for which, output in enumerate(point.outputs)
-        if output.dtype.kind in "iu" and comparison.shares[which].any()
-    ]
-    if len(tied) != 1 or not indices:
-        return False
-    values = arguments[tied[0]].astype(np.float64)
-    step = 2.0**-30 * np.where(values == 0, 2.0**-100, np.abs(values))
-    ramp = np.linspace(0.5, 1, values.size).reshape(values.shape)
-
-    def outputs(shift: np.ndarray) -> Arrays:
-        return point.sampler.evaluate([*arguments[: tied[0]], values + shift, *arguments[tied[0] + 1 :]])
-
-    excused = False
-    try:
-        # All of these move the values the same way, so only the order among ties differs between them.
-        shuffled = point.sampler.rng("ties").permutation(ramp.ravel()).reshape(ramp.shape)
-        first, *others = (outputs(step * order) for order in (ramp, 1.5 - ramp, shuffled))
-        for which in indices:
-            unstable = np.any([(other[which] != first[which]).ravel() for other in others], axis=0)
-            excused |= bool(comparison.shares[which][unstable].any())
-            comparison.shares[which][unstable] = 0
-    except Exception:
-        # The reference takes integers only.
-        return False
-    return excused

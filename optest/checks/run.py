@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from optest import known, probes, settings
+from optest import dtypes, known, probes, settings
 from optest.backends import Unknown
 from optest.checks import explain
 from optest.checks.bench import Bench, Way, aid
@@ -172,6 +172,9 @@ class _Course:
             return None
         if judgement.status in ("undefined", "unverifiable"):
             judgement.status = "inconclusive"
+        forward = Point.of(self.subject, self.sampler, sample).stage(0)
+        if probe == "base" and self.check.dtype not in (*forward.dtypes, *map(dtypes.name_of, forward.arguments)):
+            judgement.notes.append(f"no input or output has dtype {self.check.dtype}; set dtypes to one that they have")
         proof = trial.program.proof if trial.program else ""
         if self.check.dynamic and probe == "base" and judgement.status == "passed":
             proof = self._prove_dynamic(judgement, judged, proof)

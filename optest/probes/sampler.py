@@ -102,15 +102,18 @@ class Sampler:
         largest = dtypes.limits(self.dtype).largest / 2 if self.dtype in dtypes.FLOATING else np.inf
         for output in outputs:
             if output.dtype.kind in "fc" and not np.abs(output).max(initial=0.0) < largest:
-                infinite = np.isinf(output)
-                if not (self._gives_infinity and np.abs(output[~infinite]).max(initial=0.0) < largest):
+                odd = np.zeros(output.shape, bool)
+                for test in self._ordinarily_not_finite:
+                    odd |= test(output)
+                if not np.abs(output[~odd]).max(initial=0.0) < largest:
                     return None
         return Sample(arrays, outputs)
 
     @cached_property
-    def _gives_infinity(self) -> bool:
-        """Some ops, such as a mask with minus infinity, do so on ordinary inputs."""
-        return any(output.dtype.kind in "fc" and np.isinf(output).any() for output in self.base.outputs)
+    def _ordinarily_not_finite(self) -> list[np.ufunc]:
+        """Some ops, such as a mask with minus infinity, give infinity or NaN on the declared inputs."""
+        floating = [output for output in self.base.outputs if output.dtype.kind in "fc"]
+        return [test for test in (np.isinf, np.isnan) if any(test(output).any() for output in floating)]
 
     def resized(self, shapes: Shapes, purpose: str) -> Sample | None:
         try:

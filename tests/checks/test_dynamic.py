@@ -49,3 +49,8 @@ def test_names_untie_sizes_that_are_equal_by_chance(run, make):
 
     assert case((None, None)) == {True}
     assert case(("rows", "columns")) == {True, False}
+
+
+def test_given_nan_does_not_pin_a_size(run, make):
+    case = make(lambda x: x * 2, inputs={"x": np.array([1.0, np.nan, 3.0])}, dynamic_shapes=[{"x": (None,)}])
+    assert run(case, probes=("base",)).statuses == {"passed"}

@@ -134,3 +134,20 @@ def test_the_least_magnitude_among_several_zeros(run, make, share, valid):
 
     records = run(make(lambda x: abs(x).min(-1), gradient), probes=("zeros", "zero_row"))
     assert not records.problems if valid else records.failed
+
+
+def test_an_index_at_a_tie_must_be_one_of_the_tied(run, make):
+    def sum_of_indices(x):
+        return (np.arange(x.shape[-1]) * (x == x.max(-1, keepdims=True))).sum(-1)
+
+    records = run(make(sum_of_indices, reference=lambda x: x.argmax(-1)))
+    assert records.where(probe="base").statuses == {"passed"}
+    assert records.where(probe="ties").statuses == {"failed"}
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_unstable_sort_passes(run, make, axis):
+    def reversed_ties(x):
+        return x.shape[axis] - 1 - np.flip(x, axis).argsort(axis, kind="stable")
+
+    assert not run(make(reversed_ties, reference=lambda x: x.argsort(axis, kind="stable"))).problems

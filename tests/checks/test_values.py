@@ -239,3 +239,14 @@ def test_a_naive_reference_is_not_held_against_the_kernel(run, make):
 
     assert not run(make(lambda x: -np.logaddexp(0, x), reference=naive)).problems
     assert run(make(lambda x: -np.logaddexp(0, x) * 1.001, reference=naive)).where(probe="base").statuses == {"failed"}
+
+
+@pytest.mark.parametrize("inputs", [Int((4, 6)), np.arange(12).reshape(3, 4) // 2])
+@pytest.mark.parametrize("right", [True, False])
+def test_an_integer_op_of_one_input_is_no_tie_break(run, make, inputs, right):
+    def kernel(x):
+        assert x.dtype == np.int32
+        return x.cumsum(-1) if right else x
+
+    case = make(kernel, reference=lambda x: x.cumsum(-1), inputs={"x": inputs}, dtypes=("int32",))
+    assert [record.symptom for record in run(case, probes=("base",))] == ["" if right else "value"]
