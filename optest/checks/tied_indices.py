@@ -46,6 +46,8 @@ def _points_at_a_tie(
     """Where the outputs are positions along some axis, whether each names the same value as the reference's."""
     verdicts = []
     for axis in (*range(values.ndim), None):
+        if axis is None and verdicts:
+            break
         right = _values_at(values, expected, axis)
         if all((_values_at(values, choice, axis) == right).all() for choice in choices):
             verdicts.append(_values_at(values, actual, axis) == right)

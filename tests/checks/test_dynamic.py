@@ -1,5 +1,6 @@
 """One program with unknown sizes must be right at several."""
 
+import numpy as np
 import pytest
 
 from optest import Float, prim
