@@ -58,6 +58,12 @@ def compare_with(
         return Comparison(allowed, shares)
 
     comparison = within(plain)
+    if comparison.used > 1 and order and precision == "float32":
+        # A few elements may collect a sum that cancels, as the maximum does that a logsumexp subtracts.
+        for allowed, size, share in zip(plain, sizes, comparison.shares, strict=True):
+            if np.count_nonzero(share > 1) <= size.size // 64:
+                allowed += policy.floor / 16 * min(1.0, float(size.sum()))
+        comparison = within(plain)
     if comparison.used <= 1 or function is None or not policy.conditioning:
         return comparison
     for wobble in compare.wobbles(function, point.stage(order).wide, point.bounds(order), limits.eps):

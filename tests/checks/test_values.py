@@ -250,3 +250,17 @@ def test_an_integer_op_of_one_input_is_no_tie_break(run, make, inputs, right):
 
     case = make(kernel, reference=lambda x: x.cumsum(-1), inputs={"x": inputs}, dtypes=("int32",))
     assert [record.symptom for record in run(case, probes=("base",))] == ["" if right else "value"]
+
+
+@pytest.mark.parametrize("error", [0, 1e-3])
+def test_rounding_may_collect_on_the_maximum_of_a_long_row(run, make, error):
+    def logsumexp(x):
+        return np.log(np.exp(x - x.max(-1, keepdims=True)).sum(-1)) + x.max(-1)
+
+    def gradient(x, out_grad):
+        shares = softmax(x) * out_grad[:, None]
+        through_the_maximum = (x == x.max(-1, keepdims=True)) * (out_grad - shares.sum(-1))[:, None]
+        return {"x": (shares + through_the_maximum) * (1 + error * (x.dtype == np.float32))}
+
+    records = run(make(logsumexp, gradient, inputs={"x": Float((16, 5000))}, dtypes=("float32",)), probes=("base",))
+    assert records.where(order=1).statuses == {"failed" if error else "passed"}
