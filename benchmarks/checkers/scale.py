@@ -17,9 +17,14 @@ def _one_check(position, size):
     from . import ops, tools
 
     tools.optest_record(ops.OPS[position], 100)
-    before, started = _megabytes(), time.perf_counter()
-    assert tools.optest_record(ops.OPS[position], size).status == "passed"
-    return ops.OPS[position].name, time.perf_counter() - started, _megabytes() - before
+    before, times, added = _megabytes(), [], 0.0
+    for _ in range(4):
+        started = time.perf_counter()
+        assert tools.optest_record(ops.OPS[position], size).status == "passed"
+        times.append(time.perf_counter() - started)
+        added = added or _megabytes() - before
+    # The best of several, because a virtual machine's first touch of its memory can take longer than the check.
+    return ops.OPS[position].name, min(times), added
 
 
 def _large_gather():
