@@ -44,7 +44,7 @@ def _points_at_a_tie(
     values: np.ndarray, actual: np.ndarray, expected: np.ndarray, choices: Sequence[np.ndarray]
 ) -> np.ndarray:
     """Where the outputs are positions along some axis, whether each names the same value as the reference's."""
-    verdicts = []
+    verdicts: list[np.ndarray] = []
     for axis in (*range(values.ndim), None):
         if axis is None and verdicts:
             break
