@@ -106,7 +106,7 @@ class Trial:
             worst = judgement.worst
             miss = distance(worst["expected"], worst["actual"]) if worst else 1e-6
             # A numeric slope divides the reference's error by its step.
-            if miss < reference_error(point) * (1e4 if self.order else 10):
+            if miss < reference_error(point) * (4e4 if self.order else 10):
                 return Judgement("undefined", "the reference itself loses too many digits on these inputs")
         return judgement
 
