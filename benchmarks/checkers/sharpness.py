@@ -47,7 +47,10 @@ def report():
     ]
     print("The smallest relative error that fails the check, as a power of ten\n")
     print(tabulate(rows, ["elements wrong", "op", *TOOLS], tablefmt="github", disable_numparse=True))
+    over_seeds()
 
+
+def over_seeds():
     rows = []
     for size, everywhere, error, seeds in TARGETS:
         caught = located = clean = slowest = 0

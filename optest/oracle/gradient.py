@@ -20,6 +20,7 @@ _BAND = 2.0**7
 _MOST_BANDS = 6
 _KINKS_SAMPLED = 6
 _MOST_SUSPECTS = 12
+_MANY = 4096
 
 
 @dataclass
@@ -110,13 +111,29 @@ class _Search:
         members = _members(coordinates, gauge.terrain)
         members = members[gauge.usable[members]]
         ties = gauge.ties
+        untied = members[ties.counts[ties.labels[members]] == 1]
         # Moving tied values together and leaving zeros alone keeps most kinks shut, so slopes there must be exact.
         labels = np.unique(ties.labels[members])
         for group in (labels[labels != ties.zero], labels[labels == ties.zero]):
             if group.size and self._bisect(group, tied=True):
                 return False
         tied = members[ties.counts[ties.labels[members]] > 1]
-        return not (tied.size and self._bisect(tied, tied=False))
+        if tied.size and self._bisect(tied, tied=False):
+            return False
+        if whole.kind is Kind.DISAGREES and not (self.verdict.kinked or self.verdict.singular):
+            self._thin_error(untied)
+        return self.verdict.wrong is None
+
+    def _thin_error(self, untied: np.ndarray) -> None:
+        """The signs that keep ties tied can cancel an error common to a large array, which its own signs add up."""
+        gauge = self.gauge
+        for span in gauge.terrain.spans:
+            members = untied[(untied >= span.start) & (untied < span.stop)]
+            if members.size >= _MANY:
+                halves = [gauge.apart(half, final=True) for half in np.array_split(members, 2)]
+                if all(half.kind is Kind.WRONG for half in halves):
+                    self.verdict.wrong = gauge.spread(halves[0], int(members[np.abs(gauge.values[members]).argmax()]))
+                    return
 
     def _bisect(self, units: np.ndarray, tied: bool) -> bool:
         """Search classes of tied coordinates, or single ones. Return True if something is wrong."""

@@ -69,6 +69,15 @@ def test_a_tiny_error_in_every_element_of_a_long_sum(run, make, error):
     assert run(case, probes=("base",)).where(order=1).statuses == {"failed" if error else "passed"}
 
 
+def test_a_tiny_error_in_one_of_two_inputs_is_seen_at_every_seed(run, make):
+    def gradient(x, y, out_grad):
+        return {"x": out_grad * y * (1 + 1e-8), "y": out_grad * x}
+
+    case = make(lambda x, y: x @ y, gradient, inputs={"x": Float(5000), "y": Float(5000)}, dtypes=("float64",))
+    for seed in range(20):
+        assert [record.worst["name"] for record in run(case, probes=("base",), seed=seed).failed] == ["x"]
+
+
 @pytest.mark.parametrize("right", [True, False])
 def test_a_small_gradient_hides_under_no_floor(run, make, right):
     def gradient(out_grad):
