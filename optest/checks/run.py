@@ -106,7 +106,7 @@ class _Course:
             chosen = not options.probes or probe in options.probes
             if probe in self.subject.skipped_probes:
                 if chosen and observer.begin_probe(self.check, self.way.variant, probe):
-                    yield self._record(probe, Judgement("skipped", self.subject.skipped_probes[probe]), 0.0)
+                    yield self._record(probe, Judgement("skipped", self.subject.skipped_probes[probe]))
                 continue
             wanted = chosen and observer.begin_probe(self.check, self.way.variant, probe)
             if wanted:
@@ -132,7 +132,7 @@ class _Course:
             point = Point.of(self.subject, self.sampler, self.sampler.base)
             judgements = [trial.judge(point, probe="unchanged") for trial in self.trials]
         unsupported = all(judgement.status == "unsupported" for judgement in judgements)
-        return self._record("base", judgements[0] if unsupported else Judgement("passed"), 0.0)
+        return self._record("base", judgements[0] if unsupported else Judgement("passed"))
 
     def _attempts(self, probe: str) -> Iterator[tuple[Trial, Sample]]:
         of_shapes = probe in probes.GROUPS["shapes"]
@@ -172,17 +172,18 @@ class _Course:
             return None
         if judgement.status in ("undefined", "unverifiable"):
             judgement.status = "inconclusive"
-        forward = Point.of(self.subject, self.sampler, sample).stage(0)
+        point = Point.of(self.subject, self.sampler, sample)
+        forward = point.stage(0)
         if probe == "base" and self.check.dtype not in (*forward.dtypes, *map(dtypes.name_of, forward.arguments)):
             judgement.notes.append(f"no input or output has dtype {self.check.dtype}; set dtypes to one that they have")
         proof = trial.program.proof if trial.program else ""
         if self.check.dynamic and probe == "base" and judgement.status == "passed":
             proof = self._prove_dynamic(judgement, judged, proof)
-        record = self._record(probe, judgement, 0.0)
+        record = self._record(probe, judgement)
         if probe == "base" or record.status == "failed":
             record.proof, record.program = proof, trial.program.text if trial.program else ""
         if record.status == "failed":
-            self._complete_failure(record, judgement, trial, sample)
+            self._complete_failure(record, judgement, trial, point, sample)
         record.seconds = round(time.perf_counter() - started, 6)
         return record
 
@@ -204,13 +205,12 @@ class _Course:
         listed = "; ".join(", ".join(" ".join(map(str, each)) for each in shapes) for shapes in sizes if shapes)
         return f"{proof} Each program was built once and was right at: {listed}.".strip()
 
-    def _record(self, probe: str, judgement: Judgement, seconds: float) -> Record:
+    def _record(self, probe: str, judgement: Judgement) -> Record:
         return Record(
             *self.check,
             probe,
             judgement.status,
             judgement.message,
-            seconds,
             variant=self.way.variant,
             device=self.backend.device,
             used=None if judgement.used is None else float(f"{judgement.used:.3g}"),
@@ -225,9 +225,10 @@ class _Course:
             error_map=judgement.error_map,
         )
 
-    def _complete_failure(self, record: Record, judgement: Judgement, trial: Trial, sample: Sample) -> None:
+    def _complete_failure(
+        self, record: Record, judgement: Judgement, trial: Trial, point: Point, sample: Sample
+    ) -> None:
         subject, config = self.subject, self.bench.config
-        point = Point.of(subject, self.sampler, sample)
         extra = settings.current.known_faults
         entries = (
             known.for_case_file(subject.file, tuple(config.known_faults if extra is None else extra))
@@ -245,7 +246,7 @@ class _Course:
         way_of_failing = record.symptom, (record.worst or {}).get("name", "")
         if settings.current.shrink and way_of_failing not in self.shrunk:
             self.shrunk.add(way_of_failing)
-            reproduce(record, trial, point, sample, judgement, record.probe)
+            reproduce(record, trial, point, sample, judgement)
 
 
 def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown, ...], ...] | None:

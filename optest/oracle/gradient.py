@@ -111,17 +111,16 @@ class _Search:
         members = _members(coordinates, gauge.terrain)
         members = members[gauge.usable[members]]
         ties = gauge.ties
-        untied = members[ties.counts[ties.labels[members]] == 1]
         # Moving tied values together and leaving zeros alone keeps most kinks shut, so slopes there must be exact.
         labels = np.unique(ties.labels[members])
         for group in (labels[labels != ties.zero], labels[labels == ties.zero]):
             if group.size and self._bisect(group, tied=True):
                 return False
-        tied = members[ties.counts[ties.labels[members]] > 1]
-        if tied.size and self._bisect(tied, tied=False):
+        is_tied = ties.counts[ties.labels[members]] > 1
+        if is_tied.any() and self._bisect(members[is_tied], tied=False):
             return False
         if whole.kind is Kind.DISAGREES and not (self.verdict.kinked or self.verdict.singular):
-            self._thin_error(untied)
+            self._thin_error(members[~is_tied])
         return self.verdict.wrong is None
 
     def _thin_error(self, untied: np.ndarray) -> None:

@@ -18,7 +18,7 @@ _MOST_SHOWN = 48
 _MOST_WRITTEN = 20_000
 
 
-def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgement: Judgement, probe: str) -> None:
+def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgement: Judgement) -> None:
     """Add the smallest failing input to the record's message, and the script to the record."""
     if judgement.symptom == "fallback" or (judgement.symptom == "unrepeatable" and judgement.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
@@ -26,7 +26,7 @@ def reproduce(record: Record, trial: Trial, point: Point, sample: Sample, judgem
     failure = Failure(point, sample, judgement)
     with aid("shrinking") as allowed:
         if allowed:
-            failure = shrink(trial, failure, probe)
+            failure = shrink(trial, failure, record.probe)
     stage = failure.point.stage(trial.order)
     size = sum(array.size for array in stage.arguments)
     if size <= _MOST_SHOWN:
