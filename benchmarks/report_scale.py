@@ -24,8 +24,9 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 from tabulate import tabulate
 
-from optest import dtypes, results
-from optest.records import ROUTES, Check, Record
+from optest import dtypes
+from optest.results import file as results
+from optest.results.records import ROUTES, Check, Record
 
 SHARDS = 4
 BACKENDS = ("numpy", "paddle", "torch", "jax")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from optest import prim
-    from optest.case import OpTest
+    from optest.api import OpTest
+    from optest.backends.lazy import lazy_import
     from optest.errors import CaseError, OptestError
-    from optest.inputs import Bool, Built, Float, Index, Int
-    from optest.lazy import lazy_import
-    from optest.tolerance import Tolerance
+    from optest.results.tolerance import Tolerance
+    from optest.samples.specs import Bool, Built, Float, Index, Int
 
 __version__ = "0.1.0"
 
@@ -33,11 +33,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "OpTest": "case",
-    "Tolerance": "tolerance",
-    "lazy_import": "lazy",
+    "OpTest": "api",
+    "Tolerance": "results.tolerance",
+    "lazy_import": "backends.lazy",
     **dict.fromkeys(("CaseError", "OptestError"), "errors"),
-    **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int"), "inputs"),
+    **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int"), "samples.specs"),
 }
 
 

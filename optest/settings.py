@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from optest.records import Check, Record
+from optest.results.records import Check, Record
 
 
 class Observer:

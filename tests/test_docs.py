@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import optest
-from optest import probes, tolerance
-from optest.case import declaration
+from optest.api import declaration
+from optest.results import tolerance
+from optest.samples import probes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

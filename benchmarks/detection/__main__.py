@@ -18,7 +18,7 @@ from benchmarks.detection.faults import KINDS
 from benchmarks.detection.kernel import Fault, Kernel
 from benchmarks.detection.through_optest import check
 from optest import dtypes
-from optest.records import Record
+from optest.results.records import Record
 
 Rows = dict[str, Counter[str]]
 

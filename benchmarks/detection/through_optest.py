@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.detection.kernel import MEMORY, Kernel, floating
 from optest import OpTest, prim, settings
-from optest.case import CheckFailed
-from optest.records import Check, Record
+from optest.api import CheckFailed
+from optest.results.records import Check, Record
 
 
 @dataclass

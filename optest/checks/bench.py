@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optest import backends, config, dtypes, probes, settings
+from optest import backends, dtypes, settings
 from optest.backends import Backend, Program, Request, Unknown
 from optest.checks.point import Point
 from optest.checks.subject import Subject
 from optest.errors import CaseError, RouteNotTaken, Unsupported
-from optest.probes.sampler import Sample, Sampler
-from optest.probes.shapes import Resizing, resizing
-from optest.signature import Shapes, element_count
+from optest.results import config
+from optest.samples import probes
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.shapes import Resizing, resizing
+from optest.samples.signature import Shapes, element_count
 
 # Above this many elements, the samples of only one dtype are kept.
 _WORTH_KEEPING = 2**16

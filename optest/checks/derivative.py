@@ -18,7 +18,7 @@ from optest.oracle import compare
 from optest.oracle.gradient import Verdict, survey, verify, verify_suspects
 from optest.oracle.measure import Claim
 from optest.oracle.terrain import Terrain
-from optest.tolerance import Policy
+from optest.results.tolerance import Policy
 
 _OTHER_CHOICE = "at a kink, this route and the float64 {} choose different subgradients; both are valid"
 # A gradient of at most this many coordinates is worked out in full to describe a failure on the declared

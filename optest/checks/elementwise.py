@@ -13,7 +13,7 @@ from optest.checks.point import Point
 from optest.checks.tied_indices import other_valid_choices
 from optest.checks.witness import context
 from optest.oracle import compare
-from optest.tolerance import Policy
+from optest.results.tolerance import Policy
 
 Arrays = Sequence[np.ndarray]
 

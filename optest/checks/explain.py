@@ -12,8 +12,8 @@ from optest.checks.bench import aid
 from optest.checks.point import Point
 from optest.checks.subject import Subject
 from optest.checks.trial import Trial
-from optest.probes.sampler import Sample
-from optest.records import Record
+from optest.results.records import Record
+from optest.samples.sampler import Sample
 
 
 def command(subject: Subject, test: str, probe: str) -> str:

@@ -12,10 +12,10 @@ import numpy as np
 
 from optest import dtypes
 from optest.checks.subject import Subject
-from optest.inputs import each_part
 from optest.oracle.terrain import Packing, Terrain
-from optest.probes import layouts
-from optest.probes.sampler import Sample, Sampler
+from optest.samples import layouts
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.specs import each_part
 
 _UNBOUNDED = (-math.inf, math.inf)
 

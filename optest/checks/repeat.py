@@ -14,7 +14,7 @@ from optest.checks.bench import Bench, Way
 from optest.checks.elementwise import compare_with
 from optest.checks.judgement import Judgement, describe, failure, show
 from optest.checks.point import Point
-from optest.tolerance import Policy
+from optest.results.tolerance import Policy
 
 Arrays = Sequence[np.ndarray]
 

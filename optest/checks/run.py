@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from optest import dtypes, known, probes, settings
+from optest import dtypes, settings
 from optest.backends import Unknown
 from optest.checks import explain
 from optest.checks.bench import Bench, Way, aid
@@ -20,11 +20,13 @@ from optest.checks.subject import Subject
 from optest.checks.trial import Trial
 from optest.checks.witness import label
 from optest.errors import BackendMissing
-from optest.probes.sampler import Sample
-from optest.probes.shapes import Resizing
-from optest.probes.sizes import Pattern
-from optest.records import Check, Record
-from optest.tolerance import Tolerance
+from optest.results import known
+from optest.results.records import Check, Record
+from optest.results.tolerance import Tolerance
+from optest.samples import probes
+from optest.samples.sampler import Sample
+from optest.samples.shapes import Resizing
+from optest.samples.sizes import Pattern
 
 # Of the judgements of a probe's samples, the record takes the first status in this list.
 _GRAVITY = ("failed", "inconclusive", "unverifiable", "passed", "unsupported", "undefined")

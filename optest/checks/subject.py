@@ -12,10 +12,10 @@ import numpy as np
 from optest import dtypes
 from optest.backends.base import Function
 from optest.errors import CaseError
-from optest.probes.sizes import Pattern
-from optest.records import Check
-from optest.signature import Signature
-from optest.tolerance import Tolerance
+from optest.results.records import Check
+from optest.results.tolerance import Tolerance
+from optest.samples.signature import Signature
+from optest.samples.sizes import Pattern
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from optest import dtypes, tolerance
+from optest import dtypes
 from optest.backends import Outcome, Program
 from optest.checks.bench import Bench, Way
 from optest.checks.derivative import Derivative
@@ -20,10 +20,11 @@ from optest.checks.repeat import judge_repeat
 from optest.checks.witness import GOOD_ENOUGH, Witnesses
 from optest.errors import RouteNotTaken, Unsupported
 from optest.oracle import compare
-from optest.probes import layouts
-from optest.probes.sampler import Sample
-from optest.signature import element_count
-from optest.tolerance import Policy, Tolerance
+from optest.results import tolerance
+from optest.results.tolerance import Policy, Tolerance
+from optest.samples import layouts
+from optest.samples.sampler import Sample
+from optest.samples.signature import element_count
 
 _KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
 _REMEMBERED = 4096

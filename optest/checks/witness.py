@@ -19,7 +19,7 @@ from optest.oracle.gradient import Verdict, verify
 from optest.oracle.measure import Claim
 from optest.oracle.nested import nest
 from optest.oracle.terrain import Terrain
-from optest.tolerance import POLICIES, Policy
+from optest.results.tolerance import POLICIES, Policy
 
 # A witness for lower precisions need only be far better than float32.
 GOOD_ENOUGH = Policy(rtol=1e-7, scale=1e-8, floor=1e-9, conditioning=64)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from optest import results
 from optest.report import combine as combining
 from optest.report import diff as differing
 from optest.report import failures, folder, replace, terminal
 from optest.report.gates import Gates, judge
+from optest.results import file as results
 
 
 def combine(given: Namespace) -> int:
@@ -35,7 +35,7 @@ def diff(given: Namespace) -> int:
 
 
 def _judging(given: Namespace) -> tuple[Gates, Path | None]:
-    from optest import config  # It is slow to import, and `run` starts its workers first.
+    from optest.results import config  # It is slow to import, and `run` starts its workers first.
 
     gates = Gates.of(given.fail_under, given.ignore_gaps, given.require, config.load(Path.cwd()))
     return gates, Path(given.junit_xml) if given.junit_xml else None

@@ -11,7 +11,7 @@ import numpy as np
 from optest import dtypes
 from optest.oracle.neighbourhood import SMALLEST_MEASURABLE
 from optest.oracle.terrain import thin
-from optest.tolerance import Policy
+from optest.results.tolerance import Policy
 
 Arrays = Sequence[np.ndarray]
 

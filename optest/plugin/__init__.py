@@ -37,7 +37,7 @@ def catalog() -> Path:
 def is_case(candidate: object) -> bool:
     if not isinstance(candidate, type):
         return False
-    base = getattr(sys.modules.get("optest.case"), "OpTest", ())
+    base = getattr(sys.modules.get("optest.api"), "OpTest", ())
     return issubclass(candidate, base) or getattr(candidate, "optest_case", False) is True
 
 

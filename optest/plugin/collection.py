@@ -14,12 +14,14 @@ from typing import Any
 
 import pytest
 
-from optest import backends, known, results
+from optest import backends
 from optest.plugin import Message, catalog, faults, nodes
 from optest.plugin.execution import Execution
 from optest.plugin.journal import Job
 from optest.plugin.setup import Setup, as_pytest_error
-from optest.records import Check
+from optest.results import file as results
+from optest.results import known
+from optest.results.records import Check
 
 
 @dataclass

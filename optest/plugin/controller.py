@@ -16,13 +16,14 @@ from typing import IO, Any
 import pytest
 
 import optest
-from optest import report, results
+from optest import report
 from optest.errors import UsageError
 from optest.plugin import Message, processes
 from optest.plugin.journal import Death
 from optest.plugin.scheduler import Scheduler
 from optest.plugin.setup import Setup, as_pytest_error
 from optest.report import folder, gates
+from optest.results import file as results
 
 # Workers may die this often with no test or file to blame.
 _UNEXPLAINED_DEATHS = 3

@@ -18,13 +18,14 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from optest import backends, results, settings
+from optest import backends, settings
 from optest.errors import OptestError
 from optest.plugin import Message, processes
 from optest.plugin.journal import Death, Job, Journal
 from optest.plugin.nodes import PlainMethod
 from optest.plugin.setup import Setup
 from optest.plugin.shield import Shield
+from optest.results import file as results
 
 # A test's lines of results, and whether it fails the run.
 Outcome = tuple[str, bool]
@@ -211,7 +212,7 @@ class Execution:
 
 
 def _is_check_failure(error: BaseException) -> bool:
-    return isinstance(error, getattr(sys.modules.get("optest.case"), "CheckFailed", ()))
+    return isinstance(error, getattr(sys.modules.get("optest.api"), "CheckFailed", ()))
 
 
 def _shorten_failures(item: pytest.Item) -> None:

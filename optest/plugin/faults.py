@@ -14,9 +14,9 @@ from types import ModuleType
 
 import pytest
 
-from optest import results
-from optest.known import KnownFault
 from optest.report.folder import SCRIPTS
+from optest.results import file as results
+from optest.results.known import KnownFault
 
 _QUOTED = re.compile(r"""(?=["']([^"'\s]+)["'])""")
 _IMPORT_LINE = re.compile(r"^\s*(?:from|import)\s.*", re.MULTILINE)

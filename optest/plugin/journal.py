@@ -19,8 +19,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from optest import known, results
-from optest.records import Check, Record
+from optest.results import file as results
+from optest.results import known
+from optest.results.records import Check, Record
 from optest.settings import Observer, Settings
 
 # The test; a file being imported; a probe, an aid and its end; a record, with its probe; any other line of results;

@@ -48,7 +48,7 @@ def as_pytest_error() -> Iterator[None]:
 
 
 def _read(config: pytest.Config) -> Setup:
-    from optest import config as project  # Slow to import, so it waits until the workers have been started.
+    from optest.results import config as project  # Slow to import, so it waits until the workers have been started.
 
     option, here = config.option, config.invocation_params.dir
     given = [text for text in option.file_or_dir if text != str(catalog())]
@@ -118,7 +118,7 @@ def _dtypes(values: list[str]) -> tuple[str, ...]:
 def _probes(values: list[str]) -> tuple[str, ...]:
     if not values:
         return ()
-    from optest import probes
+    from optest.samples import probes
 
     known = {"base", *probes.NAMES}
     for name in _words(values):

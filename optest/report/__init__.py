@@ -14,7 +14,7 @@ from optest.errors import UsageError
 from optest.report import console, markdown, page
 from optest.report.coverage import measure
 from optest.report.digest import summarise
-from optest.results import Run
+from optest.results.file import Run
 
 
 def write(run: Run, folder: Path | str) -> None:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from optest.errors import UsageError
-from optest.records import Check, Record
-from optest.results import Part, Run
+from optest.results.file import Part, Run
+from optest.results.records import Check, Record
 
 # Where runs disagree on a result, the earliest here is kept, so that no failure is hidden by a second try.
 _PRECEDENCE = {

@@ -12,7 +12,7 @@ from optest.report.coverage import Coverage, Tally, percent
 from optest.report.digest import bad_tests, declared_detail, gaps_detail, scope_notes, version_of
 from optest.report.tables import Table, idle, ordered_dtypes, tables
 from optest.report.text import clip, counted, one_line, short_dtype, state_name, visible
-from optest.results import BAD, Run
+from optest.results.file import BAD, Run
 
 MOST_LINES = 75
 MOST_NAMES = 8

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
-from optest.records import Check, Record
 from optest.report.gaps import untested
-from optest.results import Run
+from optest.results.file import Run
+from optest.results.records import Check, Record
 
 # A cell takes the first state that any of its checks has. So `passed` gives way to everything that should have been
 # judged and was not, but not to what the backend cannot do.

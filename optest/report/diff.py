@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from optest.records import Check
 from optest.report import coverage, failures
 from optest.report.text import counted, one_line, state_name, visible
-from optest.results import Run
+from optest.results.file import Run
+from optest.results.records import Check
 
 _WRONG = ("failed", "crashed")
 _MOST_LISTED = 200

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from optest import known
-from optest.records import Record
 from optest.report.coverage import RANK, Coverage, Score, Verdict, measure
 from optest.report.text import counted
-from optest.results import BAD, PlainTest, Run
+from optest.results import known
+from optest.results.file import BAD, PlainTest, Run
+from optest.results.records import Record
 
 
 @dataclass(frozen=True)

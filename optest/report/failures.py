@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
 
-from optest.records import Check, Record
 from optest.report.text import counted, describe, one_line, visible
-from optest.results import Run
+from optest.results.file import Run
+from optest.results.records import Check, Record
 
 _MOST_SHOWN = 10
 _MOST_LINES = 40

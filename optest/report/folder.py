@@ -9,9 +9,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
-from optest import report, results
+from optest import report
 from optest.errors import UsageError
 from optest.report import failures, junit
+from optest.results import file as results
 
 SCRIPTS = "reproduce"
 # The report has the rest.

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-from optest import known
 from optest.errors import UsageError, suggest
-from optest.records import ROUTES
 from optest.report import coverage
 from optest.report.text import counted, one_line, visible
-from optest.results import BAD, Run
+from optest.results import known
+from optest.results.file import BAD, Run
+from optest.results.records import ROUTES
 
 if TYPE_CHECKING:
-    from optest.config import Config
+    from optest.results.config import Config
 
 _JUDGED = ("passed", "failed", "known", "crashed")
 _WORDS: dict[str, tuple[str, Any]] = {

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from optest import known
 from optest.report import coverage, failures
 from optest.report.text import describe, one_line, visible
-from optest.results import Run
+from optest.results import known
+from optest.results.file import Run
 
 _TAGS = {"passed": "", "failed": "failure", "crashed": "error", "not_run": "error", "broken": "error"}
 # XML has no way to write these, and `visible` leaves them.

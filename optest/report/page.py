@@ -11,7 +11,7 @@ from markupsafe import Markup
 from optest.report import payload, text
 from optest.report.coverage import percent
 from optest.report.digest import Digest, declared_detail, gaps_detail, listed, scope_notes, version_of
-from optest.results import BAD
+from optest.results.file import BAD
 
 # In the order in which they use each other's names.
 _SCRIPTS = ("common.js", "detail.js", "matrix.js")

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from optest.records import ROUTES, Record
 from optest.report.coverage import RANK, STATES, Verdict
 from optest.report.digest import Digest, telling_first
 from optest.report.tables import ordered_dtypes, ordered_titles, title_of
 from optest.report.text import order_name, short_dtype, visible
-from optest.results import line
+from optest.results.file import line
+from optest.results.records import ROUTES, Record
 
 _CHUNK_RECORDS = 1000
 # An ordinary report stays searchable with grep. Beyond this many characters, chunks are compressed.

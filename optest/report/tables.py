@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from optest.records import ROUTES, Check
 from optest.report.coverage import RANK, Coverage, Tally, tally
 from optest.report.text import counted
+from optest.results.records import ROUTES, Check
 
 _TITLES = (*ROUTES, "dynamic", "higher order")
 _KINDS = ("float", "bfloat", "complex", "int", "uint")

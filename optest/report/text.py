@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from optest.records import Check
+from optest.results.records import Check
 
 _ORDERS = {0: "forward", 1: "gradient"}
 _ABBREVIATIONS = {"float": "f", "complex": "c", "uint": "u", "int": "i"}

@@ -6,8 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from optest import Built, CaseError, Float, Index, OpTest, Tolerance, config, prim
+from optest import Built, CaseError, Float, Index, OpTest, Tolerance, prim
 from optest.errors import UsageError
+from optest.results import config
 
 GOOD = {
     "op_type": "dot",

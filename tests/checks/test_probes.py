@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from optest import Bool, Built, Float, Index, probes
-from optest.probes.sampler import Sampler
-from optest.signature import Signature
+from optest import Bool, Built, Float, Index
+from optest.samples import probes
+from optest.samples.sampler import Sampler
+from optest.samples.signature import Signature
 
 
 def sampler(inputs, dtype="float64", reference=lambda arrays: [np.zeros(())], seed=0):

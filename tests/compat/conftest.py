@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from optest import results
+from optest.results import file as results
 
 collect_ignore = ["files"]
 FILES = Path(__file__).parent / "files"

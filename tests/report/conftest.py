@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from optest import report
-from optest.records import Record
-from optest.results import Broken, Environment, PlainTest, Run
+from optest.results.file import Broken, Environment, PlainTest, Run
+from optest.results.records import Record
 
 HOSTILE = [
     "</script><script>window.injected = 1</script>",

@@ -4,11 +4,11 @@ from fractions import Fraction
 import pytest
 
 from optest import dtypes
-from optest.records import STATUSES
 from optest.report.coverage import Cell, measure, percent, reaches
 from optest.report.gaps import untested
 from optest.report.tables import ordered_dtypes, tables
-from optest.results import Broken, PlainTest
+from optest.results.file import Broken, PlainTest
+from optest.results.records import STATUSES
 
 CELL = Cell("dot", "numpy", "float64", "kernel", 1, False)
 

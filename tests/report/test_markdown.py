@@ -4,10 +4,11 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from optest import report, results
+from optest import report
 from optest.errors import UsageError
 from optest.report import markdown
 from optest.report.digest import summarise
+from optest.results import file as results
 
 STRUCTURE = {"h1", "h2", "h3", "p", "ul", "li", "blockquote", "table", "thead", "tbody", "tr", "th", "td"}
 

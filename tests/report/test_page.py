@@ -4,10 +4,10 @@ from itertools import combinations_with_replacement
 import pytest
 from playwright.sync_api import expect
 
-from optest.records import STATUSES
 from optest.report import payload
 from optest.report.coverage import STATES, measure
 from optest.report.tables import tables
+from optest.results.records import STATUSES
 
 SCRIPT = "import numpy as np\n\nprint('<b>', np.ones(2))\n"
 CELLS = "#matrix td button"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from optest import dtypes, report
-from optest.results import Broken, PlainTest
+from optest.results.file import Broken, PlainTest
 
 TABLES = ({}, {"route": "composite"}, {"dynamic": True}, {"order": 2})
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from optest import cli, results
-from optest.records import Record
+from optest import cli
+from optest.results import file as results
+from optest.results.records import Record
 
 # `square(before)` is a correct op whose kernel calls `before(x)` first. `wrong` has a wrong gradient.
 HELPERS = """

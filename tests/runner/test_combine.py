@@ -1,6 +1,6 @@
 import pytest
 
-from optest.results import Part, PlainTest
+from optest.results.file import Part, PlainTest
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from optest.plugin import processes
 from optest.plugin.journal import Death, Job, Journal
 from optest.plugin.shield import Shield
-from optest.records import Check
+from optest.results.records import Check
 from optest.settings import Settings
 
 CRASHES = """

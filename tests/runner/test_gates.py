@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from optest.plugin import options
-from optest.results import Broken, Environment, PlainTest
+from optest.results.file import Broken, Environment, PlainTest
 
 DOCS = Path(__file__).parents[2] / "docs"
 

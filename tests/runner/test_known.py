@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from optest import known
 from optest.errors import UsageError
-from optest.results import Broken, Environment
+from optest.results import known
+from optest.results.file import Broken, Environment
 
 ENTRY = """
 [[fault]]

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from optest import results
 from optest.errors import UsageError
-from optest.results import Broken, Environment, Part, PlainTest
+from optest.results import file as results
+from optest.results.file import Broken, Environment, Part, PlainTest
 
 AWKWARD = "点积 <b>|\n\r\x00\x1b\u2028\udc80\uffff"
 

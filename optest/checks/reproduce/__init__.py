@@ -11,8 +11,8 @@ from optest.checks.repeat import SECOND_RUN
 from optest.checks.reproduce.script import literal, script
 from optest.checks.reproduce.shrink import Failure, shrink
 from optest.checks.trial import Trial
-from optest.probes.sampler import Sample
-from optest.records import Record
+from optest.results.records import Record
+from optest.samples.sampler import Sample
 
 _MOST_SHOWN = 48
 _MOST_WRITTEN = 20_000

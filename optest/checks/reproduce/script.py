@@ -15,7 +15,7 @@ from optest.checks.reproduce.shrink import Failure
 from optest.checks.reproduce.source import CannotWrite, Writer
 from optest.checks.subject import Subject
 from optest.checks.trial import Trial
-from optest.records import Record
+from optest.results.records import Record
 
 # For what a backend cannot write without optest: the built-in engine's gradients, or a look at a cotangent afterwards.
 _THROUGH_OPTEST = """from optest.backends import Request, Unknown, load

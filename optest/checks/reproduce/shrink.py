@@ -15,9 +15,9 @@ from optest.checks.judgement import Judgement
 from optest.checks.point import Point
 from optest.checks.trial import Trial
 from optest.errors import CaseError
-from optest.inputs import Built, Float, Index
-from optest.probes.sampler import Sample
-from optest.signature import element_count
+from optest.samples.sampler import Sample
+from optest.samples.signature import element_count
+from optest.samples.specs import Built, Float, Index
 
 # Counts, not seconds, so that every machine finds the same input.
 _MOST_SHAPES = 60

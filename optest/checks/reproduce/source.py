@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from optest.lazy import LazyModule
+from optest.backends.lazy import LazyModule
 
 
 class CannotWrite(Exception):

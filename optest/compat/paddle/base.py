@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from optest import settings
+from optest.api import outcome
 from optest.backends.paddle_backend import tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.state import python_state_kept
-from optest.case import outcome
 from optest.compat.paddle import helpers, operands
 from optest.compat.paddle.activity import Activity
 from optest.compat.paddle.calls import CustomizedCall, GradientCall, OutputCall
 from optest.compat.paddle.flags import Flags
 from optest.compat.paddle.session import Session, case_name, is_selected
 from optest.errors import CaseError, Unsupported
-from optest.records import Record
+from optest.results.records import Record
 
 __unittest = __tracebackhide__ = True
 

@@ -12,7 +12,7 @@ import numpy as np
 from optest import dtypes
 from optest.backends.paddle_backend import tensors
 from optest.errors import CaseError, Unsupported, suggest
-from optest.inputs import Float, Shape
+from optest.samples.specs import Float, Shape
 
 _PRECEDENCE = ("bfloat16", "float16", *dtypes.COMPLEX, "float64", "float32", *dtypes.EXACT)
 

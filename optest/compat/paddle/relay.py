@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from optest import settings
-from optest.records import Check, Record
+from optest.results.records import Check, Record
 from optest.settings import Observer
 
 

@@ -17,9 +17,9 @@ from optest.compat.paddle.flags import Flags
 from optest.compat.paddle.forward import Forward
 from optest.compat.paddle.relay import relayed
 from optest.errors import CaseError, OptestError, Unsupported
-from optest.records import Check, Record
-from optest.signature import Signature
-from optest.tolerance import POLICIES, Tolerance
+from optest.results.records import Check, Record
+from optest.results.tolerance import POLICIES, Tolerance
+from optest.samples.signature import Signature
 
 # Two roundings to float32.
 _SINGLE = 2.4e-7

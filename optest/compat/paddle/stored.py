@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optest import dtypes, tolerance
+from optest import dtypes
 from optest.checks import elementwise, witness
 from optest.checks.judgement import Judgement, describe, failure, wrong_value
 from optest.checks.point import Point
 from optest.oracle.gradient import verify, verify_suspects
-from optest.probes.sampler import Sample
-from optest.tolerance import Policy
+from optest.results import tolerance
+from optest.results.tolerance import Policy
+from optest.samples.sampler import Sample
 
 Arrays = Sequence[np.ndarray]
 OUTPUTS, GRADIENTS = "the test's stored outputs", "the test's user_defined_grads"

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from optest.checks.bench import aid
 from optest.checks.subject import Subject
-from optest.probes.sampler import Sampler
-from optest.probes.sizes import Pattern
+from optest.samples.sampler import Sampler
+from optest.samples.sizes import Pattern
 
 
 def find(subject: Subject, operands: Collection[str]) -> Pattern | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optest.errors import UsageError
-from optest.records import STATUSES, Check, Record
+from optest.results.records import STATUSES, Check, Record
 
 FORMAT = 1
 FILE_NAME = "results.jsonl"

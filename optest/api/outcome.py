@@ -6,7 +6,7 @@ import unittest
 from collections.abc import Sequence
 
 from optest.checks.explain import failure_text
-from optest.records import Record
+from optest.results.records import Record
 
 # Both runners then leave this module's frames out of tracebacks.
 __unittest = __tracebackhide__ = True

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from optest import dtypes
-from optest.inputs import Float
-from optest.probes.sampler import Sample, Sampler
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.specs import Float
 
 
 def _in_layout(sample: Sample, layout: str) -> list[Sample]:

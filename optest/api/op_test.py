@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from optest import settings
-from optest.case import declaration, outcome
+from optest.api import declaration, outcome
 from optest.checks import run
 from optest.checks.subject import Subject
 from optest.errors import CaseError
-from optest.records import Check, Record
+from optest.results.records import Check, Record
 
 __unittest = __tracebackhide__ = True
 

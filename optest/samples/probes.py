@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from optest.probes import indices, layouts, shapes, values
-from optest.probes.sampler import Sample, Sampler
+from optest.samples import indices, layouts, shapes, values
+from optest.samples.sampler import Sample, Sampler
 
 
 def _ordinary(sampler: Sampler) -> list[Sample]:

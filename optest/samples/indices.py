@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from optest.inputs import Index
-from optest.probes.sampler import Sample, Sampler
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.specs import Index
 
 
 def _repeating(

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optest import dtypes
-from optest.probes.sampler import Sample, Sampler
-from optest.probes.sizes import Pattern, Place, with_sizes
-from optest.signature import Shapes, element_count
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.signature import Shapes, element_count
+from optest.samples.sizes import Pattern, Place, with_sizes
 
 # One more than a multiple of every usual block size; the later ones are for inputs that would grow too large.
 _PAST_BLOCK = (257, 129, 33)

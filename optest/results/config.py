@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from optest import tomlfile
 from optest.errors import UsageError, suggest
+from optest.results import tomlfile
 
 if TYPE_CHECKING:
-    from optest.tolerance import Tolerance
+    from optest.results.tolerance import Tolerance
 
 _KEYS = ("tolerance", "max_elements", "known_faults", "fail_under", "ignore_gaps", "require", "timeout")
 
@@ -75,7 +75,7 @@ def _table(written: Any, keys: tuple[str, ...]) -> dict[str, Any]:
 
 def _tolerance(entry: Any) -> Tolerance:
     # This loads ml_dtypes, which takes longer than all else that the report commands need.
-    from optest.tolerance import Tolerance
+    from optest.results.tolerance import Tolerance
 
     tolerance = Tolerance(**_table(entry, tuple(field.name for field in fields(Tolerance))))
     tolerance.validate()

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from optest import backends, dtypes, probes
+from optest import backends, dtypes
 from optest.checks.subject import Subject
 from optest.errors import CaseError, OptestError, suggest
-from optest.inputs import Built, Float
-from optest.probes.sizes import Pattern
-from optest.signature import Signature
-from optest.tolerance import Tolerance
+from optest.results.tolerance import Tolerance
+from optest.samples import probes
+from optest.samples.signature import Signature
+from optest.samples.sizes import Pattern
+from optest.samples.specs import Built, Float
 
 REQUIRED = {
     "op_type": 'op_type = "my_op"',

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from optest import dtypes
-from optest.inputs import Bool, Float, each_part
-from optest.probes.sampler import Sample, Sampler
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.specs import Bool, Float, each_part
 
 # Given an input's spec, its ordinary values in double precision and its dtype; None leaves the input alone.
 Change = Callable[[Float, np.ndarray, str], "np.ndarray | None"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.errors import CaseError, suggest
-from optest.inputs import Bool, Built, Float, Index, Int, Shape, Spec
+from optest.samples.specs import Bool, Built, Float, Index, Int, Shape, Spec
 
 Shapes = tuple[Shape, ...]
 

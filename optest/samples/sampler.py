@@ -13,9 +13,9 @@ import numpy as np
 
 from optest import dtypes
 from optest.errors import CaseError
-from optest.inputs import Float
-from optest.probes.sizes import Pattern, Sizes
-from optest.signature import Shapes, Signature, element_count, generator
+from optest.samples.signature import Shapes, Signature, element_count, generator
+from optest.samples.sizes import Pattern, Sizes
+from optest.samples.specs import Float
 
 Reference = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 

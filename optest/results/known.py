@@ -15,10 +15,10 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from optest import tomlfile
 from optest.errors import UsageError, suggest
-from optest.records import ROUTES, SYMPTOMS, Check, Record
-from optest.results import BAD, Run
+from optest.results import tomlfile
+from optest.results.file import BAD, Run
+from optest.results.records import ROUTES, SYMPTOMS, Check, Record
 
 KINDS = ("wrong", "precision", "crash", "refusal", "fallback")
 

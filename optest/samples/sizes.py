@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from optest.inputs import Index, Spec
-from optest.signature import Shapes, Signature, element_count
+from optest.samples.signature import Shapes, Signature, element_count
+from optest.samples.specs import Index, Spec
 
 # A variant of `dynamic_shapes`: for each input its sizes, with None or a name for an unknown one.
 Pattern = tuple[tuple[int | str | None, ...], ...]

@@ -1,0 +1,1 @@
+"""What is stored: records, the results file, known faults, and a project's settings and tolerances."""
