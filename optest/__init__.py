@@ -1,4 +1,4 @@
-"""Test tensor operators against a numpy reference.
+"""Test tensor operators against a reference.
 
 Names load on first use, because pytest imports this package in every run and must not pay for numpy.
 """
@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from optest import prim
-    from optest.api import OpTest
+    from optest.api.function import check
+    from optest.api.op_test import OpTest
     from optest.backends.lazy import lazy_import
-    from optest.errors import CaseError, OptestError
+    from optest.errors import CaseError, CheckError, OptestError
     from optest.results.tolerance import Tolerance
     from optest.samples.specs import Bool, Built, Float, Index, Int
 
@@ -22,21 +23,24 @@ __all__ = [
     "Bool",
     "Built",
     "CaseError",
+    "CheckError",
     "Float",
     "Index",
     "Int",
     "OpTest",
     "OptestError",
     "Tolerance",
+    "check",
     "lazy_import",
     "prim",
 ]
 
 _HOMES = {
-    "OpTest": "api",
+    "OpTest": "api.op_test",
+    "check": "api.function",
     "Tolerance": "results.tolerance",
     "lazy_import": "backends.lazy",
-    **dict.fromkeys(("CaseError", "OptestError"), "errors"),
+    **dict.fromkeys(("CaseError", "CheckError", "OptestError"), "errors"),
     **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int"), "samples.specs"),
 }
 

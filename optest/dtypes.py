@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -103,3 +104,9 @@ def round_to(array: np.ndarray, name: str) -> np.ndarray:
 def limits(name: str) -> Limits:
     info = ml_dtypes.finfo(_NUMPY[real_part(name)])
     return Limits(float(info.eps), float(info.max), float(info.smallest_normal), float(info.smallest_subnormal))
+
+
+def coarsest(names: Iterable[str]) -> str:
+    """The real dtype with the fewest digits among the floating ones named, or float64 if there is none."""
+    floating = [real_part(name) for name in names if name in FLOATING]
+    return max(floating, key=lambda name: limits(name).eps, default="float64")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class OptestError(Exception):
@@ -22,8 +23,20 @@ class BackendMissing(OptestError):
     """A backend's framework is not installed. The message holds the install command."""
 
 
+class CheckError(AssertionError):
+    """A check failed, or its declared inputs could not be judged. `records` holds all that was found."""
+
+    def __init__(self, message: str, records: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.records = list(records)
+
+
 class Unsupported(Exception):
     """A backend recognised a refusal, such as no kernel for a dtype or nothing to decompose."""
+
+
+class Refusal(Unsupported):
+    """The framework raised an error that declines a dtype or a derivative. It must do so for all inputs or for none."""
 
 
 class RouteNotTaken(Exception):

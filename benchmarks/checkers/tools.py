@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from jax.test_util import check_grads
 
-from optest import OpTest, settings
+from optest import OpTest
+from optest.api.runner import Runner, running
+from optest.results.options import Observer, Options
 
 from .ops import SHAPES
 
@@ -51,7 +53,7 @@ def _torch_function(op, fault):
     return lambda x, *rest: op.torch(Plant.apply(x), *rest)
 
 
-class Collector(settings.Observer):
+class Collector(Observer):
     def __init__(self):
         self.records = []
 
@@ -74,8 +76,8 @@ def optest_record(op, size, order=1, fault=None, seed=0, shrink=False):
             return op.numpy(*given.values())
 
     collector = Collector()
-    settings.current = settings.Settings(seed=seed, probes=("base",), shrink=shrink, observer=collector)
-    Case("test_torch_float64_kernel_grad" + (str(order) if order > 1 else "")).run()
+    with running(Runner(Options(seed=seed, probes=("base",), shrink=shrink, observer=collector))):
+        Case("test_torch_float64_kernel_grad" + (str(order) if order > 1 else "")).run()
     (record,) = collector.records
     return record
 

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import unittest
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from benchmarks.detection.kernel import MEMORY, Kernel, floating
-from optest import OpTest, prim, settings
-from optest.api import CheckFailed
+from optest import engine, prim
+from optest.api import declaration
+from optest.results.options import Observer, Options
 from optest.results.records import Check, Record
+from optest.samples.case import Case, Reference
+from optest.samples.signature import Signature
 
 
 @dataclass
-class _Collector(settings.Observer):
+class _Stopper(Observer):
     until_failure: bool
-    records: list[Record] = field(default_factory=list)
     done: bool = False
 
     def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
         return not self.done
 
     def record(self, record: Record) -> None:
-        self.records.append(record)
         self.done |= self.until_failure and record.status == "failed"
 
 
@@ -34,17 +33,9 @@ def check(
     kernel: Kernel, seed: int = 0, *, until_failure: bool = False, probes: Sequence[str] = (), tolerance: Any = ()
 ) -> list[Record]:
     """The records of every order."""
-    case, collector, before = _case(kernel, tolerance), _Collector(until_failure), settings.current
-    settings.current = settings.Settings(seed=seed, probes=tuple(probes), shrink=False, observer=collector)
+    options = Options(seed=seed, probes=tuple(probes), shrink=False, observer=_Stopper(until_failure))
     MEMORY.clear()
-    try:
-        for name, member in list(vars(case).items()):
-            if name.startswith("test") and not collector.done:
-                with suppress(CheckFailed, unittest.SkipTest):
-                    member(case(name))
-    finally:
-        settings.current = before
-    return collector.records
+    return list(engine.run(_case(kernel, tolerance), options))
 
 
 def declared_inputs(kernel: Kernel, seed: int = 0) -> list[np.ndarray]:
@@ -59,17 +50,20 @@ def declared_inputs(kernel: Kernel, seed: int = 0) -> list[np.ndarray]:
     return calls[0]
 
 
-def _case(kernel: Kernel, tolerance: Any) -> type[OpTest]:
-    attributes = {
-        "op_type": kernel.name,
-        "python_api": {"numpy": _op(kernel)},
-        "inputs": kernel.inputs,
-        "dtypes": (kernel.dtype,),
-        "grad_order": len(kernel.rules) - 1,
-        "tolerance": tolerance,
-        "reference": lambda self, **given: kernel.truth(*(given[name] for name in kernel.inputs)),
-    }
-    return type(kernel.name, (OpTest,), attributes)
+def _case(kernel: Kernel, tolerance: Any) -> Case:
+    signature = Signature(kernel.inputs)
+    truth = kernel.truth
+    return Case(
+        name=f"through_optest.{kernel.name}",
+        op=kernel.name,
+        signature=signature,
+        template=signature.by_keyword({}),
+        reference=Reference(lambda **given: truth(*given.values())),
+        python_api={"numpy": _op(kernel)},
+        dtypes=(kernel.dtype,),
+        grad_order=len(kernel.rules) - 1,
+        tolerances=declaration.tolerances(tolerance),
+    )
 
 
 def _op(kernel: Kernel) -> prim.Op:

@@ -1,4 +1,4 @@
-"""Read a case's attributes into a Subject, naming any mistake and its fix."""
+"""Read a case's attributes into a Case, naming any mistake and its fix."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from optest import backends, dtypes
-from optest.checks.subject import Subject
+from optest.backends import modules
 from optest.errors import CaseError, OptestError, suggest
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
+from optest.samples.case import Case, Origin, Reference
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
 from optest.samples.specs import Built, Float
@@ -39,8 +40,12 @@ OPTIONAL = (
     "dynamic_shapes",
     "tolerance",
     "skip_probes",
+    "reference_backend",
+    "mutates",
 )
 ATTRIBUTES = (*REQUIRED, *OPTIONAL)
+# A short word is like too many that a case may have for its own use.
+_SPELT = tuple(name for name in ATTRIBUTES if name != "mutates")
 # Words from other tools, or short for ours, that are too far from the right spelling to be found by likeness.
 _MISTAKEN = {
     "no_grad": "no_grad_set",
@@ -60,16 +65,16 @@ def check_spelling(namespace: Mapping[str, Any]) -> None:
     for name in namespace:
         if name.startswith(("_", "test")) or name in ATTRIBUTES or name in ("check_grad", "check_output"):
             continue
-        close = difflib.get_close_matches(name.lower(), ATTRIBUTES, n=1, cutoff=0.8)
+        close = difflib.get_close_matches(name.lower(), _SPELT, n=1, cutoff=0.8)
         meant = _MISTAKEN.get(name) or (close[0] if close else None)
         if meant and meant not in namespace:
             raise CaseError(f"unknown attribute {name!r}; did you mean {meant!r}? If it is your own, name it '_{name}'")
 
 
-def read(case: Any, name: str) -> Subject:
-    """Read a class or an instance. A class gives a Subject whose reference is not yet bound."""
+def read(case: Any, name: str) -> Case:
+    """Read a class or an instance. A class gives a Case whose reference is not yet bound."""
     for attribute, example in REQUIRED.items():
-        if getattr(case, attribute, None) is None:
+        if not hasattr(case, attribute) or (getattr(case, attribute) is None and attribute != "reference"):
             raise Incomplete(f"{attribute} is missing; add for example: {example}")
     try:
         return _read(case, name)
@@ -77,7 +82,7 @@ def read(case: Any, name: str) -> Subject:
         raise CaseError(str(error)) from None
 
 
-def _read(case: Any, name: str) -> Subject:
+def _read(case: Any, name: str) -> Case:
     if not isinstance(case.op_type, str) or not case.op_type.strip():
         raise CaseError(f"op_type must be the op's name as text, not {case.op_type!r}")
     signature = Signature(_mapping(case.inputs, "inputs"))
@@ -87,7 +92,11 @@ def _read(case: Any, name: str) -> Subject:
     keywords = [*signature.places, *attrs]
     cls: Any = case if isinstance(case, type) else type(case)
     unbound = case is cls and inspect.isfunction(inspect.getattr_static(cls, "reference"))
-    _check_parameters(case.reference, keywords, "reference", takes_self=unbound)
+    reference = None
+    require_backend(case.reference_backend, "reference_backend")
+    if case.reference is not None:
+        _check_parameters(case.reference, keywords, "reference", takes_self=unbound)
+        reference = Reference(case.reference, modules.framework_of_module(case.reference) or case.reference_backend)
     python_api, composite_api = (_apis(case, attribute, keywords) for attribute in ("python_api", "composite_api"))
     if not python_api:
         raise CaseError(
@@ -98,58 +107,61 @@ def _read(case: Any, name: str) -> Subject:
             raise CaseError(f"composite_api has {backend!r}, but python_api does not; add its kernel there")
     if not isinstance(case.check_prim, bool):
         raise CaseError(f"check_prim must be True or False, not {case.check_prim!r}")
-    tested = tuple(dict.fromkeys(map(dtypes.canonical, _several(case.dtypes))))
+    tested = tuple(dict.fromkeys(map(dtypes.canonical, several(case.dtypes))))
     if not tested:
         raise CaseError('dtypes is empty, so nothing would be tested; add for example: dtypes = ("float64",)')
     if type(case.grad_order) is not int or case.grad_order < 0:
         raise CaseError(f"grad_order must be 0 (forward only), 1, 2 or more, not {case.grad_order!r}")
-    blacklist = _several(case.prim_blacklist)
+    blacklist = several(case.prim_blacklist)
     if not all(isinstance(op, str) for op in blacklist):
         raise CaseError(f'prim_blacklist must hold op names, such as ("pow_grad",), not {case.prim_blacklist!r}')
+    written = _input_names(case.mutates, signature, "mutates")
+    trained = any(map(modules.parameters, python_api.values()))
     source = cls._namespace.get("__file__")
-    return Subject(
+    return Case(
         name=name,
         op=case.op_type,
         signature=signature,
-        reference=case.reference,
+        template=signature.by_keyword(attrs),
+        reference=reference,
         python_api=python_api,
-        attrs=attrs,
         composite_api=composite_api,
         dtypes=tested,
-        out_dtypes=tuple(None if each is None else dtypes.canonical(each) for each in _several(case.out_dtypes)),
+        out_dtypes=tuple(None if each is None else dtypes.canonical(each) for each in several(case.out_dtypes)),
         grad_order=case.grad_order,
         no_grad=_no_grad(
-            case.no_grad_set, signature, case.grad_order > 0 and any(each in dtypes.FLOATING for each in tested)
+            case.no_grad_set,
+            signature,
+            case.grad_order > 0 and not trained and any(each in dtypes.FLOATING for each in tested),
         ),
         check_prim=case.check_prim,
         blacklist=blacklist,
-        patterns=tuple(_pattern(variant, signature) for variant in _several(case.dynamic_shapes)),
-        tolerances=_tolerances(case.tolerance),
+        patterns=tuple(_pattern(variant, signature) for variant in several(case.dynamic_shapes)),
+        tolerances=tolerances(case.tolerance),
         skipped_probes=_skipped_probes(case.skip_probes),
-        file=Path(source).resolve() if source else None,
-        class_name=cls.__qualname__,
-        namespace=cls._namespace,
+        mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
+        origin=Origin(Path(source).resolve() if source else None, cls._namespace, cls.__qualname__),
     )
 
 
-def narrow(subject: Subject, inputs: Any, outputs: Any, no_grad_set: Any, order: Any) -> Subject:
+def narrow(case: Case, inputs: Any, outputs: Any, no_grad_set: Any, order: Any) -> Case:
     """Apply the arguments of a `check_grad` call."""
-    signature = subject.signature
-    excluded = set(subject.no_grad if no_grad_set is None else _several(no_grad_set))
+    signature = case.signature
+    excluded = set(case.no_grad if no_grad_set is None else several(no_grad_set))
     if inputs is not None:
         wanted = _input_names(inputs, signature, "inputs_to_check")
-        excluded = set(_several(no_grad_set))
+        excluded = set(several(no_grad_set))
         excluded |= {slot.name for slot in signature.slots if not {slot.name, slot.input} & wanted}
     positions = []
-    for name in _several(outputs):
+    for name in several(outputs):
         if not (match := re.fullmatch(r"out(?:\[(\d+)\])?", str(name).lower())):
             raise CaseError(f"output_names has {name!r}; write 'out' for every output, or 'out[0]' for the first")
         positions.append(None if match[1] is None else int(match[1]))
-    order = max(subject.grad_order, 1) if order is None else order
+    order = max(case.grad_order, 1) if order is None else order
     if type(order) is not int or order < 1:
         raise CaseError(f"order must be 1 or more, not {order!r}")
     return replace(
-        subject,
+        case,
         no_grad=_no_grad(excluded, signature, needs_gradient=True),
         grad_outputs=None if None in positions else tuple(sorted({at for at in positions if at is not None})) or None,
         grad_order=order,
@@ -162,11 +174,16 @@ def _mapping(value: Any, attribute: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _several(value: Any) -> tuple[Any, ...]:
+def several(value: Any) -> tuple[Any, ...]:
     """One value, or a collection of them: `("float32")` without its comma is an easy slip."""
     if isinstance(value, set | frozenset):
         return tuple(sorted(value, key=str))
     return () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def require_backend(name: Any, where: str) -> None:
+    if name not in backends.names():
+        raise CaseError(f"unknown backend {name!r} in {where}; {suggest(str(name).lower(), backends.names())}")
 
 
 def _apis(case: Any, attribute: str, keywords: list[str]) -> dict[str, Callable[..., Any]]:
@@ -175,8 +192,7 @@ def _apis(case: Any, attribute: str, keywords: list[str]) -> dict[str, Callable[
         raise CaseError(f'{attribute} must say which backend it is for, as in {attribute} = {{"torch": my_op}}')
     apis = _mapping(given, attribute)
     for backend, function in apis.items():
-        if backend not in backends.names():
-            raise CaseError(f"unknown backend {backend!r} in {attribute}; {suggest(backend.lower(), backends.names())}")
+        require_backend(backend, attribute)
         _check_parameters(function, keywords, f"{attribute}[{backend!r}]", plain_only=True)
     return apis
 
@@ -211,10 +227,10 @@ def _check_parameters(
 
 def _input_names(given: Any, signature: Signature, attribute: str) -> frozenset[str]:
     known = {name for slot in signature.slots for name in (slot.name, slot.input)}
-    for name in _several(given):
+    for name in several(given):
         if not isinstance(name, str) or name not in known:
             raise CaseError(f"{attribute} names {name!r}, which is not an input; {suggest(name, known)}")
-    return frozenset(_several(given))
+    return frozenset(several(given))
 
 
 def _no_grad(names: Any, signature: Signature, needs_gradient: bool) -> frozenset[str]:
@@ -259,15 +275,14 @@ def _pattern(variant: Any, signature: Signature) -> Pattern:
     return tuple(pattern)
 
 
-def _tolerances(given: Any) -> tuple[Tolerance, ...]:
-    overrides = _several(given)
+def tolerances(given: Any) -> tuple[Tolerance, ...]:
+    overrides = several(given)
     for override in overrides:
         if not isinstance(override, Tolerance):
             raise CaseError(f'tolerance must be Tolerance(rtol=..., reason="...") or a list of them, not {override!r}')
         override.validate()
         for backend in override.selection("backend"):
-            if backend not in backends.names():
-                raise CaseError(f"unknown backend {backend!r} in tolerance; {suggest(backend, backends.names())}")
+            require_backend(backend, "tolerance")
     return overrides
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import unittest
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
-from optest import settings
-from optest.api import declaration, outcome
-from optest.checks import run
-from optest.checks.subject import Subject
+from optest import engine
+from optest.api import declaration, outcome, runner
 from optest.errors import CaseError
 from optest.results.records import Check, Record
+from optest.samples.case import Case
 
 __unittest = __tracebackhide__ = True
 
@@ -26,14 +27,17 @@ _TOO_LATE = (
 
 
 class OpTest(unittest.TestCase):
-    """A case: an op, its inputs and its numpy reference. docs/cases.md describes each attribute.
+    """A case: an op, its inputs and its reference. docs/cases.md describes each attribute.
 
     `class Base(OpTest, abstract=True)` makes a base for other cases that has no tests of its own.
     """
 
+    optest_case = True
+
     op_type: str
     inputs: Mapping[str, Any]
-    reference: Callable[..., Any]
+    reference: Callable[..., Any] | None
+    reference_backend: str = "numpy"
     python_api: Mapping[str, Callable[..., Any]]
     attrs: Mapping[str, Any] = {}
     dtypes: Sequence[Any] = ("float64", "float32")
@@ -46,11 +50,12 @@ class OpTest(unittest.TestCase):
     dynamic_shapes: Sequence[Mapping[str, Any]] = ()
     tolerance: Any = ()
     skip_probes: Mapping[str, str] = {}
+    mutates: Collection[str] = ()
 
     _namespace: Mapping[str, Any] = {}
     _incomplete = False
     _generated: Collection[str] = ()
-    _subject: Subject
+    _optest_case: Case
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -82,25 +87,20 @@ class OpTest(unittest.TestCase):
     ) -> None:
         """Check gradients up to `order`: by default of all inputs, from all outputs, up to `grad_order`."""
         with _naming(type(self)):
-            subject = declaration.narrow(self._declared(check_prim), inputs_to_check, output_names, no_grad_set, order)
-            self._run_by_hand(subject, orders=range(1, subject.grad_order + 1))
+            case = declaration.narrow(self._declared(check_prim), inputs_to_check, output_names, no_grad_set, order)
+            self._run_by_hand(case, orders=range(1, case.grad_order + 1))
 
-    def _declared(self, check_prim: bool | None) -> Subject:
-        subject = declaration.read(self, _case_name(type(self), self._testMethodName))
-        return subject if check_prim is None else replace(subject, check_prim=check_prim)
+    def _declared(self, check_prim: bool | None) -> Case:
+        case = declaration.read(self, _case_name(type(self), self._testMethodName))
+        case = replace(case, origin=replace(case.origin, test=self._testMethodName))
+        return case if check_prim is None else replace(case, check_prim=check_prim)
 
-    def _run_by_hand(self, subject: Subject, orders: Collection[int]) -> None:
-        options = settings.current
-        checks = [check for check in subject.checks() if check.order in orders]
+    def _run_by_hand(self, case: Case, orders: Collection[int]) -> None:
+        options = runner.for_cases().options
+        checks = [check for check in case.checks() if check.order in orders]
         if not checks:
-            raise CaseError(f"dtypes {subject.dtypes} has no floating one, so there is no gradient to check")
-        records = [
-            record
-            for check in checks
-            if check.backend in (options.backends or subject.python_api)
-            and check.dtype in (options.dtypes or subject.dtypes)
-            for record in run.run(subject, check, self._testMethodName)
-        ]
+            raise CaseError(f"dtypes {case.dtypes} has no floating one, so there is no gradient to check")
+        records = list(engine.run(case, options, filter(options.selects, checks)))
         outcome.raise_failures(records)
         # A later call in the same method may still judge something, so whether to skip is settled at its end.
         if "_records" not in vars(self):
@@ -115,24 +115,20 @@ def _generate(cls: type[OpTest]) -> None:
             for parent in cls.__mro__:
                 if parent not in OpTest.__mro__:
                     declaration.check_spelling(vars(parent))
-            subject = declaration.read(cls, _case_name(cls))
+            case = declaration.read(cls, _case_name(cls))
     except declaration.Incomplete as error:
         # Hand-written methods may fill in the rest, and are told what is missing when they run.
-        if not _has_own_tests(cls):
+        declares_some = any(hasattr(cls, attribute) for attribute in declaration.REQUIRED)
+        if not _has_own_tests(cls) or (declares_some and not _checks_by_hand(cls)):
             cls._incomplete = True
             hint = "" if cls.setUp is OpTest.setUp else f" ({_TOO_LATE})"
             _add(cls, "test_declaration", _broken(f"{error}{hint}"))
     except CaseError as error:
         _add(cls, "test_declaration", _broken(str(error)))
     else:
-        cls._generated = frozenset(map(_test_name, subject.checks()))
-        for check in subject.checks():
-            _add(cls, _test_name(check), _checking(check))
-
-
-def _test_name(check: Check) -> str:
-    order = {0: "forward", 1: "grad"}.get(check.order, f"grad{check.order}")
-    return "_".join(("test", check.backend, check.dtype, check.route, order, *["dynamic"] * check.dynamic))
+        cls._generated = frozenset(check.test_name for check in case.checks())
+        for check in case.checks():
+            _add(cls, check.test_name, _checking(check))
 
 
 def _has_own_tests(cls: type[OpTest]) -> bool:
@@ -140,13 +136,37 @@ def _has_own_tests(cls: type[OpTest]) -> bool:
     return any(callable(method) and not _is_generated(method) for method in methods)
 
 
-def _read_after_set_up(case: OpTest, check: Check) -> Subject:
+def _checks_by_hand(cls: type[OpTest]) -> bool:
+    """Whether a method, or a function that one names, has anything to do with `check_output` or `check_grad`."""
+    members = [value for base in cls.__mro__ if base not in OpTest.__mro__ for value in vars(base).values()]
+    waiting, seen = [inspect.unwrap(member) for member in members if inspect.isfunction(member)], set()
+    while waiting:
+        function = waiting.pop()
+        if function not in seen and not _is_generated(function):
+            seen.add(function)
+            words = _words(function.__code__)
+            if any(word.startswith(("check_output", "check_grad")) for word in words):
+                return True
+            named = [function.__globals__.get(word) for word in words]
+            named += [vars(each).get(word) for each in named if inspect.ismodule(each) for word in words]
+            waiting += [
+                each for each in named if inspect.isfunction(each) and "site-packages" not in each.__code__.co_filename
+            ]
+    return False
+
+
+def _words(code: CodeType) -> set[str]:
+    inner = (_words(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}.union(*inner)
+
+
+def _read_after_set_up(test: OpTest, check: Check) -> Case:
     """A check that setUp adds has no test, and must not go missing in silence."""
-    subject = declaration.read(case, check.case)
-    missing = [name for name in map(_test_name, subject.checks()) if name not in case._generated]
-    if missing and not _has_own_tests(type(case)):
+    case = declaration.read(test, check.case)
+    missing = [each.test_name for each in case.checks() if each.test_name not in test._generated]
+    if missing and not _has_own_tests(type(test)):
         raise CaseError(f"setUp calls for {missing[0]}, which would never run; {_TOO_LATE}")
-    return subject
+    return case
 
 
 def _add(cls: type[OpTest], name: str, method: Callable[[OpTest], None]) -> None:
@@ -163,14 +183,15 @@ def _checking(check: Check) -> Callable[[OpTest], None]:
         cls = type(self)
         with _naming(cls):
             if any(attribute in vars(self) for attribute in declaration.ATTRIBUTES):
-                subject = _read_after_set_up(self, check)
+                case = _read_after_set_up(self, check)
             else:
-                if "_subject" not in vars(cls):
-                    cls._subject = _read_after_set_up(self, check)
-                subject = cls._subject
-            if check._replace(op=subject.op) not in subject.checks():
+                if "_optest_case" not in vars(cls):
+                    cls._optest_case = _read_after_set_up(self, check)
+                case = cls._optest_case
+            if check._replace(op=case.op) not in case.checks():
                 raise unittest.SkipTest("setUp leaves this check out")
-            records = run.run(subject, check, test.__name__)
+            active = runner.for_cases()
+            records = list(engine.run(case, active.options, [check], active.cache(case)))
         outcome.conclude(records)
 
     test.optest_check = check  # type: ignore[attr-defined]

@@ -5,20 +5,17 @@ from __future__ import annotations
 import unittest
 from collections.abc import Sequence
 
-from optest.checks.explain import failure_text
+from optest.errors import CheckError
+from optest.explain.messages import failure_text
 from optest.results.records import Record
 
 # Both runners then leave this module's frames out of tracebacks.
 __unittest = __tracebackhide__ = True
 
 
-class CheckFailed(AssertionError):
-    """A check found a fault. The message says where, and how to run it again."""
-
-
 def raise_failures(records: Sequence[Record]) -> None:
     if failed := [record for record in records if record.status == "failed"]:
-        raise CheckFailed(failure_text(failed))
+        raise CheckError(failure_text(failed), records)
 
 
 def conclude(records: Sequence[Record]) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 
-from optest.backends.base import Backend, Outcome, Program, Request, Unknown, derivative
+from optest.backends.base import Backend, Given, Outcome, Program, Request, Unknown, derivative
 from optest.errors import BackendMissing, RouteNotTaken, Unsupported, UsageError, suggest
 
 __all__ = ["Backend", "Outcome", "Program", "Request", "RouteNotTaken", "Unknown", "Unsupported", "derivative"]
@@ -49,6 +50,18 @@ def load(name: str, device: str = "cpu") -> Backend:
 def for_run(name: str, device: str) -> Backend:
     """The built-in engine stays on the CPU, so that it can run beside a framework on any device."""
     return load(name, "cpu" if name == "numpy" else device)
+
+
+def framework_of(value: object) -> str | None:
+    """The built-in backend whose tensor this is. No framework is imported to find out."""
+    kinds = {"torch": "Tensor", "paddle": "Tensor", "jax": "Array", "numpy": "ndarray"}
+    return next(
+        (name for name, kind in kinds.items() if isinstance(value, getattr(sys.modules.get(name), kind, ()))), None
+    )
+
+
+def given(tensor: object) -> Given:
+    return _backend_class(framework_of(tensor) or "numpy").given(tensor)
 
 
 def _backend_class(name: str) -> type[Backend]:

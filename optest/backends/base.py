@@ -16,7 +16,12 @@ from typing import Any
 import numpy as np
 
 Function = Callable[..., Sequence[Any]]
+# Gives factors near 1 in any shape, different ones in each call.
+Noise = Callable[[tuple[int, ...]], np.ndarray]
 Vjp = Callable[[Function, Sequence[Any], Sequence[int], Sequence[Any]], Sequence[Any]]
+
+# The forward with gradients recorded and with recording turned off, and the second of two backward passes.
+RECORDED, INFERENCE, TWICE = "recorded", "inference", "twice"
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class Request:
     blacklist: tuple[str, ...] = ()
     # The inputs' shapes, where some sizes are unknown. Cotangents take the shapes of what they belong to.
     shapes: tuple[tuple[int | Unknown, ...], ...] | None = None
+    # Empty, or one of the backend's `paths`.
+    path: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,15 @@ class Outcome:
     arguments: Sequence[np.ndarray] | None = None
 
 
+@dataclass(frozen=True)
+class Given:
+    """A tensor that a user handed in. The array is a copy with the same strides."""
+
+    array: np.ndarray
+    device: str
+    wants_gradient: bool
+
+
 class Program(ABC):
     """A built request. It is called many times, on arrays of the shapes it was built for."""
 
@@ -69,10 +85,16 @@ class Program(ABC):
     text: str = ""
     # Whether the code under test sees the strides of the arrays given.
     strided: bool = False
+    # For a reference: the coarsest dtype that its own casts round to, if any.
+    rounds_to: str = ""
 
     @abstractmethod
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         """Run on copies of the arrays. Results keep the dtype and shape that the framework gave them."""
+
+    def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray] | None:
+        """For a reference: the results with each operand of each arithmetic step scaled by noise, if steps are seen."""
+        return None
 
 
 class Backend(ABC):
@@ -82,6 +104,8 @@ class Backend(ABC):
     version: str
     # Whether every new shape costs a slow compilation.
     compiles = False
+    # The further paths of the kernel route that it can take. It is never asked for another.
+    paths: frozenset[str] = frozenset()
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
@@ -93,6 +117,23 @@ class Backend(ABC):
         This and `Program.run` raise `Unsupported` for a recognised refusal and `RouteNotTaken` for a silent fallback
         or a specialised size. Any other exception fails the check.
         """
+
+    def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
+        """Build a program that is to give the truth, for double-precision arguments.
+
+        Its casts to float32 are lifted to float64. With `smooth`, so are those to narrower formats.
+        """
+        return self.build(request, examples)
+
+    def without_gradient(self, request: Request, examples: Sequence[np.ndarray], declared: bool) -> frozenset[int]:
+        """The outputs that carry no gradient. With `declared`, only those that the framework marks as having none."""
+        return frozenset()
+
+    @staticmethod
+    def given(tensor: Any) -> Given:
+        """Read one of the framework's tensors, or raise `CaseError` for a kind that cannot be checked."""
+        array = np.asarray(tensor)
+        return Given(copy_with_strides(array) if min(array.strides, default=0) >= 0 else array.copy(), "cpu", True)
 
     def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
         """Name the separate ways in which the framework takes a route. Each is built and judged."""
@@ -139,9 +180,12 @@ def derivative(request: Request, vjp: Vjp) -> Function:
 
 def copy_with_strides(array: np.ndarray) -> np.ndarray:
     """A writable copy with the same strides, whether transposed, gapped or broadcast. Strides are never negative."""
-    if array.flags.c_contiguous:
-        return array.copy()
-    span = 1 + sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)) // array.itemsize
-    copy = np.ndarray(array.shape, array.dtype, np.zeros(span * array.itemsize, np.uint8), strides=array.strides)
+    return array.copy() if array.flags.c_contiguous else with_strides(array, array.strides)
+
+
+def with_strides(array: np.ndarray, strides: Sequence[int]) -> np.ndarray:
+    """A copy with these strides in bytes."""
+    span = 1 + sum((size - 1) * step for size, step in zip(array.shape, strides, strict=True)) // array.itemsize
+    copy = np.ndarray(array.shape, array.dtype, np.zeros(span * array.itemsize, np.uint8), strides=tuple(strides))
     copy[...] = array
     return copy

@@ -2,35 +2,92 @@
 
 from __future__ import annotations
 
+import dis
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
-from optest.errors import Unsupported
+import numpy as np
+
+from optest import dtypes
+from optest.errors import Refusal, Unsupported
+
+_INTEGERS = tuple(name for name in dtypes.EXACT if name != "bool")
+# The frameworks' words for dtypes, and the dtypes of arguments that each may be about.
+_DTYPE_WORDS: dict[str, Sequence[str]] = {
+    **{name: (name,) for name in dtypes.ALL},
+    **dict.fromkeys(("half", "complexhalf", "complex32"), ("float16",)),
+    **dict.fromkeys(("integer", "integers", "integral"), _INTEGERS),
+    "float": ("float32",),
+    "double": ("float64",),
+    "complex": dtypes.COMPLEX,
+    "complexfloat": ("complex64",),
+    "complexdouble": ("complex128",),
+    "boolean": ("bool",),
+    "long": ("int64",),
+    "int": ("int32",),
+    "short": ("int16",),
+    "char": ("int8",),
+    "byte": ("uint8",),
+}
+_DTYPE_WORD = re.compile(rf"\b(?:{'|'.join(_DTYPE_WORDS)})\b", re.IGNORECASE)
+# How many characters after a refusal's words its dtype may stand.
+_AFTER = 40
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:240]
 
 
-def recognising(framework: str, patterns: Sequence[str]) -> Callable[[], AbstractContextManager[None]]:
-    """Make a context in which an error that matches a pattern becomes `Unsupported`."""
-    refusals = re.compile("|".join(patterns), re.IGNORECASE)
+@dataclass(frozen=True)
+class Refusals:
+    """How a framework declines what a check asks of it. Wording alone never decides: so does who raised, and of what."""
+
+    framework: str
+    packages: tuple[str, ...]
+    # Errors that decline a dtype, and those that decline a derivative or a route.
+    of_dtype: Sequence[str]
+    of_route: Sequence[str]
+    # The framework's functions that call a user's backward or rule.
+    rule_callers: tuple[str, ...]
 
     @contextmanager
-    def recognised() -> Iterator[None]:
+    def recognised(self, arrays: Sequence[np.ndarray]) -> Iterator[None]:
+        """Turn a refusal of a call on these arguments into `Refusal`."""
         try:
             yield
         except (RuntimeError, TypeError, ValueError) as error:
-            if refusals.search(str(error)):
-                raise Unsupported(f"{framework} refuses: {first_line(error)}") from error
+            if self._declines(str(error), arrays) and not self._is_users(error):
+                raise Refusal(f"{self.framework} refuses: {first_line(error)}") from error
             raise
 
-    return recognised
+    def _declines(self, text: str, arrays: Sequence[np.ndarray]) -> bool:
+        if re.search("|".join(self.of_route), text, re.IGNORECASE):
+            return True
+        if not (found := re.search("|".join(self.of_dtype), text, re.IGNORECASE)):
+            return False
+        tested = [dtypes.name_of(array) for array in [x for x in arrays if dtypes.is_floating(x)] or arrays]
+        named = _DTYPE_WORD.search(text, found.start(), found.end() + _AFTER)
+        return not named or not tested or any(map(_DTYPE_WORDS[named[0].lower()].__contains__, tested))
+
+    def _is_users(self, error: BaseException) -> bool:
+        """Whether the user's own code raised it, or the framework did inside a backward or rule of the user's."""
+        in_rule = own = False
+        trace = last = error.__traceback__
+        while trace is not None:
+            package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
+            own = package not in (*self.packages, "optest", *sys.stdlib_module_names) or package == "__main__"
+            if own and in_rule:
+                return True
+            in_rule |= not own and trace.tb_frame.f_code.co_name in self.rule_callers
+            trace, last = trace.tb_next, trace
+        return own and last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
 def private_lookup(release: str, tested: str) -> Callable[[str, str], Any]:

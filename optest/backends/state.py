@@ -4,11 +4,25 @@ from __future__ import annotations
 
 import logging
 import random
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+
+
+@contextmanager
+def replaced(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> Iterator[None]:
+    """Put `wrap(original)` in the place of a framework's function, for calls from this thread."""
+    original, thread = getattr(owner, name), threading.get_ident()
+    wrapped = wrap(original)
+    setattr(owner, name, lambda *a, **k: (wrapped if threading.get_ident() == thread else original)(*a, **k))
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 @contextmanager

@@ -17,7 +17,8 @@ import pytest
 from optest.cli.progress import Progress
 from optest.cli.stored import conclude
 from optest.errors import UsageError
-from optest.plugin import catalog, options, processes
+from optest.plugin import options, processes
+from optest.plugin.common import catalog
 from optest.plugin.controller import Controller
 from optest.report import folder
 

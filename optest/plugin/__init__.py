@@ -10,35 +10,26 @@ Without xdist, one process is all three.
 
 from __future__ import annotations
 
-import sys
 from argparse import SUPPRESS
 from collections.abc import Generator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from optest.plugin import options
+from optest.plugin.common import Message, catalog
 
 if TYPE_CHECKING:
     from optest.plugin.collection import Collection
     from optest.plugin.controller import Controller
 
-# What a worker tells the controller: a kind, then plain values.
-Message = tuple[Any, ...]
-
-
-def catalog() -> Path:
-    """The folder of the built-in cases: `cases` in a checkout, and inside the package once it is installed."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "catalog" if (package / "catalog").is_dir() else package.parent / "cases"
-
 
 def is_case(candidate: object) -> bool:
-    if not isinstance(candidate, type):
+    """Without touching the candidate, which may be a lazy proxy or have a metaclass with ideas of its own."""
+    if not issubclass(type(candidate), type):
         return False
-    base = getattr(sys.modules.get("optest.api"), "OpTest", ())
-    return issubclass(candidate, base) or getattr(candidate, "optest_case", False) is True
+    bases = type.__getattribute__(candidate, "__mro__")
+    return any(type.__getattribute__(base, "__dict__").get("optest_case") is True for base in bases)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -63,12 +54,12 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Hub(config), "optest-hub")
+    config.pluginmanager.register(Loader(config), "optest-loader")
     if config.option.optest_paddle_compat or config.option.optest_paddle_compat_extra:
         config.pluginmanager.import_plugin("optest.plugin.paddle_files")
 
 
-class Hub:
+class Loader:
     """Starts each part of the plugin when it is first needed."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -94,7 +85,9 @@ class Hub:
             from optest.plugin.setup import Setup
 
             Setup.of(self.config)  # A wrong option is named before anything runs.
-        if self.standalone and self.worker is not None:
+        collects = self.worker is not None or not (self.standalone or self.config.pluginmanager.hasplugin("dsession"))
+        # Reports that are asked for may come from calls of `optest.check` alone.
+        if collects and (self.standalone or self.config.option.optest_out):
             self.start_collection()
         return (yield)
 

@@ -15,7 +15,8 @@ from typing import Any
 import pytest
 
 from optest import backends
-from optest.plugin import Message, catalog, faults, nodes
+from optest.plugin import faults, nodes
+from optest.plugin.common import Message, catalog
 from optest.plugin.execution import Execution
 from optest.plugin.journal import Job
 from optest.plugin.setup import Setup, as_pytest_error
@@ -149,9 +150,10 @@ class Collection:
         if self.wanted is None or self.config.option.collectonly:
             return
         tracked = [item for item in session.items if self.setup.standalone or self._owner(item)]
-        if not tracked and not self.setup.standalone and not self.setup.shard:
+        if not tracked and not self.setup.standalone and not self.setup.shard and not self.config.option.optest_out:
             return  # The cases were left out of a wider pytest run, which should not replace their last results.
         self.execution.jobs = {item: self._job(item) for item in tracked}
+        self.execution.bystanders = {item: self._job(item) for item in session.items if item not in self.execution.jobs}
         wanted = [self.execution.jobs.get(item) or self._job(item) for item in self.wanted if self._owner(item)]
         with as_pytest_error():
             plan = "".join(self._plan_lines(wanted))

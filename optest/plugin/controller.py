@@ -18,7 +18,8 @@ import pytest
 import optest
 from optest import report
 from optest.errors import UsageError
-from optest.plugin import Message, processes
+from optest.plugin import processes
+from optest.plugin.common import Message
 from optest.plugin.journal import Death
 from optest.plugin.scheduler import Scheduler
 from optest.plugin.setup import Setup, as_pytest_error

@@ -18,14 +18,17 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from optest import backends, settings
-from optest.errors import OptestError
-from optest.plugin import Message, processes
+from optest import backends
+from optest.api.runner import Runner, running
+from optest.errors import CheckError, OptestError
+from optest.plugin import processes
+from optest.plugin.common import Message
 from optest.plugin.journal import Death, Job, Journal
 from optest.plugin.nodes import PlainMethod
 from optest.plugin.setup import Setup
 from optest.plugin.shield import Shield
 from optest.results import file as results
+from optest.results.options import Options
 
 # A test's lines of results, and whether it fails the run.
 Outcome = tuple[str, bool]
@@ -37,6 +40,8 @@ class Execution:
     def __init__(self, config: pytest.Config, send: Callable[[Message], None]) -> None:
         self.config, self.send = config, send
         self.jobs: dict[pytest.Item, Job] = {}
+        # Under plain pytest, the other tests of a run that has reports. They count only if they call `optest.check`.
+        self.bystanders: dict[pytest.Item, Job] = {}
         self._ending = ("passed", "")
         self._versions: dict[str, str] = {}
         self._shield: Shield[Outcome] | None = None
@@ -69,8 +74,12 @@ class Execution:
         return Journal(self._file, Setup.of(self.config).timeout, self._prepare)
 
     @cached_property
-    def _settings(self) -> settings.Settings:
+    def _settings(self) -> Options:
         return replace(Setup.of(self.config).settings, observer=self.journal)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._settings)
 
     def _prepare(self, name: str) -> str:
         """Load a backend outside any check's time, and note it in the results."""
@@ -89,22 +98,18 @@ class Execution:
     def _running(self, job: Job, earlier: str) -> Iterator[None]:
         self._ending = ("passed", "")
         self.journal.begin(job, earlier)
-        before = settings.current
-        if job.case:  # Any other test may run cases for its own ends.
-            settings.current = self._settings
         try:
-            if job.check:
-                self._prepare(job.check.backend)
-            yield
+            with running(self._runner if job.case else Runner(self._settings, job.path, job.inside)):
+                if job.check:
+                    self._prepare(job.check.backend)
+                yield
         finally:
-            settings.current = before
             self.journal.end()
 
     def _outcome(self) -> Outcome:
         history, (status, message) = self.journal.history, self._ending
-        return history.close(status, message, self._settings), status in ("failed", "broken") or bool(
-            history.failures()
-        )
+        failed = status in ("failed", "broken") or bool(history.failures() and not history.expected_to_fail(status))
+        return history.close(status, message, self._settings), failed
 
     def _earlier(self, job: Job) -> str:
         file = self._folder and processes.resume_file(self._folder, job.nodeid)
@@ -118,25 +123,30 @@ class Execution:
         elif isinstance(error, OptestError):
             self._ending = ("broken", str(error))
         else:
-            self._ending = ("failed", "" if _is_check_failure(error) and self.journal.history.failures() else text())
+            self._ending = (
+                "failed",
+                "" if isinstance(error, CheckError) and self.journal.history.failures() else text(),
+            )
 
     # Under plain pytest every test takes pytest's own way.
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_around(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        job = self.jobs.get(item)
+        job = self.jobs.get(item) or self.bystanders.get(item)
         if job is None or self.config.option.optest_standalone:
             return (yield)
-        _shorten_failures(item)
+        if item in self.jobs:
+            _shorten_failures(item)
         with self._running(job, self._earlier(job)):
             result = yield
-        self.send(("result", job.nodeid, *self._outcome()))
+        if item in self.jobs or self.journal.history.done:
+            self.send(("result", job.nodeid, *self._outcome()))
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        if item not in self.jobs:
+        if item not in self.jobs and item not in self.bystanders:
             return report
         if report.skipped and hasattr(report, "wasxfail"):
             self._end_with(unittest.SkipTest(f"expected to fail: {report.wasxfail}"), str)
@@ -211,16 +221,12 @@ class Execution:
                 Path(file).unlink(missing_ok=True)
 
 
-def _is_check_failure(error: BaseException) -> bool:
-    return isinstance(error, getattr(sys.modules.get("optest.api"), "CheckFailed", ()))
-
-
 def _shorten_failures(item: pytest.Item) -> None:
     """These errors say all there is to say, and their tracebacks are slow to make and show only optest's insides."""
     usual = item.repr_failure
 
     def describe(excinfo: pytest.ExceptionInfo[BaseException], *arguments: Any, **keywords: Any) -> Any:
-        if _is_check_failure(excinfo.value) or isinstance(excinfo.value, OptestError):
+        if isinstance(excinfo.value, CheckError | OptestError):
             return str(excinfo.value)
         return usual(excinfo, *arguments, **keywords)
 

@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 
 from optest.results import file as results
 from optest.results import known
+from optest.results.options import Observer, Options
 from optest.results.records import Check, Record
-from optest.settings import Observer, Settings
 
 # The test; a file being imported; a probe, an aid and its end; a record, with its probe; any other line of results;
 # and a probe or an aid that is never to be tried again.
@@ -105,11 +105,21 @@ class History:
     def failures(self) -> list[str]:
         return [f"[{step.probe}] {message}" for step, (status, message) in self.done.items() if status in results.BAD]
 
-    def close(self, status: str, message: str, settings: Settings) -> str:
+    def expected_to_fail(self, status: str) -> bool:
+        """Whether a hand-written test caught the failure of a check, as one does to show that a wrong op fails."""
+        job = self.job
+        ended_well = status == "passed" or (status == "skipped" and job is not None and not job.case)
+        return ended_well and job is not None and job.check is None and not self.dead_probes and bool(self.failures())
+
+    def close(self, status: str, message: str, settings: Options) -> str:
         """All the test's lines, given how it ended: as a `PlainTest` can, or `broken`."""
         job = self.job
         assert job is not None
         lines = list(self.lines)
+        if self.expected_to_fail(status):
+            return "".join(
+                [*map(_as_expected, lines), results.line("test", asdict(results.PlainTest(job.name, status, message)))]
+            )
         if status == "broken":
             lines.append(results.line("broken", asdict(results.Broken(job.case or job.name, message))))
         if job.check and not self.done:
@@ -129,6 +139,15 @@ class History:
         return "".join(lines)
 
 
+def _as_expected(line: str) -> str:
+    event = json.loads(line)
+    if event["kind"] != "result" or event["status"] != "failed":
+        return line
+    message = f"the test expected this failure: {event['message']}"
+    kept = {key: event[key] for key in (*Check._fields, "probe", "seconds", "variant", "device") if key in event}
+    return results.line("result", {**kept, "status": "skipped", "message": message})
+
+
 def _step(value: Any) -> Step:
     return value if type(value) is Step else Step(Check(*value[0]), *value[1:])
 
@@ -137,7 +156,7 @@ def _event(letter: str, value: object) -> str:
     return f"{letter}{json.dumps(value)}\n"
 
 
-def _command(job: Job, probe: str, settings: Settings) -> str:
+def _command(job: Job, probe: str, settings: Options) -> str:
     path = Path(job.path)
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     device = ["--device", settings.device] if settings.device != "cpu" else []
@@ -299,7 +318,7 @@ class Death:
         history = History.of(text)
         return Death(text, history, _explain(stack, max(timeout, LOADING_SECONDS) if history.importing else timeout))
 
-    def resume(self, settings: Settings) -> str | None:
+    def resume(self, settings: Options) -> str | None:
         """The journal for the next attempt, or None if the death was in no step that an attempt could leave out."""
         history, job, step = self.history, self.history.job, self.history.step
         if history.aids:
@@ -319,7 +338,7 @@ _THREAD = re.compile(r"^(?:Current thread|Thread) 0x.*\n|^Stack \(most.*\n", re.
 _RUNNER = re.compile(
     r"""[/\\](_pytest|pluggy|execnet|xdist|optest[/\\]plugin)[/\\]|"<string>"|<frozen |threading\.py"""
 )
-_CHECKS = re.compile(r"[/\\]optest[/\\]checks[/\\]")
+_CHECKS = re.compile(r"[/\\]optest[/\\](engine|truth)[/\\]")
 
 
 def _explain(dump: str, timeout: float) -> str:

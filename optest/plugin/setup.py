@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from optest.errors import UsageError, suggest
-from optest.plugin import catalog, options
+from optest.plugin import options
+from optest.plugin.common import catalog
 from optest.report.gates import Gates
-from optest.settings import Settings
+from optest.results.options import Options
 
 _KEY = pytest.StashKey["Setup"]()
 
@@ -21,7 +22,7 @@ _KEY = pytest.StashKey["Setup"]()
 class Setup:
     """The same in the controller and in every worker."""
 
-    settings: Settings
+    settings: Options
     gates: Gates
     out: Path
     junit_xml: Path | None
@@ -54,14 +55,14 @@ def _read(config: pytest.Config) -> Setup:
     given = [text for text in option.file_or_dir if text != str(catalog())]
     stored = project.load(here / given[0].partition("::")[0] if given else here)
     backends = _backends(option.optest_backend or [], hasattr(config, "workerinput") or not getattr(option, "tx", None))
-    settings = Settings(
+    settings = Options(
         seed=option.optest_seed or 0,
         device=option.optest_device or "cpu",
-        required_backends=backends,
         backends=backends,
         dtypes=_dtypes(option.optest_dtype or []),
         probes=_probes(option.optest_probe or []),
         shrink=not option.optest_no_shrink,
+        strength=option.optest_strength,
         max_elements=option.optest_max_elements,
         known_faults=(*(here / name for name in option.optest_known_faults or []), *stored.known_faults),
         paddle_extra=option.optest_paddle_compat_extra,

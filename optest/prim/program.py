@@ -125,6 +125,17 @@ class Code:
         # A read-only result is a constant or a broadcast view, and the caller is owed an array of its own.
         return [result if result.flags.writeable else result.copy() for result in results]
 
+    def run_through(self, arrays: Sequence[np.ndarray], step: Callable[..., Any]) -> list[np.ndarray]:
+        """Run a program without kernels, each instruction by `step(node, function, operands)`."""
+        slots = self._initial.copy()
+        slots[: len(self.inputs)] = arrays
+        with np.errstate(all="ignore"):
+            for item, (_, function, _, _, reads, target, dead) in zip(self.instructions, self._steps, strict=True):
+                slots[target] = step(item.node, function, [slots[slot] for slot in reads])
+                for slot in dead:
+                    slots[slot] = None
+        return [np.asarray(slots[slot]) for slot in self._outputs]
+
     def text(self, input_names: Sequence[str]) -> str:
         names = dict(enumerate(input_names))
         lines = [f"program({', '.join(f'{names[at]}: {_type(x)}' for at, x in enumerate(self.inputs))}):"]

@@ -31,13 +31,19 @@ _LISTS: dict[str, type] = {
 _SINGLE: dict[str, type] = {
     **dict.fromkeys(("id", "backend", "version", "kind", "reason", "message", "input", "observed", "right"), str),
     "intermittent": bool,
+    "max_error": float,
 }
 _BACKENDS = ("numpy", "paddle", "torch", "jax")
 _SPELLINGS = {"pytorch": "torch", "paddlepaddle": "paddle"}
 _REQUIRED = ("id", "backend", "op", "symptom", "reason")
 _CHOICES = {"route": ROUTES, "symptom": SYMPTOMS, "kind": KINDS}
 _KIND_OF_SYMPTOM = {"crash": "crash", "error": "refusal", "fallback": "fallback"}
-_TYPE_NAMES = {str: "text in quotes", int: "a whole number from 0", bool: "true or false"}
+_TYPE_NAMES = {
+    str: "text in quotes",
+    int: "a whole number from 0",
+    bool: "true or false",
+    float: "a finite number above 0",
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class KnownFault:
     # The wrong array, and a part of the failure's message.
     name: tuple[str, ...] = ()
     message: str = ""
+    # The largest relative error of a wrong value that it explains.
+    max_error: float | None = None
     input: str = ""
     observed: str = ""
     right: str = ""
@@ -103,6 +111,7 @@ class KnownFault:
             and self.names_record(record)
             and _among((record.worst or {}).get("name"), self.name)
             and self.message in record.message
+            and (self.max_error is None or (record.error or 0.0) <= self.max_error)
         )
 
 
@@ -201,8 +210,10 @@ def _value(key: str, given: Any) -> Any:
     items = given if key in _LISTS and isinstance(given, list) else [given]
     if not items:
         raise UsageError(f"{key!r} is an empty list; name a value, or leave the key out")
+    if expected is float and type(given) in (int, float) and 0 < given < float("inf"):
+        return float(given)
     for item in items:
-        if type(item) is not expected or (type(item) is int and item < 0):
+        if expected is float or type(item) is not expected or (type(item) is int and item < 0):
             raise UsageError(f"{key!r} must be {_TYPE_NAMES[expected]}, not {item!r}")
         if key in _CHOICES and item not in _CHOICES[key]:
             raise UsageError(f"unknown {key} {item!r}; {suggest(item, _CHOICES[key])}")

@@ -12,6 +12,10 @@ STATUSES = ("passed", "failed", "known", "inconclusive", "unsupported", "skipped
 SYMPTOMS = ("value", "nonfinite", "shape", "dtype", "error", "fallback", "mutation", "unrepeatable", "crash")
 
 
+# How the message of a probe starts that was skipped through no choice of the user's.
+NOT_APPLICABLE = "does not apply: "
+
+
 class Check(NamedTuple):
     """One generated test. It gives a record for each probe and route variant."""
 
@@ -22,6 +26,11 @@ class Check(NamedTuple):
     route: str
     order: int
     dynamic: bool
+
+    @property
+    def test_name(self) -> str:
+        order = {0: "forward", 1: "grad"}.get(self.order, f"grad{self.order}")
+        return "_".join(("test", self.backend, self.dtype, self.route, order, *["dynamic"] * self.dynamic))
 
 
 @dataclass(slots=True)
@@ -44,6 +53,14 @@ class Record:
     device: str = "cpu"
     # The largest error as a share of what the tolerance allows.
     used: float | None = None
+    # How many elements were judged, and by reason how many were excused.
+    judged: int | None = None
+    excused: dict[str, int] | None = None
+    # The smallest relative error in one element of ordinary size that would have been seen.
+    resolution: float | None = None
+    # Under --strength: how many faults were "planted" and "seen", how many of them are in "excess" of the policy and
+    # were "missed" all the same, and a description of each of the "survivors".
+    strength: dict[str, Any] | None = None
     # How the truth was found, and what shows that the route ran as named.
     oracle: str = ""
     proof: str = ""
@@ -55,6 +72,8 @@ class Record:
     symptom: str = ""
     # {"name", "index", "expected", "actual", "allowed"}. Numbers that JSON lacks are text: "nan", "inf", "(1+2j)".
     worst: dict[str, Any] | None = None
+    # For a wrong finite value: the largest relative error.
+    error: float | None = None
     # {"count": elements wrong, "of": elements compared}, where that is known.
     wrong: dict[str, int] | None = None
     # Where the errors lie: {"shape": the array's, "cells": up to 32 rows of up to 32 digits}. Leading axes are rows.

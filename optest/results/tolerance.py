@@ -14,15 +14,15 @@ from optest.errors import UsageError
 
 @dataclass(frozen=True)
 class Policy:
-    """How far an element may be from the truth: the sum of these four terms. docs/tolerances.md gives the reasons."""
+    """How far an element may be from the truth: docs/tolerances.md gives the reasons."""
 
     # Times the element's own magnitude.
     rtol: float
-    # Times the typical magnitude of its array.
+    # Times the size that the element has on other inputs like these, up to 1.
     scale: float
-    # Times what the array holds on the declared inputs, where a probe makes it vanish.
+    # In place of `scale` where a probe makes the result vanish: times its size on ordinary inputs, up to 1.
     floor: float
-    # Times how far the truth moves when the inputs move by one rounding.
+    # How many roundings each operand of each step of the reference may be off by.
     conditioning: float
 
 
@@ -31,8 +31,8 @@ FIELDS = ("rtol", "scale", "floor", "conditioning")
 POLICIES = {
     "float64": Policy(rtol=1e-10, scale=1e-11, floor=1e-13, conditioning=64),
     "float32": Policy(rtol=1e-5, scale=1e-5, floor=1e-5, conditioning=32),
-    "float16": Policy(rtol=4e-3, scale=2e-3, floor=2e-3, conditioning=4),
-    "bfloat16": Policy(rtol=2.4e-2, scale=1.2e-2, floor=1.2e-2, conditioning=4),
+    "float16": Policy(rtol=4e-3, scale=2e-3, floor=2e-3, conditioning=2),
+    "bfloat16": Policy(rtol=2.4e-2, scale=1.2e-2, floor=1.2e-2, conditioning=2),
 }
 
 
@@ -91,3 +91,9 @@ def resolve(precision: str, overrides: Iterable[Tolerance]) -> Policy:
     for override in overrides:
         policy = replace(policy, **override.values)
     return policy
+
+
+def at_least(policy: Policy, precision: str) -> Policy:
+    """The policy, made no finer than that of another dtype."""
+    other = POLICIES[precision]
+    return replace(policy, **{name: max(getattr(policy, name), getattr(other, name)) for name in FIELDS[:3]})

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from optest import dtypes
-from optest.samples.sampler import Sample, Sampler
+from optest.samples.sampler import GRADIENTS, Sample, Sampler
 from optest.samples.specs import Float
 
 
@@ -35,7 +35,10 @@ def broadcast(sampler: Sampler) -> list[Sample]:
         if ordinary.arrays[position].size > 1
     }
     samples = [replace(sample, layout="broadcast") for sample in sampler.replacing(changes)]
-    return [*samples, replace(ordinary, cotangents="broadcast", layout="broadcast", layout_of="cotangents", memory={})]
+    return [
+        *samples,
+        replace(ordinary, cotangents="broadcast", layout="broadcast", layout_of="cotangents", orders=GRADIENTS),
+    ]
 
 
 def _coarse(array: np.ndarray, spec: Float) -> np.ndarray:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from optest.samples import indices, layouts, shapes, values
+from optest.samples import indices, layouts, shapes, training, values
 from optest.samples.sampler import Sample, Sampler
+from optest.samples.specs import Float, Index
 
 
 def _ordinary(sampler: Sampler) -> list[Sample]:
@@ -30,10 +32,17 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
     "indices": (indices.adjacent_repeats, indices.distant_repeats, indices.same_index, indices.negative_index),
     "shapes": (shapes.size_1, shapes.size_0, shapes.past_block, shapes.whole_blocks),
     "layouts": (layouts.transposed, layouts.strided, layouts.broadcast),
+    "training": (
+        training.frozen_inputs,
+        training.same_tensor,
+        training.unused_output,
+        training.second_backward,
+        training.one_sign,
+    ),
 }
 
 PROBES: dict[str, Callable[[Sampler], list[Sample]]] = {
-    "base": lambda sampler: [sampler.base],
+    "base": training.declared,
     # These come first, because an op that keeps state would otherwise seem to fail on some special value.
     "unchanged": _ordinary,
     "repeatable": _ordinary,
@@ -48,3 +57,32 @@ GROUPS: dict[str, tuple[str, ...]] = {
     **{family: tuple(probe.__name__ for probe in probes) for family, probes in FAMILIES.items()},
     "all": NAMES[1:],
 }
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The samples that a probe made, and why it made no more."""
+
+    samples: list[Sample]
+    rejections: tuple[str, ...]
+
+
+def make(sampler: Sampler, name: str) -> Probe:
+    # What all probes start from is made first, so that its rejection is not held against this one.
+    _ = name == "base" or sampler.ordinary
+    sampler.rejections.clear()
+    samples = PROBES[name](sampler)
+    return Probe(samples, tuple(dict.fromkeys(sampler.rejections)))
+
+
+def needless(sampler: Sampler) -> dict[str, str]:
+    """The probes and families for which the declaration has nothing to vary, with the reasons."""
+    sources = [slot.source for slot in sampler.signature.slots]
+    floats = [source for source in sources if isinstance(source, Float)]
+    lacking = {
+        "values": (not floats, "no input is drawn"),
+        "bounds": (bool(floats) and all(x.low is None and x.high is None for x in floats), "no input has bounds"),
+        "indices": (not any(isinstance(source, Index) for source in sources), "no input is an Index"),
+        "shapes": (not sampler.sizes.groups, "no size may change"),
+    }
+    return {name: reason for name, (lacks, reason) in lacking.items() if lacks}

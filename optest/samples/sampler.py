@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
+from optest.backends.framework import first_line
 from optest.errors import CaseError
 from optest.samples.signature import Shapes, Signature, element_count, generator
 from optest.samples.sizes import Pattern, Sizes
@@ -21,6 +22,8 @@ Reference = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 # Probes of larger cases run on smaller inputs: a special value shows its fault at any size.
 _LARGE = 2**15
+# The lowest and the highest order at which a sample is run.
+FORWARD, FIRST_ORDER, GRADIENTS = (0, 0), (1, 1), (1, math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +32,23 @@ class Sample:
 
     arrays: Sequence[np.ndarray]
     outputs: Sequence[np.ndarray]
-    # "random", "zeros" (half of them) or "broadcast".
+    # "random", "zeros" (half of them), "broadcast", "ones", "negative", or "everywhere" (on infinite outputs too).
     cotangents: str = "random"
     # The strides that the code under test gets: "", "transposed", "strided" or "broadcast".
     layout: str = ""
     # On "all" arguments, the "cotangents", or the input at one position.
     layout_of: str | int = "all"
-    highest_order: float = math.inf
-    # A sample that differs only in layout, and so has the same truth.
+    orders: tuple[float, float] = (0, math.inf)
+    # The inputs that get no gradient, the outputs that get no cotangent, and those that get zeros.
+    frozen: frozenset[int] = frozenset()
+    unused: frozenset[int] = frozenset()
+    unweighted: frozenset[int] = frozenset()
+    # Two inputs that are one tensor.
+    shared: tuple[int, int] | None = None
+    # Empty, or one of a backend's paths.
+    path: str = ""
+    # A sample that differs only in layout or path, and so has the same truth.
     twin: Sample | None = None
-    # What the checks have found out about it.
-    memory: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
     def shapes(self) -> Shapes:
@@ -54,51 +63,71 @@ class Sampler:
     reference: Reference
     dtype: str
     seed: tuple[object, ...]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    # The plain values among the op's arguments.
+    attrs: Sequence[Any] = ()
     patterns: Sequence[Pattern] = ()
     # False where the case has turned a shape probe off, and so may hold only at its declared sizes.
     resizable: bool = True
+    # The inputs whose sizes stay, those that get no gradient, and the positions of those that the op may write to.
+    kept_sizes: Collection[str] = ()
+    no_grad: Collection[str] = ()
+    written_to: Collection[int] = ()
+    # Why samples were turned down, since the list was last emptied.
+    rejections: list[str] = field(default_factory=list)
+    # By group of sizes, the shapes of the outputs when it is doubled.
+    grown: dict[str, list[tuple[int, ...]] | None] = field(default_factory=dict)
 
     def rng(self, *purpose: object) -> np.random.Generator:
         return generator(*self.seed, *purpose)
 
     @cached_property
     def base(self) -> Sample:
-        arrays = self.signature.draw(self.rng("base"), self.dtype, self.signature.shapes)
+        arrays = self.signature.draw(self.rng("base"), self.dtype, self.signature.shapes, declared=True)
         return Sample(arrays, self.evaluate(arrays))
 
     @cached_property
+    def differentiated(self) -> tuple[int, ...]:
+        """The positions of the inputs that get a gradient."""
+        pairs = enumerate(zip(self.signature.slots, self.base.arrays, strict=True))
+        return tuple(
+            at for at, (slot, x) in pairs if dtypes.is_floating(x) and not {slot.input, slot.name} & set(self.no_grad)
+        )
+
+    @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(self.signature, self.patterns)
+        return Sizes(self.signature, self.patterns, self.kept_sizes)
 
     @cached_property
     def ordinary(self) -> Sample:
         """What probes start from: the base sample, or a smaller one like it."""
         if not self.resizable or element_count(self.signature.shapes) <= _LARGE:
             return self.base
-        return self.resized(self.sizes.reduced(self.signature.shapes, _LARGE // 2), "ordinary") or self.base
+        smaller = self.sizes.reduced(self.signature.shapes, _LARGE // 2)
+        return (smaller != self.signature.shapes and self.resized(smaller, "ordinary")) or self.base
+
+    @cached_property
+    def other(self) -> Sample | None:
+        """Other values of the ordinary sample's shapes."""
+        sample = self.resized(self.ordinary.shapes, "other")
+        alike = sample and [x.shape for x in sample.outputs] == [x.shape for x in self.ordinary.outputs]
+        return sample if alike else None
 
     @cached_property
     def landmarks(self) -> list[float]:
         """The numbers among the attributes, where an op is likely to change its formula."""
-        values = [
-            item for value in self.attrs.values() for item in (value if isinstance(value, list | tuple) else [value])
-        ]
-        return [float(value) for value in values if isinstance(value, Real) and 1e-3 <= abs(float(value)) <= 1e3]
+        return [float(value) for value in self.attrs if isinstance(value, Real) and 1e-3 <= abs(float(value)) <= 1e3]
 
     def evaluate(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        return self.reference(
-            [np.array(array, dtypes.to_numpy(dtypes.wide(dtypes.name_of(array)))) for array in arrays]
-        )
+        return self.reference([dtypes.widen(array) for array in arrays])
 
     def accept(self, arrays: Sequence[np.ndarray]) -> Sample | None:
         """A sample, unless the reference rejects the inputs or its result does not fit the dtype."""
         try:
             outputs = self.evaluate(arrays)
-        except Exception:
-            return None
+        except Exception as error:
+            return self._reject(f"the reference raised {type(error).__name__}: {first_line(error)}")
         if not outputs:
-            return None
+            return self._reject("the reference returned no output")
         largest = dtypes.limits(self.dtype).largest / 2 if self.dtype in dtypes.FLOATING else np.inf
         for output in outputs:
             if output.dtype.kind in "fc" and not np.abs(output).max(initial=0.0) < largest:
@@ -106,8 +135,15 @@ class Sampler:
                 for test in self._ordinarily_not_finite:
                     odd |= test(output)
                 if not np.abs(output[~odd]).max(initial=0.0) < largest:
-                    return None
+                    finite = np.isfinite(output[~odd]).all()
+                    return self._reject(
+                        f"the true result {f'does not fit {self.dtype}' if finite else 'is not finite'}"
+                    )
         return Sample(arrays, outputs)
+
+    def _reject(self, reason: str) -> Sample | None:
+        self.rejections.append(reason)
+        return None
 
     @cached_property
     def _ordinarily_not_finite(self) -> list[np.ufunc]:
@@ -118,8 +154,8 @@ class Sampler:
     def resized(self, shapes: Shapes, purpose: str) -> Sample | None:
         try:
             arrays = self.signature.draw(self.rng(purpose, shapes), self.dtype, shapes)
-        except CaseError:
-            return None
+        except CaseError as error:
+            return self._reject(str(error))
         return self.accept(arrays)
 
     def floats(self, where: Callable[[Float], bool] = lambda spec: True) -> list[tuple[int, Float]]:

@@ -57,12 +57,11 @@ def shrinks_evenly(sampler: Sampler, group: str, smaller: Sample) -> bool:
     numpy quietly cuts a slice short where a framework rightly refuses, as for the top 3 of a single element.
     """
     ordinary = sampler.ordinary
-    key = "grown", group
-    if key not in ordinary.memory:
+    if group not in sampler.grown:
         grown = sampler.sizes.change(ordinary.shapes, {group: 2 * sampler.sizes.size(ordinary.shapes, group)})
         sample = sampler.resized(grown, "grown")
-        ordinary.memory[key] = sample and [output.shape for output in sample.outputs]
-    larger = ordinary.memory[key]
+        sampler.grown[group] = [output.shape for output in sample.outputs] if sample else None
+    larger = sampler.grown[group]
     if not larger or not len(larger) == len(ordinary.outputs) == len(smaller.outputs):
         return True
     return all(
@@ -113,7 +112,7 @@ def _telling_tails(sampler: Sampler, sample: Sample) -> list[Sample]:
         for position, spec in signed:
             arrays[position] = spec.fit(change(dtypes.widen(arrays[position])), dtypes.name_of(arrays[position]))
         if signed and (accepted := sampler.accept(arrays)):
-            found.append(replace(accepted, highest_order=int(change is _faint_but_the_last)))
+            found.append(replace(accepted, orders=(0, int(change is _faint_but_the_last))))
     return found
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from optest import dtypes
 from optest.errors import CaseError, suggest
-from optest.samples.specs import Bool, Built, Float, Index, Int, Shape, Spec
+from optest.samples.specs import Bool, Built, Exact, Example, Float, Index, Int, Shape, Spec
+from optest.samples.template import Hole, Template
 
 Shapes = tuple[Shape, ...]
 
@@ -48,6 +49,12 @@ class Signature:
             except CaseError as error:
                 raise CaseError(f"input {slot.name!r}: {error}") from None
         self.shapes: Shapes = tuple(slot.source.shape for slot in self.slots)
+        # By position, the strides of the tensors that were given with other than the usual ones.
+        self.strides = {
+            position: slot.source.values.strides
+            for position, slot in enumerate(self.slots)
+            if isinstance(slot.source, Example | Exact) and not slot.source.values.flags.c_contiguous
+        }
 
     def _validate(self, source: Any) -> None:
         if isinstance(source, np.ndarray):
@@ -71,12 +78,27 @@ class Signature:
             raise CaseError(f"into={index.into!r} is not an input; {suggest(index.into, names)}")
         return names.index(index.into)
 
-    def keywords(self, flat: Sequence[Any]) -> dict[str, Any]:
-        return {name: flat[at] if isinstance(at, int) else list(flat[at]) for name, at in self.places.items()}
+    def position(self, name: str) -> int:
+        return [slot.name for slot in self.slots].index(name)
 
-    def draw(self, rng: np.random.Generator, dtype: str, shapes: Shapes) -> list[np.ndarray]:
+    def by_keyword(self, attrs: Mapping[str, Any]) -> Template:
+        """The call that passes each input and attribute by its name."""
+        holes = [Hole(position) for position in range(len(self.slots))]
+        return Template((), {**{name: holes[at] for name, at in self.places.items()}, **attrs})
+
+    def with_more(self, inputs: Mapping[str, Any]) -> Signature:
+        sources = [slot.source for slot in self.slots]
+        return Signature({**{name: sources[at] for name, at in self.places.items()}, **inputs})
+
+    def draw(self, rng: np.random.Generator, dtype: str, shapes: Shapes, declared: bool = False) -> list[np.ndarray]:
+        """With `declared`, an example gives its own values."""
         arrays = []
         for slot, shape in zip(self.slots, shapes, strict=True):
+            if isinstance(slot.source, Exact) or (declared and isinstance(slot.source, Example)):
+                values = np.array(repeat_to(slot.source.values, shape), order="C")
+                is_example = isinstance(slot.source, Example)
+                arrays.append(dtypes.round_to(values, slot.source.dtype_under(dtype)) if is_example else values)  # type: ignore[union-attr]
+                continue
             try:
                 arrays.append(self._draw(slot.source, rng, dtype, shape, shapes))
             except CaseError as error:
@@ -99,7 +121,7 @@ class Signature:
             return source.draw(rng, shape, dtype)
         if isinstance(source, Bool):
             return np.asarray(rng.random(shape) < 0.5)
-        array = _build(source, rng, shape) if isinstance(source, Built) else _repeat_to(source, shape)
+        array = _build(source, rng, shape) if isinstance(source, Built) else repeat_to(source, shape)
         if not dtypes.is_floating(array):
             return array.copy()
         if array.dtype.kind == "c" and dtype not in dtypes.COMPLEX:
@@ -132,7 +154,7 @@ def _build(spec: Built, rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return array
 
 
-def _repeat_to(array: np.ndarray, shape: Shape) -> np.ndarray:
+def repeat_to(array: np.ndarray, shape: Shape) -> np.ndarray:
     """Crop or repeat a given array along each axis, so that it keeps its values at another size."""
     for axis, size in enumerate(shape):
         if size != array.shape[axis]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from optest.samples.signature import Shapes, Signature, element_count
 from optest.samples.specs import Index, Spec
@@ -14,7 +14,8 @@ Place = tuple[int, int]
 
 
 class Sizes:
-    def __init__(self, signature: Signature, patterns: Sequence[Pattern] = ()) -> None:
+    def __init__(self, signature: Signature, patterns: Sequence[Pattern] = (), kept: Collection[str] = ()) -> None:
+        """The sizes of the inputs in `kept` belong to no group, nor do those that are declared equal to them."""
         names: dict[Place, str] = {}
         for pattern in patterns:
             for position, shape in enumerate(pattern):
@@ -37,6 +38,7 @@ class Sizes:
                     # A declared size of 1 is there to broadcast, and a given array is there for its values.
                     drawn.add(label)
                 self.labels[position, axis] = label
+        drawn -= {label for (position, _), label in self.labels.items() if signature.slots[position].name in kept}
         self.groups: dict[str, list[Place]] = {}
         for place, label in self.labels.items():
             if label in drawn:

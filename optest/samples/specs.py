@@ -246,6 +246,36 @@ class Built(Spec):
             raise CaseError("Built needs a function of (rng, shape) that returns a numpy array")
 
 
+@dataclass(frozen=True, eq=False)
+class Example(Float):
+    """A tensor that stands for its kind: these are the declared values, and probes choose others within the bounds."""
+
+    _: KW_ONLY
+    values: np.ndarray
+
+    @staticmethod
+    def of(values: np.ndarray) -> Example:
+        """The bounds keep its sign, and its range if that lies within 1 of zero."""
+        wide = dtypes.widen(values)
+        parts = np.stack([wide.real, wide.imag]) if wide.dtype.kind == "c" else wide
+        least, most = float(parts.min()), float(parts.max())
+        reach = 1.0 if -1 <= least and most <= 1 else None
+        low = 0.0 if least >= 0 else reach and -reach
+        high = 0.0 if most <= 0 and least < 0 else reach
+        return Example(values.shape, low, high, nonzero=least > 0 or most < 0, dtype=values.dtype, values=values)
+
+    def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
+        values = np.asarray(self.values.ravel()[rng.integers(self.values.size, size=shape)])
+        return dtypes.round_to(values, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Exact(Spec):
+    """A tensor that keeps its values and its dtype."""
+
+    values: np.ndarray
+
+
 def each_part(draw: Callable[[], Any], dtype: str) -> np.ndarray:
     """Draw once for a real dtype, and once for each part of a complex one."""
     return np.asarray(draw() + 1j * draw() if dtype in dtypes.COMPLEX else draw())

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from optest import dtypes
-from optest.samples.sampler import Sample, Sampler
+from optest.samples.sampler import FORWARD, GRADIENTS, Sample, Sampler
 from optest.samples.specs import Bool, Float, each_part
 
 # Given an input's spec, its ordinary values in double precision and its dtype; None leaves the input alone.
@@ -130,7 +130,7 @@ def ties(sampler: Sampler) -> list[Sample]:
     return [
         *_vary(sampler, few, _allows_ties),
         *_vary(sampler, partial(few, count=1), _allows_ties),
-        *(replace(sample, highest_order=0) for sample in _vary(sampler, nearly)),
+        *(replace(sample, orders=FORWARD) for sample in _vary(sampler, nearly)),
     ]
 
 
@@ -241,4 +241,4 @@ def round_numbers(sampler: Sampler) -> list[Sample]:
 
 
 def zero_cotangent(sampler: Sampler) -> list[Sample]:
-    return [replace(sampler.ordinary, cotangents="zeros", memory={})]
+    return [replace(sampler.ordinary, cotangents="zeros", orders=GRADIENTS)]

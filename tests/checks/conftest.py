@@ -2,7 +2,9 @@ import unittest
 
 import pytest
 
-from optest import Float, OpTest, prim, settings
+from optest import Float, OpTest, prim
+from optest.api.runner import Runner, running
+from optest.results.options import Observer, Options
 
 
 class Records(list):
@@ -24,7 +26,7 @@ class Records(list):
         return [f"{r.dtype} order {r.order} {r.probe} {r.status}: {r.message}" for r in bad] if self else ["no records"]
 
 
-class Collector(settings.Observer):
+class Collector(Observer):
     def __init__(self):
         self.records = Records()
 
@@ -33,13 +35,12 @@ class Collector(settings.Observer):
 
 
 @pytest.fixture
-def run(monkeypatch):
+def run():
     """Run a case class as unittest would. Returns its records, with unittest's own result as `.result`."""
 
     def run(case, shrink=False, **options):
         collector, result = Collector(), unittest.TestResult()
-        with monkeypatch.context() as patch:
-            patch.setattr(settings, "current", settings.Settings(observer=collector, shrink=shrink, **options))
+        with running(Runner(Options(observer=collector, shrink=shrink, **options))):
             unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
         collector.records.result = result
         return collector.records

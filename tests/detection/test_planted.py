@@ -13,6 +13,7 @@ from benchmarks.detection.faults import KINDS
 from benchmarks.detection.faults.magnitudes import BELOW_THE_FLOOR
 from benchmarks.detection.through_optest import check
 from optest import Tolerance
+from optest.results.records import NOT_APPLICABLE
 
 FAULTS = [fault for faults in KINDS.values() for fault in faults]
 KERNELS = [kernel for kernels in CORRECT.values() for kernel in kernels]
@@ -36,7 +37,7 @@ def test_the_fault_is_caught(fault):
 def test_a_floor_of_zero_shows_what_the_default_hides(fault):
     def failing(kernel):
         records = check(kernel, tolerance=Tolerance(floor=0, reason="the op exists to be accurate near 0"))
-        return {record.probe for record in records if record.status != "passed"}
+        return {record.probe for record in records if record.status == "failed"}
 
     assert "tiny" in failing(fault.wrong)
     assert not failing(fault.twin)
@@ -45,7 +46,8 @@ def test_a_floor_of_zero_shows_what_the_default_hides(fault):
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.title)
 def test_the_correct_kernel_passes(kernel):
     records = check(kernel)
-    assert [(record.order, record.probe, record.message) for record in records if record.status != "passed"] == []
+    unwanted = [x for x in records if x.status != "passed" and not x.message.startswith(NOT_APPLICABLE)]
+    assert [(record.order, record.probe, record.message) for record in unwanted] == []
     assert [record.order for record in records if record.probe == "base"] == list(range(len(kernel.rules)))
 
 

@@ -10,8 +10,8 @@ import pytest
 from optest.plugin import processes
 from optest.plugin.journal import Death, Job, Journal
 from optest.plugin.shield import Shield
+from optest.results.options import Options
 from optest.results.records import Check
-from optest.settings import Settings
 
 CRASHES = """
     import ctypes, os, time
@@ -170,7 +170,7 @@ def test_a_retry_keeps_repeated_checks_and_variants_apart(tmp_path, record, monk
                 journal.record(record(variant=variant, probe=probe))
         else:
             break
-        earlier = Death.at(tmp_path / "journal", 0).resume(Settings())
+        earlier = Death.at(tmp_path / "journal", 0).resume(Options())
     done = [f"{step.variant} {step.probe} {status}" for step, (status, _) in journal.history.done.items()]
     assert done[0] == "a base crashed"
     assert done[1:4] == ["b base passed", "b zeros passed", "b ties passed"]

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from optest.plugin import catalog
+from optest.plugin.common import catalog
 
 MIXED = """
     class TestRight(Square):
@@ -210,7 +210,7 @@ def test_an_unrelated_pytest_run_loads_and_writes_nothing(project, workers):
     project.write("test_other.py", "def test_other(): assert 1 + 1 == 2")
     assert project.pytest("-n", workers).status == 0
     loaded = [json.loads(path.read_text()) for path in project.root.glob("*.json")]
-    assert loaded == [["optest", "optest.plugin", "optest.plugin.options"]] * (1 + int(workers))
+    assert loaded == [["optest", "optest.plugin", "optest.plugin.common", "optest.plugin.options"]] * (1 + int(workers))
     assert not (project.root / "reports").exists()
 
 

@@ -76,7 +76,6 @@ MUTATION = [
     exp.fault(
         "the backward reuses the output",
         backward=lambda x, dy, out: np.multiply(out, dy, out=out).copy(),
-        limit="outputs are not read again after the backward",
     ),
     gather.fault("the backward sorts the index in place", backward=sorting_in_place),
 ]

@@ -13,13 +13,22 @@ from optest.backends.base import Function
 
 
 def vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]) -> list[Any]:
+    results, pull_back = _linearised(function, arguments, wrt)
+    weights = [_suited(_conjugate(cotangent), result) for cotangent, result in zip(cotangents, results, strict=True)]
+    return [_conjugate(gradient) for gradient in pull_back(weights)]
+
+
+def recorded(function: Function, wrt: Sequence[int]) -> Function:
+    """The forward that training runs, which for a `custom_vjp` or `custom_jvp` is code of its own."""
+    return lambda *inputs: _linearised(function, inputs, wrt)[0]
+
+
+def _linearised(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Any:
     def of_wrt(*chosen: Any) -> list[Any]:
         changed = dict(zip(wrt, chosen, strict=True))
         return list(function(*(changed.get(position, argument) for position, argument in enumerate(arguments))))
 
-    results, pull_back = jax.vjp(of_wrt, *(arguments[position] for position in wrt))
-    weights = [_suited(_conjugate(cotangent), result) for cotangent, result in zip(cotangents, results, strict=True)]
-    return [_conjugate(gradient) for gradient in pull_back(weights)]
+    return jax.vjp(of_wrt, *(arguments[position] for position in wrt))
 
 
 def _conjugate(value: Any) -> Any:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
 
-from optest.backends.base import Backend, Program, Request, derivative
-from optest.backends.jax_backend.autodiff import vjp
+from optest.backends.base import RECORDED, Backend, Given, Program, Request, derivative
+from optest.backends.jax_backend.autodiff import recorded, vjp
 from optest.backends.jax_backend.composite import composite_route, decomposable_names
 from optest.backends.jax_backend.dynamic import DynamicProgram
 from optest.backends.jax_backend.programs import CompiledProgram, EagerProgram, try_trace
+from optest.backends.jax_backend.reference import ReferenceProgram
 from optest.backends.jax_backend.script import script_source
 from optest.backends.jax_backend.target import Target, find_device, needs_x64, specs
 from optest.backends.state import python_state_kept
-from optest.errors import Unsupported
+from optest.errors import CaseError, Unsupported
 
 # Eager mode keeps every op that it has compiled, at about a megabyte each, and tracing keeps a little too.
 _EAGER_WEIGHT, _CACHE_BUDGET = 20, 1000
@@ -26,6 +28,7 @@ class JaxBackend(Backend):
     name = "jax"
     compiles = True
     version = jax.__version__
+    paths = frozenset({RECORDED})
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -35,10 +38,11 @@ class JaxBackend(Backend):
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
         if request.route not in ("kernel", "composite"):
             raise Unsupported(f"the JAX backend has no {request.route} route")
-        self._cached += 1
-        target = Target(self._device, needs_x64(request, examples))
+        target = self._target(examples, needs_x64(request, examples))
         with target.entered():
             function, proof = derivative(request, vjp), "The function and its own derivative rules ran as they are."
+            if request.path == RECORDED:
+                function = recorded(request.function, request.wrt)
             if request.route == "composite":
                 function, proof = composite_route(request, specs(examples[: request.arity]))
             if request.shapes is not None:
@@ -54,11 +58,35 @@ class JaxBackend(Backend):
                 program.proof = f"{proof} It ran eagerly."
             return program
 
+    def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
+        target = self._target(examples, x64=True)
+        with target.entered():
+            if forward := try_trace(request.function, examples[: request.arity]):
+                return ReferenceProgram(request, forward, examples, target, smooth)
+        self._cached += _EAGER_WEIGHT
+        return EagerProgram(derivative(request, vjp), request.order, target)
+
+    def _target(self, examples: Sequence[np.ndarray], x64: bool) -> Target:
+        self._cached += 1
+        return Target(self._device, x64, [np.zeros(0, example.dtype) for example in examples])
+
+    @staticmethod
+    def given(tensor: Any) -> Given:
+        if isinstance(tensor, jax.core.Tracer):
+            raise CaseError("it is being traced, and has no values; call optest.check outside jit, grad and vmap")
+        if jax.dtypes.issubdtype(tensor.dtype, jax.dtypes.prng_key):
+            raise CaseError("it is a random key; bind it to the function with functools.partial")
+        device = min(tensor.devices(), key=lambda each: each.id)
+        name = f"{device.platform}:{jax.devices(device.platform).index(device)}"
+        return Given(np.array(tensor), name.removesuffix(":0"), True)
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         options = dict(jax.config.values)
         with python_state_kept():
             try:
+                # Its own frames tell an error in a user's rule from a refusal.
+                jax.config.update("jax_traceback_filtering", "off")
                 yield
             finally:
                 for name, value in jax.config.values.items():

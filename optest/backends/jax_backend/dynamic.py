@@ -12,7 +12,7 @@ from jax import export
 from optest.backends.base import Function, Outcome, Program, Request
 from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
-from optest.backends.jax_backend.refusals import NEEDS_VALUES, refusals_recognised
+from optest.backends.jax_backend.refusals import NEEDS_VALUES, REFUSALS
 from optest.backends.jax_backend.target import Target, specs
 from optest.backends.sizes import argument_shapes, shapes_with, unknown_sizes
 from optest.errors import RouteNotTaken, Unsupported
@@ -51,7 +51,7 @@ class DynamicProgram(Program):
 
     def _export(self, arrays: Sequence[np.ndarray], least: dict[str, int]) -> Any:
         try:
-            with refusals_recognised():
+            with REFUSALS.recognised(arrays):
                 traced = jax.jit(lambda *arguments: self._function(*arguments))
                 arguments = self._symbolic(arrays, least)
                 exported = export.export(traced, platforms=[export.default_export_platform()])(*arguments)

@@ -96,6 +96,19 @@ def with_barriers(closed: Any) -> Callable[..., Any]:
 
     Under a plain jit, `log(exp(x))` never overflows, `x + 1 - 1` is `x`, and bfloat16 is rounded less often.
     """
+
+    def step(equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
+        if body := custom_body(equation) or _called(equation):
+            return with_barriers(body)(*operands)
+        if equation.primitive.name == "dot_general":
+            return _flat_barrier(apply(equation, _flat_barrier(operands)))
+        return apply(equation, jax.lax.optimization_barrier(operands))
+
+    return interpreted(closed, step)
+
+
+def interpreted(closed: Any, step: Callable[[Any, list[Any]], Sequence[Any]]) -> Callable[..., Any]:
+    """The jaxpr as a function in which `step(equation, operands)` gives the results of each equation."""
     literal = _core("Literal")
 
     def evaluate(*arguments: Any) -> list[Any]:
@@ -106,16 +119,19 @@ def with_barriers(closed: Any) -> Callable[..., Any]:
             return [variable.val if isinstance(variable, literal) else values[variable] for variable in variables]
 
         for equation in jaxpr.eqns:
-            if body := custom_body(equation) or _called(equation):
-                results = with_barriers(body)(*read(equation.invars))
-            elif equation.primitive.name == "dot_general":
-                results = _flat_barrier(_apply(equation, _flat_barrier(read(equation.invars))))
-            else:
-                results = _apply(equation, jax.lax.optimization_barrier(read(equation.invars)))
-            values.update(zip(equation.outvars, results, strict=True))
+            values.update(zip(equation.outvars, step(equation, read(equation.invars)), strict=True))
         return read(jaxpr.outvars)
 
     return evaluate
+
+
+def plain_body(equation: Any) -> Any:
+    """What an equation calls once on its own operands, if it is such a call."""
+    if equation.primitive.name in ("jit", "pjit"):
+        return equation.params["jaxpr"]
+    if equation.primitive.name in ("checkpoint", "remat", "remat2"):
+        return _core("ClosedJaxpr")(equation.params["jaxpr"], ())
+    return custom_body(equation) or _called(equation)
 
 
 def _flat_barrier(values: Sequence[Any]) -> list[Any]:
@@ -128,7 +144,7 @@ def _called(equation: Any) -> Any:
     return equation.params["call_jaxpr"] if equation.primitive.name == "closed_call" else None
 
 
-def _apply(equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
+def apply(equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
     params = equation.primitive.get_bind_params(equation.params)
     # Older releases pass an equation's inner functions by position.
     functions, params = params if isinstance(params, tuple) else ((), params)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import jax
 
-from optest.backends.framework import recognising
+from optest.backends.framework import Refusals
 
 # What tracing raises for code that needs the values of its arrays.
 NEEDS_VALUES = (
@@ -14,13 +14,16 @@ NEEDS_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 
-refusals_recognised = recognising(
+REFUSALS = Refusals(
     "JAX",
-    [
-        # No kernel for a dtype or a device.
+    packages=("jax", "jaxlib"),
+    rule_callers=("_flatten_bwd", "_flatten_jvp"),
+    of_dtype=[
         r"does not accept dtype",
         r"unsupported (?:input )?dtype",
         r"(?:does not support|not (?:supported|implemented|defined) for) complex",
+    ],
+    of_route=[
         r"translation rule for primitive '\w+' not found for platform",
         # No derivative.
         r"(?:differentiation|transpose|linearization) rule .*not implemented",

@@ -16,7 +16,7 @@ from optest import dtypes
 from optest.backends.base import Outcome, Request
 from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
-from optest.backends.jax_backend.refusals import refusals_recognised
+from optest.backends.jax_backend.refusals import REFUSALS
 from optest.errors import Unsupported, UsageError
 
 # From about here, running unoptimised code costs more than optimising it.
@@ -74,10 +74,12 @@ def _overflows(arrays: Sequence[np.ndarray]) -> bool:
 class Target:
     device: Any
     x64: bool
+    # Empty arrays of the arguments' dtypes.
+    examples: Sequence[np.ndarray]
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        with x64_set(self.x64), jax.default_device(self.device), refusals_recognised():
+        with x64_set(self.x64), jax.default_device(self.device), REFUSALS.recognised(self.examples):
             yield
 
     def compile(

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from optest.backends.base import Backend, Program, Request
-from optest.backends.paddle_backend import eager, modes, naming, own, private, scripts, static
+from optest.backends.base import INFERENCE, RECORDED, TWICE, Backend, Given, Program, Request
+from optest.backends.paddle_backend import eager, modes, naming, own, private, reference, scripts, static, tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Unsupported, UsageError
 
@@ -32,6 +32,7 @@ def _find_device(spelling: str) -> tuple[str, Any]:
 
 class PaddleBackend(Backend):
     name = "paddle"
+    paths = frozenset({RECORDED, INFERENCE, TWICE})
 
     def __init__(self, device: str = "cpu") -> None:
         device, self._place = _find_device(device)
@@ -66,6 +67,16 @@ class PaddleBackend(Backend):
             if request.blacklist:
                 program.proof += " The blacklist changes nothing: each op in it is a kernel."
         return program
+
+    def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
+        return reference.ReferenceProgram(request, self._place, smooth)
+
+    def without_gradient(self, request: Request, examples: Sequence[np.ndarray], declared: bool) -> frozenset[int]:
+        return reference.without_gradient(request, examples, self._place, declared)
+
+    @staticmethod
+    def given(tensor: Any) -> Given:
+        return tensors.given(tensor)
 
     def _eager_composite(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
         if request.shapes is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from optest.backends.base import Outcome, Program, Request
+from optest.backends.base import INFERENCE, RECORDED, TWICE, Outcome, Program, Request
 from optest.backends.paddle_backend import naming, private, refusals, tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.paddle_backend.modes import mode
@@ -34,10 +34,11 @@ class EagerProgram(Program):
     def _evaluate(self, arguments: list[Any], logs: list[str] | None) -> Sequence[Any]:
         request = self.request
         used = request.arity
-        targets = [arguments[position] for position in request.wrt] if request.order else []
+        targets = [arguments[position] for position in request.wrt] if request.order or request.path == RECORDED else []
         for target in targets:
             target.stop_gradient = False
-        results = request.function(*arguments[:used])
+        with paddle.set_grad_enabled(request.path != INFERENCE):
+            results = request.function(*arguments[:used])
         if request.order == 0:
             return results
         results = [results[position] for position in request.outputs]
@@ -50,6 +51,8 @@ class EagerProgram(Program):
                 cotangent.stop_gradient = not again
             private.set_switches({"eager": self.composite_from is not None and order >= self.composite_from})
             with nullcontext() if logs is None else private.verbose_log(logs):
+                if request.path == TWICE:
+                    _gradients(results, targets, cotangents, again, keep=True)
                 gradients = _gradients(results, targets, cotangents, again)
             if order > 1:
                 _require_recorded(results, targets, gradients[-earlier:], order - 1)
@@ -61,7 +64,9 @@ class EagerProgram(Program):
         return results
 
 
-def _gradients(results: Sequence[Any], targets: list[Any], cotangents: list[Any], again: bool) -> list[Any]:
+def _gradients(
+    results: Sequence[Any], targets: list[Any], cotangents: list[Any], again: bool, keep: bool = False
+) -> list[Any]:
     outputs: list[Any] = []
     seeds = []
     for result, cotangent in zip(results, cotangents, strict=True):
@@ -72,7 +77,7 @@ def _gradients(results: Sequence[Any], targets: list[Any], cotangents: list[Any]
             seeds.append(cotangent)
     if not outputs:
         return [None] * len(targets)
-    return paddle.grad(outputs, targets, seeds, retain_graph=again, create_graph=again, allow_unused=True)
+    return paddle.grad(outputs, targets, seeds, retain_graph=again or keep, create_graph=again, allow_unused=True)
 
 
 def _require_recorded(gradients: Sequence[Any], targets: list[Any], by_cotangent: list[Any], order: int) -> None:

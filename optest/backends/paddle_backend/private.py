@@ -248,3 +248,8 @@ def verbose_log(into: list[str]) -> Iterator[None]:
             os.close(standard_error)
         file.seek(0)
         into.append(file.read().decode(errors="replace"))
+
+
+def eager_ops() -> Any:
+    """The module through which Paddle's Python functions call its kernels."""
+    return paddle._C_ops

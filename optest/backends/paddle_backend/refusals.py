@@ -12,7 +12,7 @@ import numpy as np
 from optest import dtypes
 from optest.backends.base import Function
 from optest.backends.paddle_backend.loading import paddle
-from optest.errors import Unsupported
+from optest.errors import Refusal, Unsupported
 
 _NO_KERNEL = re.compile(
     r"kernel with key \((?P<device>\w+), [^,]*, (?P<dtype>\w+)\) of kernel `(?P<op>\w+)` is not registered"
@@ -60,7 +60,7 @@ def recognised(examples: Sequence[np.ndarray]) -> Iterator[None]:
         yield
     except (RuntimeError, TypeError, ValueError) as error:
         if reason := _reason(str(error), examples):
-            raise Unsupported(reason) from error
+            raise Refusal(reason) from error
         raise
 
 

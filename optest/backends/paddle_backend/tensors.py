@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import copy_with_strides
+from optest.backends.base import Given, copy_with_strides, with_strides
 from optest.backends.paddle_backend.loading import paddle
-from optest.errors import Unsupported
+from optest.errors import CaseError, Unsupported
 
 _BFLOAT16 = dtypes.to_numpy("bfloat16")
 _ABSENT = {np.dtype(name) for name in ("uint16", "uint32", "uint64")}
@@ -43,3 +43,13 @@ def to_tensor(array: np.ndarray, place: Any, strided: bool) -> Any:
 def to_numpy(tensor: Any) -> np.ndarray:
     """A function may return a plain number, such as a count, beside its tensors."""
     return np.asarray(tensor) if isinstance(tensor, int | float | complex) else decode(tensor.numpy())
+
+
+def given(tensor: Any) -> Given:
+    if not tensor.is_dense():
+        raise CaseError("it is a sparse tensor; pass a dense one, and convert it inside the function")
+    array = to_numpy(tensor)
+    if not tensor.is_contiguous():
+        steps = [step * array.itemsize for step in tensor.get_strides()]
+        array = with_strides(array, steps if min(steps) >= 0 else array.strides)
+    return Given(array, str(tensor.place).removeprefix("Place(").removesuffix(")"), not tensor.stop_gradient)

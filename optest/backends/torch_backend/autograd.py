@@ -18,6 +18,7 @@ def vjp(
     wrt: Sequence[int],
     cotangents: Sequence[Any],
     around_backward: Callable[[bool], AbstractContextManager[object]] = nullcontext,
+    twice: bool = False,
 ) -> list[Any]:
     """Pull the cotangents back. `around_backward` is told whether a higher order follows."""
     # Only an enclosing vjp marks cotangents. The outermost runs the plain backward that training runs, since several
@@ -32,6 +33,8 @@ def vjp(
         if live and inputs:
             with around_backward(nested):
                 weights = [cotangents[position] for position in live]
+                if twice:
+                    _backward_keeping_graph(outputs, inputs, weights)
                 gradients = torch.autograd.grad(outputs, inputs, weights, create_graph=nested, allow_unused=True)
     # autograd.grad skips this node in silence, because it leads to none of the inputs.
     if nested and any(node.name() == "torch::autograd::Error" for node in graph_nodes(gradients)):
@@ -40,6 +43,15 @@ def vjp(
         torch.zeros_like(leaf) if gradient is None else gradient
         for leaf, gradient in zip(inputs, gradients, strict=True)
     ]
+
+
+def _backward_keeping_graph(outputs: Sequence[Any], inputs: Sequence[Any], weights: Sequence[Any]) -> None:
+    try:
+        torch.autograd.grad(outputs, inputs, weights, retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        if "donated buffers" in str(error):
+            raise Unsupported("torch.compile gave this backward its buffers, so it runs only once") from error
+        raise
 
 
 def marked(arguments: Sequence[Any], wrt: Sequence[int]) -> list[Any]:

@@ -4,19 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
-from optest.backends.base import Backend, Outcome, Program, Request, derivative
+from optest.backends.base import (
+    INFERENCE,
+    RECORDED,
+    TWICE,
+    Backend,
+    Function,
+    Given,
+    Outcome,
+    Program,
+    Request,
+    derivative,
+)
 from optest.backends.framework import first_line
 from optest.backends.state import python_state_kept
-from optest.backends.torch_backend.autograd import vjp
+from optest.backends.torch_backend.autograd import marked, vjp
 from optest.backends.torch_backend.composite import BACKWARD, FORWARD, Route, composite_route
 from optest.backends.torch_backend.dynamic import DynamicProgram
-from optest.backends.torch_backend.exchange import run_on_copies, to_tensor
+from optest.backends.torch_backend.exchange import given, run_on_copies, to_tensor
+from optest.backends.torch_backend.marks import without_gradient
 from optest.backends.torch_backend.ops import decomposable_names
-from optest.backends.torch_backend.refusals import refusals_recognised
+from optest.backends.torch_backend.reference import ReferenceProgram
+from optest.backends.torch_backend.refusals import REFUSALS
 from optest.backends.torch_backend.script import script_source
 from optest.errors import Unsupported, UsageError
 
@@ -35,6 +50,7 @@ class EagerProgram(Program):
 class TorchBackend(Backend):
     name = "torch"
     version = str(torch.__version__)
+    paths = frozenset({RECORDED, INFERENCE, TWICE})
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -46,15 +62,26 @@ class TorchBackend(Backend):
 
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
         if request.route == "kernel":
-            route = Route(derivative(request, vjp), "The function and its own backward rules ran as they are.")
+            route = Route(_on_path(request), "The function and its own backward rules ran as they are.")
         elif request.route == "composite":
-            with refusals_recognised():
+            with REFUSALS.recognised(examples):
                 route = composite_route(request, [to_tensor(array, self._device) for array in examples])
         else:
             raise Unsupported(f"the PyTorch backend has no {request.route} route")
         if request.shapes is None:
             return EagerProgram(route, self._device)
         return DynamicProgram(request, route, examples, self._device)
+
+    def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
+        return ReferenceProgram(request, examples, self._device, smooth)
+
+    def without_gradient(self, request: Request, examples: Sequence[np.ndarray], declared: bool) -> frozenset[int]:
+        tensors = marked([to_tensor(array, self._device) for array in examples], request.wrt)
+        return without_gradient(request.function, tensors, declared)
+
+    @staticmethod
+    def given(tensor: Any) -> Given:
+        return given(tensor)
 
     def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
         if route != "composite" or own_composite:
@@ -89,3 +116,11 @@ class TorchBackend(Backend):
 
     def script(self, request: Request) -> str:
         return script_source(request, str(self._device))
+
+
+def _on_path(request: Request) -> Function:
+    if request.path == RECORDED:
+        return lambda *inputs: request.function(*marked(inputs, request.wrt))
+    if request.path == INFERENCE:
+        return torch.no_grad()(request.function)
+    return derivative(request, partial(vjp, twice=request.path == TWICE))

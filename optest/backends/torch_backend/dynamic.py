@@ -18,7 +18,7 @@ from optest.backends.sizes import argument_shapes, describe_group, shapes_with, 
 from optest.backends.torch_backend import private
 from optest.backends.torch_backend.composite import Route
 from optest.backends.torch_backend.exchange import run_on_copies, torch_dtype
-from optest.backends.torch_backend.refusals import refusals_recognised
+from optest.backends.torch_backend.refusals import REFUSALS
 from optest.errors import RouteNotTaken, Unsupported
 
 _UNTRACEABLE = re.compile(
@@ -122,7 +122,7 @@ class DynamicProgram(Program):
 
     def _trace(self, arrays: Sequence[np.ndarray], sizes: dict[str, int]) -> _Trace:
         symbols = private.Symbols()
-        with _tracing(), refusals_recognised():
+        with _tracing(), REFUSALS.recognised(arrays):
             arguments = self._fakes(symbols, arrays, sizes)
             graph = symbols.trace(lambda *tensors: tuple(self._function(*tensors)), arguments)
         return _Trace(graph, sizes, symbols.guards())

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from optest import dtypes
-from optest.backends.base import Function, Outcome, copy_with_strides
-from optest.backends.torch_backend.refusals import refusals_recognised
+from optest.backends.base import Function, Given, Outcome, copy_with_strides
+from optest.backends.torch_backend.refusals import REFUSALS
+from optest.errors import CaseError
 
 _BFLOAT16 = dtypes.to_numpy("bfloat16")
 
@@ -19,7 +20,7 @@ def run_on_copies(
     function: Function, arrays: Sequence[np.ndarray], device: torch.device, audit: bool, strided: bool = True
 ) -> Outcome:
     tensors = [to_tensor(array, device, strided) for array in arrays]
-    with refusals_recognised():
+    with REFUSALS.recognised(arrays):
         results = [to_array(result) for result in function(*tensors)]
     return Outcome(results, [to_array(tensor) for tensor in tensors] if audit else None)
 
@@ -50,3 +51,14 @@ def to_array(value: Any) -> np.ndarray:
     if value.dtype == torch.bfloat16:
         return value.detach().resolve_neg().view(torch.int16).numpy(force=True).view(_BFLOAT16)
     return value.numpy(force=True)
+
+
+def given(tensor: torch.Tensor) -> Given:
+    if tensor.is_meta:
+        raise CaseError("it is a meta tensor, which has no values; make it on a real device")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else "sparse"
+        raise CaseError(f"it is a {kind} tensor; pass a dense one, and convert it inside the function")
+    if str(tensor.dtype).removeprefix("torch.") not in dtypes.ALL:
+        raise CaseError(f"its dtype {tensor.dtype} cannot be checked; pass another, and cast it inside the function")
+    return Given(copy_with_strides(to_array(tensor)), str(tensor.device), tensor.requires_grad)

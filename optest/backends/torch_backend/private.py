@@ -37,6 +37,10 @@ def mutates(op: Any) -> bool:
     return op._schema.is_mutable
 
 
+def takes_dtype(op: Any) -> bool:
+    return any(argument.name == "dtype" and argument.kwarg_only for argument in op._schema.arguments)
+
+
 def prim_as_aten(op: Any) -> Callable[..., Any]:
     """The ATen form of a `prims` op, which has the derivative that the op itself lacks."""
     # The cast is implemented as a copy under no_grad.

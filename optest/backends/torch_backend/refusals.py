@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from optest.backends.framework import recognising
+from optest.backends.framework import Refusals
 
 _DTYPE = r"(?:half|b?float(?:16|32|64)?|double|complex\w*|bool\w*|integ\w+|u?int\d*|long|byte|char|short)"
-refusals_recognised = recognising(
+REFUSALS = Refusals(
     "PyTorch",
-    [
-        # No kernel for a dtype or a device.
+    packages=("torch",),
+    rule_callers=("_engine_run_backward",),
+    of_dtype=[
         r"not implemented for '\w+'",
-        r"could not run '[^']+' with arguments from the '\w+' backend",
-        r"not currently implemented for the \w+ device",
         rf"(?:not (?:yet |currently )?(?:implemented|supported)) (?:for|on|with) (?:torch\.)?{_DTYPE}\b",
         rf"(?:does not|doesn't) support (?:torch\.)?{_DTYPE}\b",
         rf"\b{_DTYPE}(?: \w+)? (?:is|are) (?:currently )?not (?:yet )?supported",
         rf"unsupported (?:input )?dtype:? '?(?:torch\.)?{_DTYPE}\b",
         r"low precision dtypes not supported",
         r"only supports floating[- ]point dtypes",
-        # No derivative.
+    ],
+    of_route=[
+        r"could not run '[^']+' with arguments from the '\w+' backend",
+        r"not currently implemented for the \w+ device",
         r"derivative for .+ is not implemented",
         r"does not support automatic differentiation for outputs with complex dtype",
         r"no autograd formula was registered",

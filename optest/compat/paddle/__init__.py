@@ -4,7 +4,7 @@ base        the class that files subclass, and its calls
 operands    the arrays of a test
 binding     how slots and attributes reach `python_api`
 calls       what `check_output` and `check_grad` check; `flags` holds what they were asked for
-session     one such call, turned into subjects for the checks
+session     one such call, turned into cases for the checks
 forward     Paddle's own forward, tried once; `reference` makes it stand in for a reference
 stored      judging by the values that a test stores
 """

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from optest import settings
-from optest.api import outcome
+from optest.api import outcome, runner
 from optest.backends.paddle_backend import tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.state import python_state_kept
@@ -56,7 +55,7 @@ class OpTest(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls) -> None:
-        seed(settings.current.seed)
+        seed(runner.for_cases().options.seed)
 
     def run(self, result: Any = None) -> Any:
         """Each test starts from the seed, so that it has the same inputs alone, in a class and on any worker."""
@@ -76,7 +75,7 @@ class OpTest(unittest.TestCase):
 
         with ExitStack() as stack:
             stack.enter_context(python_state_kept())
-            seed(settings.current.seed)
+            seed(runner.for_cases().options.seed)
             setattr(self, name, concluding)
             stack.callback(setattr, self, name, method)
             return super().run(result)
@@ -87,7 +86,7 @@ class OpTest(unittest.TestCase):
         if self.__records is not None:
             outcome.conclude(self.__records)
         elif not self.__activity.seen:
-            op, options, dtype = getattr(self, "op_type", None), settings.current, operands.dtype_of(self)
+            op, options, dtype = getattr(self, "op_type", None), runner.for_cases().options, operands.dtype_of(self)
             if isinstance(op, str) and is_selected(dtype):
                 check = case_name(self), op, "paddle", dtype, "kernel", int("grad" in self._testMethodName), False
                 options.observer.record(Record(*check, "base", "skipped", _NOTHING_RAN, device=options.device))

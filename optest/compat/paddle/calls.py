@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from optest import dtypes, settings
+from optest import dtypes
+from optest.api import runner
 from optest.backends.paddle_backend import tensors
 from optest.compat.paddle import operands, stored
 from optest.compat.paddle.forward import Forward
@@ -24,7 +25,7 @@ class OutputCall:
 
     def __call__(self, route: str) -> None:
         session = self.session
-        extra = settings.current.paddle_extra
+        extra = runner.for_cases().options.paddle_extra
         if route == "composite" and session.flags.prim_op_type == "prim" and not extra:
             raise Unsupported("prim_op_type is 'prim', so only the gradient is decomposed")
         tried = session.try_out(route)
@@ -72,7 +73,7 @@ class CustomizedCall:
             self.checker(sorted(arrays, key=lambda array: array.shape[:1]))
 
         referee, dropped = stored.by_checker(check), tried.binding.dropped_attributes
-        if dropped and not tried.error and referee([tried.results[name] for name in names]).status == "failed":
+        if dropped and not tried.error and referee([tried.results[name] for name in names]).failed:
             raise Unsupported(f"python_api takes no {', '.join(dropped)}, and the checker rejects its outputs without")
         prepared = self.session.prepare(route, tried, names)
         self.session.run(prepared, referee=referee, out_dtypes=tuple(kind.name for kind in kinds))
@@ -119,7 +120,7 @@ class GradientCall:
         if self.cotangents and not self.gradients:
             session.run(prepared, cotangents=self._cotangents(tried, names))
         session.run(prepared)
-        if settings.current.paddle_extra:
+        if runner.for_cases().options.paddle_extra:
             session.run(prepared, order=2)
             session.run_with_unknown_sizes(prepared, [1, 2])
 

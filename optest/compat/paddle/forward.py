@@ -12,6 +12,7 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.backends import Request
+from optest.backends.framework import first_line
 from optest.backends.paddle_backend.loading import paddle
 from optest.compat.paddle.binding import Binding
 from optest.errors import Unsupported
@@ -65,7 +66,7 @@ class Forward:
         return tested if narrowed and not chosen else dtypes.name_of(found)
 
     def function(self, names: Sequence[str], binding: Binding | None = None) -> Callable[..., list[Any]]:
-        """The `python_api` of a Subject: tensors by keyword to these outputs."""
+        """The `python_api` of a Case: tensors by keyword to these outputs."""
         call = binding or self.binding
 
         def python_api(**tensors: Any) -> list[Any]:
@@ -129,7 +130,3 @@ def run_once(
     request = Request(op, lambda *tensors: function(**dict(zip(arrays, tensors, strict=True))), len(arrays), (), ())
     values = list(arrays.values())
     return backends.load("paddle", device).build(request, values).run(values).results
-
-
-def first_line(error: BaseException | None) -> str:
-    return f"{str(error).strip().partition(chr(10))[0]:.300}"

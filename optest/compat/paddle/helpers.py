@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from optest import backends, dtypes, settings
+from optest import backends, dtypes
+from optest.api import runner
 from optest.backends.paddle_backend import private, tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.compat.paddle import operands
@@ -75,7 +76,7 @@ def _set_use_system_allocator(value: bool | None = None) -> bool:
 
 def get_device(with_device_id: bool = False) -> str:
     """The device of this run, which `--device` chooses."""
-    device = backends.load("paddle", settings.current.device).device
+    device = backends.load("paddle", runner.for_cases().options.device).device
     return device if with_device_id else device.partition(":")[0]
 
 

@@ -1,14 +1,13 @@
-"""The settings under which a compat call runs the checks, and the way its records take to the runner."""
+"""The options under which a compat call runs the checks, and the way its records take to the runner."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from optest import settings
+from optest.api import runner
+from optest.results.options import Observer, Options
 from optest.results.records import Check, Record
-from optest.settings import Observer
 
 
 @dataclass
@@ -32,14 +31,8 @@ class _Annotating(Observer):
         self.runner.record(record)
 
 
-@contextmanager
-def relayed(device: str, notes: Sequence[str], base_only: bool = False) -> Iterator[None]:
+def relayed(device: str, notes: Sequence[str], base_only: bool = False) -> Options:
     """A test says nothing of the op's domain, so edge probes run only on request, and failures are not shrunk."""
-    before = settings.current
-    probes = ("base",) if base_only else before.probes or ("base",)
-    observer = _Annotating(before.observer, notes)
-    settings.current = replace(before, device=device, probes=probes, shrink=False, observer=observer)
-    try:
-        yield
-    finally:
-        settings.current = before
+    options = runner.for_cases().options
+    probes = ("base",) if base_only else options.probes or ("base",)
+    return replace(options, device=device, probes=probes, shrink=False, observer=_Annotating(options.observer, notes))

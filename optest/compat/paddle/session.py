@@ -1,4 +1,4 @@
-"""One call of `check_output` or `check_grad`, turned into subjects and run by the ordinary checks."""
+"""One call of `check_output` or `check_grad`, turned into cases and run by the ordinary checks."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from optest import backends, dtypes, settings
-from optest.checks import run
-from optest.checks.subject import Subject
+from optest import backends, dtypes, engine
+from optest.api import runner
 from optest.compat.paddle import binding, forward, operands, reference, unknown_sizes
 from optest.compat.paddle.flags import Flags
 from optest.compat.paddle.forward import Forward
@@ -19,22 +18,22 @@ from optest.compat.paddle.relay import relayed
 from optest.errors import CaseError, OptestError, Unsupported
 from optest.results.records import Check, Record
 from optest.results.tolerance import POLICIES, Tolerance
+from optest.samples.case import Case, Origin
 from optest.samples.signature import Signature
+from optest.truth.truth import ROUGH
 
 # Two roundings to float32.
 _SINGLE = 2.4e-7
-# What differences of float32 numbers can resolve.
-_ROUGH = 1e-3
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A subject for one route, with what was learnt on the way to it."""
+    """A case for one route, with what was learnt on the way to it."""
 
-    subject: Subject
+    case: Case
     forward: Forward
     route: str
-    truth: reference.Reference
+    truth: reference.Substitute
     notes: Sequence[str]
 
 
@@ -44,7 +43,7 @@ def case_name(test: Any) -> str:
 
 
 def is_selected(dtype: str) -> bool:
-    options = settings.current
+    options = runner.for_cases().options
     return "paddle" in (options.backends or ["paddle"]) and dtype in (options.dtypes or [dtype])
 
 
@@ -86,7 +85,7 @@ class Session:
 
     def refuse(self, route: str, reason: str, *, probe: str = "base", **which: Any) -> None:
         self.records.append(Record(*self._check(route, **which), probe, "unsupported", reason, device=self.device))
-        settings.current.observer.record(self.records[-1])
+        runner.for_cases().options.observer.record(self.records[-1])
 
     def try_out(self, route: str) -> Forward:
         """Call the route's API once. Where that raises, the check will too, and so reports it."""
@@ -122,37 +121,36 @@ class Session:
             return None
 
     def prepare(self, route: str, tried: Forward, names: Sequence[str], wrt: Collection[str] = ()) -> Prepared:
-        """The subject that is about these outputs, and their gradients by these inputs."""
+        """The case that is about these outputs, and their gradients by these inputs."""
         bound, cls = tried.binding, type(self.test)
-        if not self.order and not settings.current.paddle_extra and tried.is_large_and_exact(names):
-            truth = reference.constant(tried, names, "the outputs are large, and exactly as stored")
-        else:
-            truth = reference.find(tried, names, wrt)
         notes = ["the op is random, so every call started from one seed"] if tried.random else []
         if bound.trailing_axes:
             notes.append("python_api has no axis, so the smaller input was given trailing axes of size 1")
-        subject = Subject(
+        signature = Signature({name: operands.spec(array) for name, array in bound.inputs.arrays.items()})
+        case = Case(
             name=case_name(self.test),
             op=bound.op,
-            signature=Signature({name: operands.spec(array) for name, array in bound.inputs.arrays.items()}),
-            reference=truth.evaluate,
+            signature=signature,
+            template=signature.by_keyword({}),
+            reference=None,
             no_grad=frozenset(bound.inputs.arrays.keys() - wrt),
             python_api={"paddle": tried.function(names)},
             dtypes=(self.dtype,),
             out_dtypes=tuple(tried.dtype_of(name, self.dtype) for name in names),
             check_prim=self.flags.composite,
-            tolerances=tuple(self._tolerances(bound, truth)),
             skipped_probes={"unchanged": "the op works in place"} if tried.in_place else {},
             output_names=tuple(names),
-            truth=truth.name,
-            noise=truth.noise,
             choose_variants=self.flags.variants,
-            file=_file(cls),
-            class_name=cls.__name__,
+            origin=Origin(_file(cls), class_name=cls.__name__, test=self.test._testMethodName),
         )
-        return Prepared(subject, tried, route, truth, notes)
+        if not self.order and not runner.for_cases().options.paddle_extra and tried.is_large_and_exact(names):
+            truth = reference.constant(tried, names, "the outputs are large, and exactly as stored")
+        else:
+            truth = reference.find(case, tried, names, wrt)
+        case = replace(case, reference=truth.reference, tolerances=tuple(self._tolerances(bound, truth)))
+        return Prepared(case, tried, route, truth, notes)
 
-    def _tolerances(self, bound: binding.Binding, truth: reference.Reference) -> Iterator[Tolerance]:
+    def _tolerances(self, bound: binding.Binding, truth: reference.Substitute) -> Iterator[Tolerance]:
         if self.dtype not in dtypes.FLOATING:
             return
         policy = POLICIES[dtypes.real_part(self.dtype)]
@@ -160,9 +158,9 @@ class Session:
             reason = f"Paddle holds most attributes in float32, which rounds {rounded[0]}"
             yield Tolerance(rtol=_SINGLE, scale=_SINGLE, reason=reason)
             policy = replace(policy, rtol=_SINGLE, scale=_SINGLE)
-        if self.order and truth.noise and policy.rtol < _ROUGH:
-            yield Tolerance(rtol=_ROUGH, scale=_ROUGH, reason=f"the oracle differentiates {truth.name}")
-            policy = replace(policy, rtol=_ROUGH, scale=_ROUGH)
+        if self.order and truth.coarse and policy.rtol < ROUGH:
+            yield Tolerance(rtol=ROUGH, scale=ROUGH, reason=f"the oracle differentiates {truth.reference.label}")
+            policy = replace(policy, rtol=ROUGH, scale=ROUGH)
         prefix = "rev_comp" if self.order else "fw_comp"
         rtol, atol = (float(getattr(self.test, f"{prefix}_{kind}", None) or 0) for kind in ("rtol", "atol"))
         if rtol > policy.rtol or atol > policy.scale:
@@ -172,10 +170,10 @@ class Session:
             )
 
     def run(self, prepared: Prepared, order: int | None = None, dynamic: bool = False, **changes: Any) -> list[Record]:
-        subject = replace(prepared.subject, **changes) if changes else prepared.subject
-        base_only = bool(not prepared.truth.exact or subject.cotangents or prepared.forward.random)
-        with relayed(self.device, prepared.notes, base_only):
-            records = run.run(subject, self._check(prepared.route, order, dynamic), self.test._testMethodName)
+        case = replace(prepared.case, **changes) if changes else prepared.case
+        base_only = bool(not prepared.truth.exact or case.cotangents or prepared.forward.random)
+        options = relayed(self.device, prepared.notes, base_only)
+        records = list(engine.run(case, options, [self._check(prepared.route, order, dynamic)]))
         self.records += records
         return records
 
@@ -185,12 +183,12 @@ class Session:
             return
         pattern = None
         if not prepared.truth.missing and not prepared.forward.binding.inputs.lengths:
-            pattern = unknown_sizes.find(prepared.subject, prepared.forward.binding.operands)
+            pattern = unknown_sizes.find(prepared.case, prepared.forward.binding.operands, runner.for_cases().options)
         variants = partial(self.flags.variants, static=False)
-        subject = replace(prepared.subject, patterns=(pattern or (),), choose_variants=variants, **changes)
+        case = replace(prepared.case, patterns=(pattern or (),), choose_variants=variants, **changes)
         for order in orders:
             if pattern is None:
                 reason = prepared.truth.missing or "with these attributes the op accepts no other size of its inputs"
                 self.refuse(prepared.route, reason, order=order, dynamic=True)
             else:
-                self.run(replace(prepared, subject=subject), order, dynamic=True)
+                self.run(replace(prepared, case=case), order, dynamic=True)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optest import dtypes
-from optest.checks import elementwise, witness
-from optest.checks.judgement import Judgement, describe, failure, wrong_value
-from optest.checks.point import Point
-from optest.oracle.gradient import verify, verify_suspects
-from optest.results import tolerance
-from optest.results.tolerance import Policy
-from optest.samples.sampler import Sample
+from optest.judge import Expected, ExpectedArray, Verdict, judge
+from optest.judge.verdict import describe, failure
+from optest.results.tolerance import Policy, at_least
+from optest.samples.point import Point
+from optest.truth import slopes_alone
+from optest.truth.rounding import magnitudes, overall
+from optest.truth.truth import NoTruth, Truth
 
 Arrays = Sequence[np.ndarray]
 OUTPUTS, GRADIENTS = "the test's stored outputs", "the test's user_defined_grads"
@@ -22,6 +22,8 @@ OUTPUTS, GRADIENTS = "the test's stored outputs", "the test's user_defined_grads
 _IN_FLOAT64, _OTHERWISE = 1e-7, 5e-3
 # A float32 constant or an epsilon of 1e-8 in the code that computed the stored outputs costs this much.
 _DOUBTFUL = 6e-8
+# Enough to tell a convention from a derivative.
+_PIECES = 16
 
 
 @dataclass(frozen=True)
@@ -33,36 +35,32 @@ class StoredOutputs:
     atol: float | None = None
     rtol: float | None = None
 
-    def __call__(self, actual: Arrays, point: Point, policy: Policy, precision: str) -> Judgement:
-        if wrong := _misshapen(actual, self.arrays, point, 0):
+    def __call__(self, actual: Arrays, truth: Truth, policy: Policy, precision: str) -> Verdict:
+        if wrong := _misshapen(actual, self.arrays, truth.point, 0):
             return wrong
-        truth = [_comparable(stored, found) for stored, found in zip(self.arrays, actual, strict=True)]
-        if all(
-            np.array_equal(*pair) or np.array_equal(*pair, equal_nan=True) for pair in zip(truth, actual, strict=True)
-        ):
-            return Judgement("passed", used=0.0, oracle=OUTPUTS)
+        stored = [_comparable(array, found) for array, found in zip(self.arrays, actual, strict=True)]
+        pairs = zip(stored, actual, strict=True)
+        if all(np.array_equal(*pair) or np.array_equal(*pair, equal_nan=True) for pair in pairs):
+            judged, resolution = sum(array.size for array in actual), policy.rtol + policy.scale
+            return Verdict("passed", used=0.0, oracle=OUTPUTS, judged=judged, resolution=resolution)
         coarse = _coarsest(precision, self.arrays)
-        by_stored = Point(point.subject, point.sampler, Sample(point.sample.arrays, truth))
-        usual = [0.0] * len(actual)
-        judgement = elementwise.judge_forward(actual, by_stored, _at_least(policy, coarse), coarse, usual)
-        judgement.oracle = OUTPUTS
+        verdict = _forward(actual, truth, at_least(policy, coarse), coarse, stored)
         if coarse != precision:
-            judgement.notes.append(f"the stored outputs have the precision of {coarse}, which sets the tolerance")
-        if judgement.status == "failed" and policy.rtol < _DOUBTFUL:
+            verdict = _noting(verdict, f"the stored outputs have the precision of {coarse}, which sets the tolerance")
+        if verdict.failed and policy.rtol < _DOUBTFUL:
             doubting = replace(policy, rtol=_DOUBTFUL, scale=_DOUBTFUL / 4)
-            if elementwise.judge_forward(actual, by_stored, doubting, coarse, usual).status == "passed":
+            if _forward(actual, truth, doubting, coarse, stored).status == "passed":
                 reason = "that is within a rounding to float32, and the stored outputs may be the less exact of the two"
-                return Judgement("inconclusive", f"{judgement.message} But {reason}.", oracle=OUTPUTS)
-        if judgement.status == "passed" or not self._within_own_tolerance(actual, truth, precision):
-            return judgement
+                return Verdict("inconclusive", f"{verdict.message} But {reason}.", oracle=OUTPUTS)
+        if verdict.status == "passed" or not self._within_own_tolerance(actual, stored, precision):
+            return verdict
         # The author vouches for the stored values no further, so the float64 forward takes over from there.
         if self.has_reference:
-            judgement = elementwise.judge_forward(actual, point, policy, precision, usual)
-            judgement.oracle = f"{OUTPUTS}, and {judgement.oracle}"
+            verdict = _forward(actual, truth, policy, precision)
+            verdict = replace(verdict, oracle=f"{OUTPUTS}, and {verdict.oracle}")
         else:
-            judgement = Judgement("passed", oracle=OUTPUTS)
-        judgement.notes.append(f"the stored outputs agree only to the test's own atol={self.atol}, rtol={self.rtol}")
-        return judgement
+            verdict = Verdict("passed", oracle=OUTPUTS, judged=sum(array.size for array in actual))
+        return _noting(verdict, f"the stored outputs agree only to the test's own atol={self.atol}, rtol={self.rtol}")
 
     def _within_own_tolerance(self, actual: Arrays, truth: Arrays, precision: str) -> bool:
         # In float64 the float64 forward would only vouch for itself, and Paddle's harness ignores both there too.
@@ -83,58 +81,85 @@ class StoredGradients:
     max_relative_error: float | None = None
     by_convention: bool = False
 
-    def __call__(self, actual: Arrays, point: Point, policy: Policy, precision: str) -> Judgement:
-        if wrong := _misshapen(actual, self.arrays, point, 1):
+    def __call__(self, actual: Arrays, truth: Truth, policy: Policy, precision: str) -> Verdict:
+        if wrong := _misshapen(actual, self.arrays, truth.point, 1):
             return wrong
-        truth = [_comparable(stored, found) for stored, found in zip(self.arrays, actual, strict=True)]
+        stored = [_comparable(array, found) for array, found in zip(self.arrays, actual, strict=True)]
         coarse = _coarsest(precision, self.arrays)
         promised = self.max_relative_error or (_IN_FLOAT64 if coarse == "float64" else _OTHERWISE)
-        policy = _at_least(policy, coarse)
+        policy = at_least(policy, coarse)
         policy = replace(policy, rtol=max(policy.rtol, promised), scale=max(policy.scale, promised / 10))
-        usual = [0.0] * len(actual)
-        if self.has_reference:
-            terrain = point.terrain(1, point.subject.evaluate, point.outputs, copy=True)
-            loose = replace(policy, rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
-            claim = witness.claim(point, 1, truth, loose, coarse, usual)
-            if size := claim.values.size:
-                # A fine staircase has the slope of its ramp on the whole, and another at each single element.
-                some = np.unique(np.linspace(0, size - 1, 6).astype(int))
-                self.by_convention = bool(verify_suspects(terrain, claim, some).wrong or verify(terrain, claim).wrong)
-        comparison = elementwise.compare_with(truth, None, actual, point, 1, policy, coarse, usual)
-        if comparison.used <= 1:
-            judgement = Judgement("passed", used=comparison.used)
-        else:
-            which = max(range(len(truth)), key=lambda which: comparison.shares[which].max(initial=0.0))
-            shares, name = comparison.shares[which], point.stage(1).names[which]
-            at = int(shares.argmax())
-            allowed = float(comparison.allowed[which][at])
-            remark = "The expected value is from user_defined_grads."
-            judgement = wrong_value(name, 1, actual[which], at, truth[which].flat[at], allowed, shares, remark)
-        judgement.oracle = GRADIENTS
+        if self.has_reference and any(array.size for array in stored):
+            self.by_convention = _is_no_slope(stored, truth, policy, coarse)
+        verdict = judge(actual, _as_stored(stored, truth.point, 1, policy, GRADIENTS))
+        if verdict.failed:
+            verdict = replace(verdict, message=f"{verdict.message} The expected value is from user_defined_grads.")
+        elif not any(array.size for array in stored):
+            verdict = replace(verdict, status="passed", message="")
         if not self.has_reference:
-            judgement.notes.append("the forward is random or has no exact float64 form, so they alone judge")
-        elif self.by_convention:
-            judgement.notes.append("user_defined_grads are not the derivative of the forward, so they alone judge")
-        return judgement
+            return _noting(verdict, "the forward is random or has no exact float64 form, so they alone judge")
+        if self.by_convention:
+            return _noting(verdict, "user_defined_grads are not the derivative of the forward, so they alone judge")
+        return verdict
 
 
-def by_checker(checker: Callable[[Arrays], object]) -> Callable[..., Judgement]:
+def _is_no_slope(stored: Arrays, truth: Truth, policy: Policy, precision: str) -> bool:
+    """It is measured in pieces: a fine staircase has the slope of its ramp on the whole, and another at each element."""
+    loose = replace(policy, rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
+    surface = truth.surface(1, "paddle", loose.rtol, thorough=False)
+    assert surface is not None
+    pieces = dtypes.coarsest([precision, "float32"])
+    return judge(
+        stored, slopes_alone.expected(truth.coordinates(1), surface, stored, loose, pieces, "", most=_PIECES)
+    ).failed
+
+
+def _forward(actual: Arrays, truth: Truth, policy: Policy, precision: str, stored: Arrays | None = None) -> Verdict:
+    """By the reference's values or the stored ones, with the allowances that the reference's steps call for."""
+    try:
+        expectations = truth.forward(policy, precision)
+        for expected in expectations if stored is None else (_with_values(each, stored) for each in expectations):
+            if not (verdict := judge(actual, expected)).failed:
+                break
+    except NoTruth:
+        return judge(actual, _as_stored(stored or truth.point.outputs, truth.point, 0, policy, OUTPUTS))
+    return verdict
+
+
+def _with_values(expected: Expected, stored: Arrays) -> Expected:
+    arrays = [replace(array, values=values, bias=None) for array, values in zip(expected.arrays, stored, strict=True)]
+    return replace(expected, arrays=arrays, oracle=OUTPUTS, doubt="")
+
+
+def _as_stored(stored: Arrays, point: Point, order: int, policy: Policy, oracle: str) -> Expected:
+    arrays = []
+    for name, values in zip(point.stage(order).names, stored, strict=True):
+        sizes = magnitudes(values)
+        allowed = policy.rtol * sizes + policy.scale * overall(sizes)
+        arrays.append(ExpectedArray(name, values, allowed, overall(sizes), policy.rtol + policy.scale))
+    return Expected(arrays, order, oracle=oracle)
+
+
+def _noting(verdict: Verdict, note: str) -> Verdict:
+    return replace(verdict, notes=[*verdict.notes, note])
+
+
+def by_checker(checker: Callable[[Arrays], object]) -> Callable[..., Verdict]:
     """The referee of `check_output_customized`: the test's own function, which raises if the outputs are wrong."""
 
-    def referee(actual: Arrays, *_: object) -> Judgement:
+    def referee(actual: Arrays, *_: object) -> Verdict:
         try:
             checker(actual)
         except AssertionError as error:
-            judgement = failure("value", f"the test's checker rejected the outputs: {str(error).strip():.1500}")
+            verdict = failure("value", f"the test's checker rejected the outputs: {str(error).strip():.1500}")
         else:
-            judgement = Judgement("passed")
-        judgement.oracle = "the test's own checker"
-        return judgement
+            verdict = Verdict("passed", judged=sum(array.size for array in actual))
+        return replace(verdict, oracle="the test's own checker")
 
     return referee
 
 
-def _misshapen(actual: Arrays, stored: Arrays, point: Point, order: int) -> Judgement | None:
+def _misshapen(actual: Arrays, stored: Arrays, point: Point, order: int) -> Verdict | None:
     for name, found, expected in zip(point.stage(order).names, actual, stored, strict=True):
         if found.shape != expected.shape:
             return failure("shape", f"{describe(name, order)} has shape {found.shape}, not {expected.shape}", name)
@@ -153,8 +178,7 @@ def _comparable(stored: np.ndarray, found: np.ndarray) -> np.ndarray:
 
 
 def _coarsest(precision: str, stored: Arrays) -> str:
-    names = [precision, *(_precision_of(array) for array in stored if dtypes.is_floating(array))]
-    return max(names, key=lambda name: dtypes.limits(name).eps)
+    return dtypes.coarsest([precision, *(_precision_of(array) for array in stored if dtypes.is_floating(array))])
 
 
 def _precision_of(array: np.ndarray) -> str:
@@ -165,8 +189,3 @@ def _precision_of(array: np.ndarray) -> str:
     parts = np.ascontiguousarray(array).reshape(-1).view(np.float64)
     used = int(np.bitwise_or.reduce(parts[np.isfinite(parts)].view(np.uint64), initial=0))
     return "float32" if not used & (2**29 - 1) and used & (2**32 - 1) else name
-
-
-def _at_least(policy: Policy, precision: str) -> Policy:
-    other = tolerance.POLICIES[precision]
-    return replace(policy, **{name: max(getattr(policy, name), getattr(other, name)) for name in tolerance.FIELDS[:3]})

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from optest.checks.bench import aid
-from optest.checks.subject import Subject
+from optest.results.options import Options
+from optest.samples.case import Case
 from optest.samples.sampler import Sampler
 from optest.samples.sizes import Pattern
+from optest.truth.sources import Sources
 
 
-def find(subject: Subject, operands: Collection[str]) -> Pattern | None:
+def find(case: Case, operands: Collection[str], options: Options) -> Pattern | None:
     """Equal sizes change together. An input that is no operand holds an attribute, such as a shape, and is kept."""
-    declared = subject.signature.shapes
-    free = [slot.name in operands for slot in subject.signature.slots]
-    sampler = Sampler(subject.signature, subject.evaluate, subject.dtypes[0], (subject.name,))
+    declared = case.signature.shapes
+    free = [slot.name in operands for slot in case.signature.slots]
+    sampler = Sampler(case.signature, Sources(case, options).evaluate, case.dtypes[0], (case.name,))
 
     def with_sizes(new: dict[int, int] | dict[int, None]) -> tuple:
         return tuple(
@@ -24,7 +25,7 @@ def find(subject: Subject, operands: Collection[str]) -> Pattern | None:
 
     unknown: dict[int, None] = {}
     for size in sorted({size for shape, is_free in zip(declared, free, strict=True) for size in shape if is_free}):
-        with aid(f"the float64 forward with another size than {size}") as allowed:
+        with options.observer.aid(f"the float64 forward with another size than {size}") as allowed:
             others = (size + 1, 2 * size) if allowed and size > 1 else ()
             if any(sampler.resized(with_sizes({size: other}), "trial") for other in others):
                 unknown[size] = None

@@ -1,0 +1,159 @@
+"""`optest.check`: test a function on example tensors, as `gradcheck` is called."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from optest import engine
+from optest.api import declaration, outcome, runner
+from optest.api.arguments import Arguments
+from optest.backends import modules
+from optest.errors import BackendMissing, CaseError, CheckError, OptestError, suggest
+from optest.results.options import Options
+from optest.results.records import Record
+from optest.samples import probes as all_probes
+from optest.samples.case import Case, Origin, Reference
+
+__tracebackhide__ = True
+
+
+def check(
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    reference_backend: str | None = None,
+    backend: str | None = None,
+    order: int = 1,
+    routes: Collection[str] = (),
+    probes: bool | str | Collection[str] = True,
+    mutates: Collection[str | int] = (),
+    tolerance: Any = None,
+    seed: int = 0,
+    name: str | None = None,
+) -> list[Record]:
+    """Check `function(*args, **kwargs)` and its gradients up to `order`, and return the records.
+
+    `reference` takes the same arguments. Without one, the function's own float64 forward is the truth. Raises
+    `CheckError` if a check fails or the given inputs cannot be judged. docs/check.md describes each argument.
+    """
+    active = runner.active()
+    try:
+        _require_plain(function, reference, order, routes, seed, name)
+        arguments = Arguments(function, args, kwargs, backend)
+        op = name or _name_of(function)
+        origin = _origin(active, sys._getframe(1).f_globals, seed)
+        case = Case(
+            name=f"{Path(active.path).stem}.{active.test}" if active.test else op,
+            op=op,
+            signature=arguments.signature,
+            template=arguments.template,
+            reference=_reference(reference, reference_backend, arguments),
+            python_api={arguments.backend: function},
+            dtypes=arguments.dtypes,
+            examples=True,
+            grad_order=order,
+            no_grad=arguments.no_grad(order),
+            tolerances=declaration.tolerances(tolerance),
+            kept_sizes=frozenset() if probes == "all" else arguments.tensors,
+            mutates=arguments.positions(mutates),
+            origin=origin,
+        )
+        options = _options(active.options, arguments, probes, seed)
+    except BackendMissing:
+        raise
+    except OptestError as error:
+        raise CaseError(f"optest.check: {error}") from None
+    cache = engine.Cache(case, options)
+    try:
+        records = list(engine.run(case, options, cache=cache))
+    except CaseError as error:
+        raise CaseError(f"optest.check: {error}") from error.__cause__
+    finally:
+        cache.clear()
+    _conclude(records)
+    return records
+
+
+def _require_plain(function: Any, reference: Any, order: Any, routes: Any, seed: Any, name: Any) -> None:
+    if not callable(function):
+        raise CaseError(f"function must be callable, not {function!r:.80}; pass the op itself, and its inputs as args")
+    if reference is not None and not callable(reference):
+        raise CaseError(f"reference must be a function of the same arguments, not {reference!r:.80}")
+    for argument, value in (("order", order), ("seed", seed)):
+        if type(value) is not int or value < 0:
+            raise CaseError(f"{argument} must be a whole number from 0, not {value!r}")
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise CaseError(f"name must be the op's name as text, not {name!r}")
+    if further := [route for route in declaration.several(routes) if route != "kernel"]:
+        raise CaseError(f"routes has {further[0]!r}, but only the kernel route can be checked here; leave routes out")
+
+
+def _name_of(function: Any) -> str:
+    inner = getattr(function, "func", function)
+    if getattr(inner, "__name__", "") == "apply" and isinstance(owner := getattr(inner, "__self__", None), type):
+        return owner.__name__
+    return str(getattr(inner, "__name__", None) or type(inner).__name__).strip("<>")
+
+
+def _origin(active: runner.Runner, namespace: Mapping[str, Any], seed: int) -> Origin:
+    file = Path(namespace["__file__"]).resolve() if isinstance(namespace.get("__file__"), str) else None
+    if active.test and file != Path(active.path).resolve():
+        # A helper in another file made the call.
+        return Origin(Path(active.path).resolve(), test=active.test, own_seed=seed)
+    return Origin(file, namespace, test=active.test, own_seed=seed)
+
+
+def _reference(function: Any, backend: Any, arguments: Arguments) -> Reference | None:
+    if backend is not None:
+        declaration.require_backend(backend, "reference_backend")
+    if function is None:
+        if backend is not None:
+            raise CaseError("reference_backend is given, but no reference; pass one, or leave both out")
+        return None
+    arguments.require_taken(function, "reference")
+    return Reference(function, backend or modules.framework_of_module(function) or arguments.backend)
+
+
+def _options(run: Options, arguments: Arguments, probes: Any, seed: int) -> Options:
+    """A run's `--seed` and `--probe` hold here too, but its choice of backends and dtypes is one among cases."""
+    wanted: Sequence[str] = all_probes.NAMES
+    if probes is not True and probes != "all":
+        names = () if probes is False else declaration.several(probes)
+        for name in names:
+            if not isinstance(name, str) or name not in (*all_probes.GROUPS, "base"):
+                raise CaseError(f"probes names the unknown probe {name!r}; {suggest(name, all_probes.GROUPS)}")
+        wanted = ["base", *(probe for name in names for probe in all_probes.GROUPS.get(name, ()))]
+    chosen = tuple(probe for probe in wanted if probe in (run.probes or wanted)) or ("base",)
+    return replace(
+        run,
+        seed=run.seed + seed,
+        device=arguments.device or run.device,
+        backends=(arguments.backend,),
+        dtypes=(),
+        probes=() if chosen == all_probes.NAMES else chosen,
+    )
+
+
+def _conclude(records: list[Record]) -> None:
+    for record in records:
+        if record.probe == "base" and record.message.startswith("the op returned"):
+            raise CaseError(f"optest.check: {record.message.splitlines()[0]}; make reference return the same outputs")
+        if record.backend == "numpy" and record.order and "Plain numpy code" in record.message:
+            raise CaseError(
+                "optest.check: a plain numpy function has no gradient; pass order=0, or make it the kernel of a prim.Op"
+            )
+    outcome.raise_failures(records)
+    declared = [record for record in records if record.probe == "base"]
+    unjudged = [record for record in declared if record.status in ("inconclusive", "unsupported")]
+    if unjudged or (declared and not any(record.status in ("passed", "known") for record in declared)):
+        lines = [
+            f"{record.op}: {record.backend}, {record.dtype}, order {record.order} is {record.status}: {record.message}"
+            for record in unjudged or declared
+        ]
+        raise CheckError("\n".join(["the given inputs could not be judged", *lines]), records)

@@ -1,0 +1,106 @@
+"""A function as the truth: in float64 throughout, and with its steps open to noise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import Noise, Outcome, Program, Request, derivative
+from optest.backends.jax_backend import private
+from optest.backends.jax_backend.autodiff import vjp
+from optest.backends.jax_backend.target import Target, specs
+
+# Primitives that round. All others move, choose or compare values.
+_ARITHMETIC = frozenset(
+    "acos acosh add add_any asin asinh atan atan2 atanh cbrt conv_general_dilated cos cosh cumlogsumexp cumprod cumsum "
+    "digamma div dot_general erf erf_inv erfc exp exp2 expm1 fft integer_pow lgamma log log1p logistic mul pow "
+    "reduce_prod reduce_sum reduce_window_sum rsqrt scatter-add sin sinh sqrt square sub tan tanh triangular_solve "
+    "cholesky lu scan custom_linear_solve".split()
+)
+_DTYPE_PARAMETERS = ("new_dtype", "dtype", "preferred_element_type", "out_dtype")
+# One table of factors serves every step, each from a place of its own. A prime length avoids a pattern along an axis.
+_TABLE, _STRIDE = 8191, 997
+
+
+class ReferenceProgram(Program):
+    def __init__(
+        self, request: Request, forward: Any, examples: Sequence[np.ndarray], target: Target, smooth: bool
+    ) -> None:
+        self._target, self._smooth = target, smooth
+        lifted = private.interpreted(forward, self._lifted_step)
+        function = derivative(replace(request, function=lifted), vjp)
+        closed = jax.make_jaxpr(lambda *arguments: list(function(*arguments)))(*specs(examples))
+        self._ones = np.ones(_TABLE)
+        self._compiled = target.compile(lambda table, *x: _noisy(closed, table)(*x), [self._ones, *examples])
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
+        return Outcome(
+            self._target.run(self._compiled, [self._ones, *arrays], False).results, arrays if audit else None
+        )
+
+    def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
+        return self._target.run(self._compiled, [noise((_TABLE,)), *arrays], False).results
+
+    def _wide(self, dtype: Any) -> Any:
+        if dtype is None or jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or not jnp.issubdtype(dtype, jnp.inexact):
+            return dtype
+        if jnp.issubdtype(dtype, jnp.complexfloating):
+            return np.dtype(np.complex128)
+        if np.dtype(dtype).itemsize >= 4 or self._smooth:
+            return np.dtype(np.float64)
+        self.rounds_to = dtypes.coarsest(["float16" if dtype == np.float16 else "bfloat16", self.rounds_to])
+        return dtype
+
+    def _widened(self, values: Sequence[Any]) -> list[Any]:
+        return [_as(value, self._wide(jnp.result_type(value))) for value in values]
+
+    def _lifted_step(self, equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
+        inner = (each for jaxpr in private.inner_jaxprs(equation) for each in private.equations(jaxpr))
+        kinds = [getattr(x.aval, "dtype", None) for each in (equation, *inner) for x in (*each.invars, *each.outvars)]
+        if all([self._wide(kind) == kind for kind in kinds]):
+            return private.apply(equation, operands)
+        if body := private.plain_body(equation):
+            return private.interpreted(body, self._lifted_step)(*operands)
+        if private.inner_jaxprs(equation) or equation.primitive.name.endswith(
+            ("callback", "call", "bitcast_convert_type")
+        ):
+            # A loop or a kernel is fixed to its dtypes.
+            narrow = [_as(value, x.aval.dtype) for value, x in zip(operands, equation.invars, strict=True)]
+            return self._widened(private.apply(equation, narrow))
+        params = {
+            key: self._wide(value) if key in _DTYPE_PARAMETERS else value for key, value in equation.params.items()
+        }
+        return private.apply(equation.replace(params=params), self._widened(operands))
+
+
+def _as(value: Any, dtype: Any) -> Any:
+    return value if jnp.result_type(value) == dtype else jnp.asarray(value, dtype)
+
+
+def _noisy(closed: Any, table: Any) -> Any:
+    turns = count()
+
+    def scaled(value: Any) -> Any:
+        if not isinstance(value, jax.core.Tracer) or value.dtype not in (np.float64, np.complex128):
+            return value
+        places = (jnp.arange(math.prod(value.shape)) + _STRIDE * next(turns)) % _TABLE
+        return value * table[places].reshape(value.shape)
+
+    def step(equation: Any, operands: list[Any]) -> Sequence[Any]:
+        if body := private.plain_body(equation):
+            return private.interpreted(body, step)(*operands)
+        if equation.primitive.name in _ARITHMETIC:
+            # An exponent that is off would make the power of a negative number NaN.
+            end = 1 if equation.primitive.name == "pow" else len(operands)
+            operands = [*map(scaled, operands[:end]), *operands[end:]]
+        return private.apply(equation, operands)
+
+    return private.interpreted(closed, step)

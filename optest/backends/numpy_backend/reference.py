@@ -1,0 +1,132 @@
+"""A numpy reference as a program: its own forward, and derivatives of any order from a trace of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import Noise, Outcome, Program, Request, derivative
+from optest.backends.numpy_backend.rebinding import Rebinder
+from optest.backends.numpy_backend.traced import Trace, Traced, tensors
+from optest.errors import Unsupported
+from optest.prim.autodiff import pull_back
+from optest.prim.program import Code
+from optest.prim.tensor import Node, Tensor, lift
+
+Arrays = Sequence[np.ndarray]
+
+# Steps that move, choose or compare values, and so round nothing.
+_EXACT = frozenset(
+    "abs argsort broadcast cast concat conj equal floor floor_divide gather imag less less_equal max maximum min "
+    "minimum negative reshape round sign slice transpose unslice where".split()
+)
+# How closely a trace must reproduce the function, as a share of its largest output, to be the same function.
+_FAITHFUL = 1e-6
+
+
+@dataclass(frozen=True)
+class _Recording:
+    # Gives the results, and then what the trace assumed.
+    code: Code
+    assumed: Arrays
+    # The arguments that are not floating, whose values are part of the code.
+    fixed: dict[int, np.ndarray]
+
+    def results(self, arrays: Arrays, step: Callable[..., Any] | None = None) -> list[np.ndarray] | None:
+        """None if the trace does not hold for these arguments."""
+        if not all(arrays[at] is array or np.array_equal(arrays[at], array) for at, array in self.fixed.items()):
+            return None
+        results = self.code.run_through(arrays, step) if step else self.code.run(arrays)
+        count = len(results) - len(self.assumed)
+        return results[:count] if step or all(map(np.array_equal, results[count:], self.assumed)) else None
+
+
+class ReferenceProgram(Program):
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._recording: _Recording | None = None
+        self._refusal = ""
+
+    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
+        if not self._request.order:
+            return Outcome(self._forward(arrays))
+        recording, results = self._traced(arrays)
+        if not all(math.isfinite(abs(result.sum())) for result in results):
+            results = recording.results(arrays, _keeping_zero) or results
+        return Outcome(results)
+
+    def run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays | None:
+        def step(node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
+            assert node.primitive is not None
+            if node.primitive.name not in _EXACT and node.results[0].dtype.kind in "fc":
+                # An exponent that is off would make the power of a negative number NaN.
+                for at, x in enumerate(node.operands[: 1 if node.primitive.name == "power" else None]):
+                    if x.dtype.kind in "fc" and (x.value is None or x.shape):
+                        operands[at] = operands[at] * noise(x.shape)
+            return _keeping_zero(node, function, operands)
+
+        try:
+            recording = self._recording
+            if recording is None or recording.assumed or recording.fixed:
+                recording, _ = self._traced(arrays)
+        except Unsupported:
+            return None
+        return recording.results(arrays, step)
+
+    def _forward(self, arrays: Arrays) -> list[np.ndarray]:
+        return [np.asarray(output) for output in self._request.function(*(np.array(array) for array in arrays))]
+
+    def _traced(self, arrays: Arrays) -> tuple[_Recording, list[np.ndarray]]:
+        if self._refusal:
+            raise Unsupported(self._refusal)
+        try:
+            if self._recording and (results := self._recording.results(arrays)) is not None:
+                return self._recording, results
+        except (ValueError, IndexError):
+            pass  # A mask of another size: the trace does not hold here either.
+        try:
+            self._recording = self._record(arrays)
+        except Exception as error:
+            reason = f"the reference cannot be traced: {error}"
+            self._refusal = "" if self._recording else reason
+            raise Unsupported(reason) from error
+        return self._recording, self._recording.results(arrays) or []
+
+    def _record(self, arrays: Arrays) -> _Recording:
+        request = self._request
+        inputs = [Tensor(array.shape, array.dtype) for array in arrays]
+        fixed = {at: array for at, array in enumerate(arrays) if not dtypes.is_floating(array)}
+        trace = Trace(inputs, arrays)
+        function = Rebinder(trace)(request.function)
+        outputs: list[Tensor] = []
+
+        def forward(*given: Tensor) -> list[Tensor]:
+            arguments = (fixed[at].copy() if at in fixed else Traced(x, trace) for at, x in enumerate(given))
+            outputs[:] = map(lift, tensors(function(*arguments)))
+            return outputs
+
+        results = derivative(replace(request, function=forward), pull_back)(*inputs)
+        self.rounds_to = dtypes.coarsest(trace.casts) if trace.casts else ""
+        # A write through a view, for one, is lost in the trace.
+        share = max(_FAITHFUL, 64 * dtypes.limits(self.rounds_to or "float64").eps)
+        for traced, real in zip(Code(inputs, outputs).run(arrays), self._forward(arrays[: request.arity]), strict=True):
+            real = dtypes.widen(real) * 1.0
+            room = share * np.abs(real[np.isfinite(real)]).clip(max=1).max(initial=0.0)
+            if traced.shape != real.shape or not np.allclose(traced, real, share, room + 1e-12, equal_nan=True):
+                raise NotImplementedError("its trace gives other values")
+        code = Code(inputs, [*results, *(tensor for tensor, _ in trace.assumed)])
+        return _Recording(code, [value for _, value in trace.assumed], fixed)
+
+
+def _keeping_zero(node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
+    """A cotangent of zero stays zero at an infinite slope, as in the branch that `np.where` did not choose."""
+    assert node.primitive is not None
+    result = function(*operands)
+    if node.primitive.name in ("multiply", "divide") and math.isnan(abs(result.sum())):
+        return np.where(operands[0] == 0, 0, result)
+    return result

@@ -1,0 +1,139 @@
+"""A function as the truth: in float64 throughout, and with its steps open to noise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from optest import dtypes
+from optest.backends.base import Function, Noise, Outcome, Program, Request, derivative
+from optest.backends.torch_backend import private
+from optest.backends.torch_backend.autograd import vjp
+from optest.backends.torch_backend.exchange import run_on_copies
+
+_SINGLE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+# Ops that move, choose or compare values, and so round nothing.
+_EXACT = frozenset(
+    "abs amax amin aminmax cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy cummax cummin embedding eq "
+    "flip floor fmax fmin gather ge gt hardtanh hardtanh_backward index index_select isinf isnan kthvalue le "
+    "local_scalar_dense lt masked_fill masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum median "
+    "min minimum mode ne neg relu repeat roll round scatter select_backward sgn sign slice_backward sort stack "
+    "threshold_backward to_copy topk tril triu trunc unsafe_view where argmax argmin".split()
+)
+# Their kernels subtract terms of ordinary size in the tails, which only their formulas show.
+_OPENED = frozenset(("gelu", "gelu_backward", "silu_backward", "mish_backward"))
+# Lifting that moves a result by more than this share has broken the function, as it does a C kernel given float32.
+_SAME_FUNCTION = 1e-2
+
+
+@cache
+def _name(op: Any) -> str:
+    return op.overloadpacket.__name__.strip("_")
+
+
+class _Steps:
+    """Stands between the function and PyTorch's kernels."""
+
+    def __init__(self, lifts: bool, smooth: bool, noise: Noise | None = None) -> None:
+        self.lifts, self.smooth, self.noise = lifts, smooth, noise
+        self.lifted = False
+        self.narrow: set[str] = set()
+
+    def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if self.noise and _name(op) in _OPENED and op in private.rules():
+            with private.intercept(self):
+                return private.rules()[op](*args, **kwargs)
+        if op.is_view:
+            return op(*args, **kwargs)
+        written = int(private.mutates(op))
+        if self.lifts and op.namespace == "aten":
+            # A half-precision tensor of the function's own, such as a weight, meets the arguments in float64.
+            mixed = any(getattr(x, "dtype", None) == torch.float64 and x.ndim for x in args)
+            args = (*args[:written], *(self._wide(x, mixed) for x in args[written:]))
+            kwargs = {key: value if key == "out" else self._wide(value) for key, value in kwargs.items()}
+        if self.noise and _name(op) not in _EXACT:
+            # An exponent that is off would make the power of a negative number NaN.
+            end = 1 if _name(op) == "pow" else len(args)
+            args = (*args[:written], *map(self._noisy, args[written:end]), *args[max(end, written) :])
+        result = op(*args, **kwargs)
+        if self.lifts and op.namespace == "aten" and getattr(result, "dtype", None) in _SINGLE and not written:
+            # The default dtype, as of a new tensor or of integers that are divided.
+            if private.takes_dtype(op):
+                return op(*args, **{**kwargs, "dtype": self._wide(result.dtype)})
+            if _name(op) in ("div", "mul", "add", "sub", "pow", "sqrt", "rsqrt", "log", "exp", "reciprocal"):
+                return op(args[0].double() if isinstance(args[0], torch.Tensor) else args[0], *args[1:], **kwargs)
+        return result
+
+    def _wide(self, value: Any, mixed: bool = False) -> Any:
+        if isinstance(value, list):
+            return [self._wide(item) for item in value]
+        dtype = value.dtype if isinstance(value, torch.Tensor) else value
+        if not isinstance(dtype, torch.dtype) or dtype in _SINGLE.values():
+            return value
+        if dtype not in _SINGLE:
+            if not dtype.is_floating_point:
+                return value
+            if not self.smooth and not (mixed and value is not dtype):
+                if value is dtype:
+                    self.narrow.add("float16" if dtype == torch.float16 else "bfloat16")
+                return value
+        self.lifted = True
+        wide = _SINGLE.get(dtype, torch.float64)
+        return wide if value is dtype else value.to(wide)
+
+    def _noisy(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or value.dtype not in _SINGLE.values() or value.layout != torch.strided:
+            return value
+        assert self.noise is not None
+        return value * torch.from_numpy(self.noise(tuple(value.shape))).to(value.device)
+
+
+class ReferenceProgram(Program):
+    def __init__(self, request: Request, examples: Sequence[np.ndarray], device: torch.device, smooth: bool) -> None:
+        self._function, self._device, self._smooth = derivative(request, vjp), device, smooth
+        self._lifts = self._may_lift(request.function, examples[: request.arity])
+
+    def _may_lift(self, forward: Function, inputs: Sequence[np.ndarray]) -> bool:
+        steps = _Steps(True, self._smooth)
+        try:
+            lifted = self._run(forward, inputs, steps).results
+        except Exception:
+            return False
+        self.rounds_to = dtypes.coarsest(steps.narrow) if steps.narrow else ""
+        if not steps.lifted or self._smooth:
+            return steps.lifted
+        try:
+            plain = self._run(forward, inputs, None).results
+        except Exception:
+            # It mixes the arguments with float32 tensors of its own, which only lifting reconciles.
+            return True
+        return all(map(_alike, lifted, plain))
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
+        return self._run(self._function, arrays, _Steps(True, self._smooth) if self._lifts else None, audit)
+
+    def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
+        return self._run(self._function, arrays, _Steps(self._lifts, self._smooth, noise)).results
+
+    def _run(
+        self, function: Function, arrays: Sequence[np.ndarray], steps: Callable[..., Any] | None, audit: bool = False
+    ) -> Outcome:
+        def intercepted(*tensors: Any) -> Sequence[Any]:
+            with private.intercept(steps) if steps else nullcontext():
+                return function(*tensors)
+
+        return run_on_copies(intercepted, arrays, self._device, audit)
+
+
+def _alike(lifted: np.ndarray, plain: np.ndarray) -> bool:
+    """On the whole, since float32 may overflow or cancel in some elements."""
+    if lifted.shape != plain.shape:
+        return False
+    one, other = (dtypes.widen(array.ravel()[:: array.size // 1024 | 1]) * 1.0 for array in (lifted, plain))
+    room = _SAME_FUNCTION * (np.abs(other) + np.abs(other[np.isfinite(other)]).clip(max=1).max(initial=1e-3))
+    return 2 * np.count_nonzero(np.isfinite(other) & ~(np.abs(one - other) <= room)) <= one.size

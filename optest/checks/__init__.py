@@ -1,1 +1,0 @@
-"""From a case and a backend to records."""

@@ -1,0 +1,15 @@
+"""From a case to records. A sample goes one way: made, run, compared with what was expected, explained, recorded.
+
+run         plans a case's checks
+parts       a case as one backend sees it
+cache       the samples, truths and programs that its checks share
+outputs     the dtypes of its outputs, and which have no gradient
+probing     takes one check through its probes
+trial       runs one sample and has it judged; `form`, `repeat` and `strength` are further looks at the results
+recording   turns verdicts into a record
+"""
+
+from optest.engine.cache import Cache
+from optest.engine.run import run
+
+__all__ = ["Cache", "run"]

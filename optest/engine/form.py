@@ -1,0 +1,66 @@
+"""What can be wrong with a run apart from its values: an error, a shape, a dtype, an overwritten argument."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from optest import dtypes
+from optest.judge.verdict import Verdict, describe, failure
+from optest.samples.point import Point, Stage
+
+_KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
+_PACKAGE = Path(__file__).parents[1]
+_MOST_FRAMES = 4
+
+
+def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verdict | None:
+    if len(results) != len(stage.shapes):
+        return failure(
+            "shape", f"the op returned {len(results)} outputs, but the reference returns {len(stage.shapes)}"
+        )
+    for position, (result, name) in enumerate(zip(results, stage.names, strict=True)):
+        shape, dtype, found = stage.shapes[position], stage.dtypes[position], dtypes.name_of(result)
+        if result.shape != shape:
+            return failure("shape", f"{describe(name, stage.order)} has shape {result.shape}, not {shape}", name)
+        if dtype is None:
+            kind = _KINDS[point.outputs[position].dtype.kind]
+            if kind != _KINDS.get("f" if found == "bfloat16" else result.dtype.kind):
+                return failure("dtype", f"{name} has dtype {found}, but the reference's is {kind}", name)
+        elif found != dtype:
+            hint = "; if that is meant, declare it in out_dtypes"
+            if stage.order or point.case.out_dtypes or point.case.examples or point.form.dtypes:
+                hint = " as the reference's" * bool(point.form.dtypes and not stage.order and not point.case.out_dtypes)
+            return failure("dtype", f"{describe(name, stage.order)} has dtype {found}, not {dtype}{hint}", name)
+    return None
+
+
+def overwritten(
+    before: Sequence[np.ndarray], after: Sequence[np.ndarray] | None, stage: Stage, free: Collection[int]
+) -> Verdict | None:
+    for position, (name, one, other) in enumerate(zip(stage.argument_names, before, after or (), strict=False)):
+        if position not in free and (other.shape != one.shape or not _same_bits(one, other)):
+            return failure("mutation", f"the call overwrote its argument {name}", name)
+    return None
+
+
+def _same_bits(before: np.ndarray, after: np.ndarray) -> bool:
+    if before.size > 4096 and before.itemsize == after.itemsize <= 8:
+        return np.array_equal(before.view(f"u{before.itemsize}"), after.view(f"u{before.itemsize}"))
+    return before.tobytes() == after.tobytes()
+
+
+def raised(error: BaseException) -> Verdict:
+    """The error, the innermost lines outside optest and the frameworks, which are the user's own, and its cause."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "site-packages" not in frame.filename and not Path(frame.filename).is_relative_to(_PACKAGE)
+    ]
+    lines = [f"  {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames[-_MOST_FRAMES:]]
+    if (cause := error.__cause__) is not None:
+        lines.append(f"  caused by {type(cause).__name__}: {str(cause).strip():.500}")
+    return failure("error", "\n".join([f"raised {type(error).__name__}: {str(error).strip():.1500}", *lines]))

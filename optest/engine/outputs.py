@@ -1,0 +1,92 @@
+"""What the declared inputs tell of a case's outputs: that there are some, their dtypes, and which have no gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends import Backend
+from optest.backends.base import Function
+from optest.backends.framework import first_line
+from optest.errors import CaseError
+from optest.results.options import Options
+from optest.samples.case import Case
+from optest.samples.point import Outputs, Transform
+from optest.samples.sampler import Sampler
+from optest.truth.sources import Sources
+
+
+def require_sound(case: Case, sampler: Sampler) -> None:
+    """Name a mistake in the reference, which would otherwise be held against the op."""
+    assert case.reference is not None
+    try:
+        outputs = sampler.base.outputs
+    except CaseError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        if case.reference.own:
+            wanted = "a module with the same parameters as its reference" if case.variant else "a reference"
+            raise CaseError(f"the function does not run in float64 ({cause}), so it needs {wanted}") from error
+        raise CaseError(f"reference raised {type(error).__name__} on the declared inputs: {error}") from error
+    if not outputs:
+        raise CaseError("reference returned no output")
+    if len(case.out_dtypes) not in (0, 1, len(outputs)):
+        raise CaseError(f"out_dtypes has {len(case.out_dtypes)} entries, but reference returns {len(outputs)} outputs")
+    if any(position >= len(outputs) for position in case.grad_outputs or ()):
+        raise CaseError(f"outputs={case.grad_outputs} is out of range: reference returns {len(outputs)}")
+    for output in outputs if sampler.dtype in dtypes.FLOATING and case.reference.backend == "numpy" else ():
+        name = dtypes.name_of(output)
+        if dtypes.wide(name) != name and name in dtypes.ALL and (output != np.round(output)).any():
+            if case.reference.own:
+                raise CaseError(f"the function returns {name} for float64 inputs, so it needs a reference")
+            raise CaseError(
+                f"reference returned {name}, which is too coarse to be the truth; compute in {dtypes.wide(name)}, and "
+                "if the op's output has a dtype of its own, say so in out_dtypes"
+            )
+
+
+def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options, differentiated: bool) -> Outputs:
+    case, reference, base = sources.case, sources.reference, sampler.base
+    kernel = case.flat(case.python_api[backend.name])
+    floating = tuple(at for at, output in enumerate(base.outputs) if dtypes.is_floating(output))
+    found = case.out_dtypes
+    if not found and reference.backend != "numpy" and not reference.own:
+        found = _dtypes_of(case, sources.backend, sources.function, sampler)
+    with options.observer.aid("a look at the outputs") as allowed:
+        if not found and case.examples and allowed:
+            sensible = {"float32", "complex64", *map(dtypes.name_of, base.arrays)}
+            chosen = _dtypes_of(case, backend, kernel, sampler)
+            found = tuple(name if reference.own or name in sensible else None for name in chosen)
+        constant: frozenset[int] = frozenset()
+        if differentiated and len(floating) > 1 and allowed:
+            transform = Transform(0, sampler.differentiated, ())
+            # A function that raises is reported by its check.
+            with suppress(Exception):
+                constant = backend.without_gradient(transform.request(case, kernel), base.arrays, declared=True)
+                if not reference.own:
+                    inputs = [dtypes.widen(array) for array in base.arrays]
+                    constant |= sources.backend.without_gradient(
+                        transform.request(case, sources.function), inputs, False
+                    )
+    # If no output had a gradient, the check could not fail.
+    return Outputs(found, frozenset() if constant >= set(floating) else constant & set(floating))
+
+
+def _dtypes_of(case: Case, backend: Backend, function: Function, sampler: Sampler) -> tuple[str | None, ...]:
+    """What a function returns for inputs in the dtype under test. One that computes in float64 does so to be exact."""
+    base = sampler.base
+    try:
+        results: Sequence[np.ndarray] = (
+            backend.build(Transform(0, (), ()).request(case, function), base.arrays).run(base.arrays).results
+        )
+    except Exception:
+        return ()
+    names = [dtypes.name_of(result) for result in results]
+    wide = {"float64", "complex128"} - set(map(dtypes.name_of, base.arrays))
+    return tuple(name if name in dtypes.FLOATING and name not in wide else None for name in names) * (
+        len(names) == len(base.outputs)
+    )

@@ -1,0 +1,83 @@
+"""A case as one backend sees it: with a reference in any event, and with a module's parameters as inputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from optest import backends, dtypes
+from optest.backends import modules
+from optest.engine import same_op
+from optest.errors import CaseError
+from optest.results.options import Options
+from optest.samples.case import Case, Reference
+from optest.samples.signature import generator
+from optest.samples.specs import Exact, Example
+from optest.truth.sources import Sources
+
+OWN_FORWARD = "its own float64 forward"
+
+
+def parts(case: Case, backend: str, options: Options) -> list[Case]:
+    """The case itself, if it needs no change. A reference that knows nothing of the parameters leaves a second part."""
+    function = case.python_api[backend]
+    own = Reference(function, backend, own=True, label=OWN_FORWARD)
+    alone = {"python_api": {backend: function}}
+    if case.reference is None:
+        case = replace(case, reference=own, **alone)
+    elif not case.reference.own and same_op.calls(case.reference.function, function):
+        label = "the reference, which is the op itself"
+        case = replace(case, reference=replace(case.reference, own=True, label=label), **alone)
+    found = _with_parameters(replace(case, **alone), function, own) if modules.parameters(function) else [case]
+    return [_with_written(part, options) if part.mutates else part for part in found]
+
+
+def _with_parameters(case: Case, module: Any, own: Reference) -> list[Case]:
+    assert case.reference is not None
+    given = {name: backends.given(tensor) for name, tensor in modules.parameters(module).items()}
+    if clash := given.keys() & case.signature.places.keys():
+        raise CaseError(f"{min(clash)!r} is both an input and a parameter of the module; rename the input")
+    theirs = modules.parameters(case.reference.function)
+    if theirs and theirs.keys() != given.keys():
+        raise CaseError(f"the reference has the parameters {sorted(theirs)}, but the module has {sorted(given)}")
+
+    def with_inputs(varied: bool, no_grad: set[str], **changes: Any) -> Case:
+        inputs = {name: _source(each.array, varied, case.examples) for name, each in given.items()}
+        return replace(
+            case,
+            signature=case.signature.with_more(inputs),
+            parameters=tuple(given),
+            no_grad=frozenset(no_grad),
+            **changes,
+        )
+
+    fixed = {name for name, each in given.items() if not each.wants_gradient}
+    if theirs:
+        return [with_inputs(True, {*case.no_grad, *fixed})]
+    found = [with_inputs(False, {*case.no_grad, *given})]
+    if len(fixed) < len(given):
+        found.append(with_inputs(False, {*case.signature.places, *fixed}, reference=own, variant="parameters"))
+    return found
+
+
+def _source(array: np.ndarray, varied: bool, keeps_dtype: bool) -> Any:
+    if varied and dtypes.is_floating(array) and array.size and np.isfinite(array).all():
+        return Example.of(array) if keeps_dtype else replace(Example.of(array), dtype=None)
+    return Exact(array.shape, array) if keeps_dtype else array
+
+
+def _with_written(case: Case, options: Options) -> Case:
+    """An input that the reference writes to is compared afterwards. The contents of the others are free."""
+    assert case.reference is not None
+    watching = replace(case, written=case.mutates)
+    arrays = case.signature.draw(generator(case.name), case.dtypes[0], case.signature.shapes, declared=True)
+    inputs = [dtypes.widen(array) for array in arrays]
+    try:
+        after = Sources(watching, options).evaluate(inputs)[-len(case.mutates) :]
+    except Exception:
+        # The declared inputs will show the same error, and name it.
+        return case
+    changed = (not np.array_equal(inputs[at], x, equal_nan=True) for at, x in zip(case.mutates, after, strict=True))
+    return replace(case, written=tuple(at for at, differs in zip(case.mutates, changed, strict=True) if differs))

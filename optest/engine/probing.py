@@ -1,0 +1,224 @@
+"""Take one check in one mode through the declared inputs and then each probe."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from optest import dtypes
+from optest.backends import Unknown
+from optest.backends.base import RECORDED
+from optest.engine.cache import Mode, Part
+from optest.engine.recording import Recorder
+from optest.engine.trial import Trial
+from optest.explain.shrink import Attempt
+from optest.judge import Verdict
+from optest.results.records import NOT_APPLICABLE, Check, Record
+from optest.samples import probes
+from optest.samples.sampler import Sample
+from optest.samples.shapes import Resizing
+from optest.samples.sizes import Pattern
+
+# Of the verdicts on a probe's samples, the record takes the first status in this list.
+_GRAVITY = ("inconclusive", "passed", "unsupported", "skipped")
+# After these on the declared inputs, every probe would only say the same.
+_FINAL_SYMPTOMS = ("error", "fallback", "shape", "dtype")
+_OWN_TRUTH = (
+    "the function's own float64 forward is the truth, so it is not judged itself; only its layouts and modes were "
+    "compared with each other"
+)
+
+
+class Probing:
+    def __init__(self, part: Part, check: Check, mode: Mode, test: str) -> None:
+        self.part, self.check, self.mode, self.case = part, check, mode, part.case
+        self.backend, self.sampler = part.backend(check.backend), part.sampler(check.dtype)
+        self.recorder = Recorder(part, check, mode, test)
+        self.resizings = part.resizings(check.dtype) if check.dynamic else []
+        shapes = [_unknown(*pair) for pair in zip(self.case.patterns, self.resizings, strict=False)] or [None]
+        self.trials = [Trial(part, check, mode._replace(shapes=each), self.recorder.tolerances) for each in shapes]
+        self.is_plain = mode.route == "kernel" and not mode.variant and not check.dynamic
+        # The forward would only be compared with itself.
+        self.is_its_truth = (
+            part.sources.reference.own
+            and not (check.order or self.case.referee or mode.route != "kernel")
+            and dtypes.wide(check.dtype) == check.dtype
+        )
+
+    def records(self) -> Iterator[Record]:
+        options, variant = self.part.options, self.recorder.variant
+        base: Record | None = None
+        for probe in probes.NAMES:
+            if base and not self._applies(probe, base):
+                continue
+            chosen = not options.probes or probe in options.probes
+            wanted = chosen and options.observer.begin_probe(self.check, variant, probe)
+            record = None
+            if wanted and probe in self.case.skipped_probes:
+                record = self.recorder.record(probe, Verdict("skipped", self.case.skipped_probes[probe]))
+            elif wanted:
+                record = self._probe(probe)
+            elif probe == "base":
+                record = self._quietly_run_base()
+            if record and (wanted or record.status == "unsupported"):
+                yield record
+            if probe == "base":
+                if not record or record.status == "unsupported" or record.symptom in _FINAL_SYMPTOMS:
+                    return
+                base = record
+
+    def _applies(self, probe: str, base: Record) -> bool:
+        if probe in probes.GROUPS["training"]:
+            # These look for a difference from the plain path, which must itself be right.
+            return self.is_plain and not base.symptom and self.check.order <= 1
+        return not self.is_its_truth or probe in ("unchanged", "repeatable", *probes.GROUPS["layouts"])
+
+    def _quietly_run_base(self) -> Record | None:
+        """Its outcome decides which probes run."""
+        with self.part.options.observer.aid(
+            f"the declared inputs on {self.check.backend} {self.mode.route} {self.mode.variant}"
+        ) as allowed:
+            attempts = [trial.attempt(self.sampler.base, "base") for trial in self.trials] if allowed else []
+        verdicts = [attempt.verdict for attempt in attempts if attempt]
+        if not verdicts:
+            return None
+        verdict = next((each for each in verdicts if each.status != "unsupported"), verdicts[0])
+        # A probe that was asked for by name still runs after an error here.
+        return self.recorder.record("base", replace(verdict, symptom=verdict.symptom and "value"))
+
+    def _samples(self, probe: str) -> Iterator[tuple[Trial, Sample]]:
+        of_shapes = probe in probes.GROUPS["shapes"]
+        # Where each new program means a compilation, most are tried in the first dtype only.
+        later_dtype = self.check.dtype != self.case.dtypes[0]
+        compiles = later_dtype and self.backend.compiles
+        if of_shapes and ((later_dtype and self.check.dynamic) or (compiles and probe != "past_block")):
+            return
+        samples = self.part.probe(self.check.dtype, probe).samples
+        for sample in samples:
+            if compiles and (sample.frozen or sample.unused or (of_shapes and sample.shapes != samples[-1].shapes)):
+                continue
+            if sample.path and not (self.is_plain and sample.path in self.backend.paths):
+                continue
+            if sample.path == RECORDED and not (self.case.grad_order and self.sampler.differentiated):
+                continue
+            if self.case.referee and probe == "base" and sample is not self.sampler.base:
+                continue
+            fitting = [
+                trial
+                for trial in self.trials
+                if trial.mode.fits(sample.shapes) and (not sample.layout or not trial.program or trial.program.strided)
+            ]
+            # Values and layouts do not depend on which sizes are unknown, so one program is enough for them.
+            every = of_shapes or sample is self.sampler.base and probe == "base"
+            yield from ((trial, sample) for trial in (fitting if every else fitting[:1]))
+        if probe == "base":
+            for trial, resizing in zip(self.trials, self.resizings, strict=False):
+                yield from ((trial, sample) for sample in resizing.samples)
+
+    def _probe(self, probe: str) -> Record | None:
+        started = time.perf_counter()
+        done: list[tuple[Attempt, Trial]] = []
+        record = None
+        for trial, sample in self._samples(probe):
+            if (attempt := trial.attempt(sample, probe)) is None:
+                continue
+            if attempt.verdict.failed:
+                found, settled = self.recorder.failure(probe, attempt, trial)
+                record = record if record and found.status == "known" else found
+                if settled:
+                    break
+            else:
+                done.append((attempt, trial))
+                if probe == "base" and len(self.trials) == 1 and done[0][0].verdict.status == "unsupported":
+                    break
+        record = record or (self._of_base(done) if probe == "base" else self._of_probe(probe, done))
+        if record:
+            record.seconds = round(time.perf_counter() - started, 6)
+        return record
+
+    def _of_probe(self, probe: str, done: list[tuple[Attempt, Trial]]) -> Record | None:
+        verdicts = [attempt.verdict for attempt, _ in done]
+        rejections = self.part.rejections(self.check.dtype, probe)
+        if not verdicts:
+            message = NOT_APPLICABLE + "; ".join(rejections)
+            return self.recorder.record(probe, Verdict("skipped", message)) if rejections else None
+        verdict = _gravest(verdicts)
+        if verdict.status == "passed" and self.is_its_truth:
+            return None
+        left_out = [
+            *rejections,
+            *(each.message.removeprefix(NOT_APPLICABLE) for each in verdicts if each.status == "skipped"),
+        ]
+        notes = [
+            f"a sample was left out: {reason}" for reason in dict.fromkeys(left_out) if verdict.status != "skipped"
+        ]
+        return self.recorder.record(probe, replace(verdict, notes=[*verdict.notes, *notes]))
+
+    def _of_base(self, done: list[tuple[Attempt, Trial]]) -> Record:
+        """Further samples of the declared inputs can fail the check, but it stands or falls with the first."""
+        main = [pair for pair in done if pair[0].sample is self.sampler.base]
+        verdict = _gravest([attempt.verdict for attempt, _ in main])
+        attempt, trial = min(main, key=lambda pair: _GRAVITY.index(pair[0].verdict.status))
+        forward, notes = attempt.point.stage(0), list(verdict.notes)
+        notes += dict.fromkeys(each.verdict.message for each, _ in done if each.verdict.status == "skipped")
+        if self.check.dtype not in (*forward.dtypes, *map(dtypes.name_of, forward.arguments)):
+            notes.append(f"no input or output has dtype {self.check.dtype}; set dtypes to one that they have")
+        if constant := [forward.names[at] for at in sorted(attempt.point.form.constant)]:
+            notes.append(f"marked as not differentiable, and so given no cotangent: {', '.join(constant)}")
+        if (
+            self.is_plain
+            and not self.check.order
+            and not self.part.options.probes
+            and (needless := probes.needless(self.sampler))
+        ):
+            notes.append(f"probes that do not apply: {', '.join(f'{name} ({why})' for name, why in needless.items())}")
+        verdict = replace(verdict, notes=notes)
+        proof = trial.program.proof if trial.program else ""
+        if verdict.status == "passed" and self.is_its_truth:
+            verdict = Verdict("skipped", _OWN_TRUTH, oracle=verdict.oracle, notes=notes)
+        elif verdict.status == "passed" and self.check.dynamic:
+            verdict, sizes = self._at_several_sizes(verdict, done)
+            proof = f"{proof} Each program was built once and was right at: {sizes}.".strip()
+        record = self.recorder.record("base", verdict)
+        record.proof, record.program = proof, trial.program.text if trial.program else ""
+        return record
+
+    def _at_several_sizes(self, verdict: Verdict, done: list[tuple[Attempt, Trial]]) -> tuple[Verdict, str]:
+        """A program must have been right at more than one size."""
+        sizes = [
+            dict.fromkeys(
+                each.sample.shapes for each, which in done if which is trial and each.verdict.status == "passed"
+            )
+            for trial in self.trials
+        ]
+        if max(map(len, sizes)) < 2:
+            message = (
+                "the program ran at one size only, because the reference accepts no other for the unknown ones; "
+                "mark all sizes that must change together as unknown"
+            )
+            verdict = replace(verdict, status="inconclusive", message=message)
+        notes = [
+            f"variant {number} of dynamic_shapes was judged at {len(shapes)} size only"
+            for number, shapes in enumerate(sizes, 1)
+            if len(shapes) < 2
+        ]
+        listed = "; ".join(", ".join(" ".join(map(str, each)) for each in shapes) for shapes in sizes if shapes)
+        return replace(verdict, notes=[*verdict.notes, *notes]), listed
+
+
+def _gravest(verdicts: list[Verdict]) -> Verdict:
+    """Among passes, the one that came closest to failing."""
+    verdict = min(verdicts, key=lambda each: (_GRAVITY.index(each.status), not each.judged, -(each.used or 0)))
+    return replace(verdict, notes=list(dict.fromkeys(note for each in verdicts for note in each.notes)))
+
+
+def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown, ...], ...]:
+    def size(place: tuple[int, int], declared: int | str | None) -> int | Unknown:
+        if isinstance(declared, int):
+            return declared
+        return Unknown(resizing.groups[place], declared is not None, resizing.groups[place] in resizing.pinned)
+
+    return tuple(
+        tuple(size((position, axis), each) for axis, each in enumerate(shape)) for position, shape in enumerate(pattern)
+    )

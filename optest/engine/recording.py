@@ -1,0 +1,124 @@
+"""Turn a verdict into a record. A failure is first matched against the known faults, and then explained."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+from optest.engine.cache import Mode, Part
+from optest.engine.trial import Trial
+from optest.explain import messages
+from optest.explain.reproduce import reproduce
+from optest.explain.shrink import Attempt
+from optest.judge import Verdict
+from optest.results import known
+from optest.results.records import Check, Record
+from optest.truth.sources import variants
+
+
+class Recorder:
+    """For one check in one mode. `test` names the test that runs it again."""
+
+    def __init__(self, part: Part, check: Check, mode: Mode, test: str) -> None:
+        self.part, self.check, self.mode, self.test = part, check, mode, test
+        self.backend = part.backend(check.backend)
+        self.variant = ", ".join(filter(None, (mode.variant, part.case.variant)))
+        facts = {name: getattr(check, name) for name in ("op", "backend", "dtype", "route", "order")}
+        sources = (("project", part.config.tolerances if part.config else ()), ("case", part.case.tolerances))
+        self._overrides = [
+            (source, each) for source, overrides in sources for each in overrides if each.applies(**facts)
+        ]
+        self.tolerances = [override for _, override in self._overrides]
+        self._shrunk: set[tuple[str, str]] = set()
+
+    def record(self, probe: str, verdict: Verdict) -> Record:
+        return Record(
+            *self.check,
+            probe,
+            verdict.status,
+            verdict.message,
+            variant=self.variant,
+            device=self.backend.device,
+            used=_short(verdict.used),
+            judged=verdict.judged,
+            excused=None if verdict.judged is None else dict(verdict.excused),
+            resolution=_short(verdict.resolution),
+            strength=verdict.strength,
+            oracle=verdict.oracle,
+            notes=[
+                *verdict.notes,
+                *(f"{count} of the elements excused: {why}" for why, count in verdict.excused.items()),
+            ],
+            overrides=[
+                {"source": source, "reason": each.reason, "values": each.values} for source, each in self._overrides
+            ],
+            symptom=verdict.symptom,
+            worst=verdict.worst,
+            error=_short(verdict.error),
+            wrong=verdict.wrong,
+            error_map=verdict.error_map,
+        )
+
+    @cached_property
+    def _entries(self) -> tuple[known.KnownFault, ...]:
+        file, config, extra = self.part.case.origin.file, self.part.config, self.part.options.known_faults
+        return (
+            known.for_case_file(file, tuple(config.known_faults if extra is None else extra)) if file and config else ()
+        )
+
+    def failure(self, probe: str, attempt: Attempt, trial: Trial) -> tuple[Record, bool]:
+        """The record, and whether it settles the probe. An entry that limits the error hides no other failure."""
+        verdicts, first = [attempt.verdict, *attempt.verdict.others], None
+        for verdict in verdicts:
+            record = self._failed(probe, replace(verdict, oracle=attempt.verdict.oracle), attempt, trial)
+            entry = known.match(self._entries, record, self.backend.version)
+            if entry is None:
+                others = [other.message.splitlines()[0] for other in verdicts if other is not verdict]
+                record.message += "".join(f"\nAlso, {line}" for line in others)
+                self._explain(record, replace(attempt, verdict=verdict), trial)
+                return record, True
+            record.status, record.fault, record.message = "known", entry.id, f"{entry.reason}\n{record.message}"
+            first = first or record
+            if entry.max_error is None:
+                return first, True
+        assert first is not None
+        return first, False
+
+    def _failed(self, probe: str, verdict: Verdict, attempt: Attempt, trial: Trial) -> Record:
+        record = self.record(probe, verdict)
+        record.message += "\n" + messages.inputs(attempt, trial.mode.shapes)
+        record.command = messages.command(self.part.case.origin, self.part.options, self.test, probe)
+        if trial.program:
+            record.proof, record.program = trial.program.proof, trial.program.text
+        return record
+
+    def _explain(self, record: Record, attempt: Attempt, trial: Trial) -> None:
+        options = self.part.options
+        if other := self._other_route(record.probe, attempt, trial):
+            record.message += f"\n{other}"
+        if options.shrink and (manner := (record.symptom, attempt.verdict.name)) not in self._shrunk:
+            self._shrunk.add(manner)
+            transform = attempt.point.transform(self.check.order, attempt.sample.path)
+            again = partial(replace(trial).attempt, probe=record.probe)
+            reproduce(record, attempt, again, self.backend, self.part.request(trial.mode, transform), options.observer)
+
+    def _other_route(self, probe: str, attempt: Attempt, trial: Trial) -> str:
+        """Say whether the other route is right on the same inputs."""
+        case, mode = self.part.case, trial.mode
+        if not case.check_prim or attempt.sample.path:
+            return ""
+        route = "kernel" if mode.route == "composite" else "composite"
+        with self.part.options.observer.aid(f"a look at the {route} route") as allowed:
+            names = variants(case, self.backend, route, self.check.order) if allowed else ()
+            trials = [replace(trial, mode=Mode(mode.backend, route, variant)) for variant in names]
+            # Its refusal of these inputs is taken as one of the route, as it would be on the declared ones.
+            attempts = [other.attempt(attempt.sample, probe if probe == "repeatable" else "base") for other in trials]
+        statuses = {each.verdict.status for each in attempts if each}
+        if "failed" in statuses:
+            outcome = "is right in one of its variants" if "passed" in statuses else "is wrong too"
+            return f"The {route} route {outcome} on these inputs."
+        return f"The {route} route is right on these inputs." if "passed" in statuses else ""
+
+
+def _short(number: float | None) -> float | None:
+    return None if number is None else float(f"{number:.3g}")

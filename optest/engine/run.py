@@ -1,0 +1,90 @@
+"""Plan the checks of a case, and run each on every variant of its route."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from optest import backends
+from optest.engine.cache import Cache, Mode
+from optest.engine.probing import Probing
+from optest.errors import BackendMissing
+from optest.results.options import Options
+from optest.results.records import Check, Record
+from optest.samples.case import Case
+from optest.truth.sources import variants
+
+# The frameworks' switches, random generators and warning filters belong to the process, so checks take turns.
+_TURN = threading.RLock()
+
+
+def run(
+    case: Case, options: Options, checks: Iterable[Check] | None = None, cache: Cache | None = None
+) -> Iterator[Record]:
+    """The records of these checks, or of all that the options select. The observer gets each as it is made.
+
+    Calls that share a cache share their work, and give the same records as without.
+    """
+    cache = cache or Cache(case, options)
+    for check in filter(options.selects, case.checks()) if checks is None else checks:
+        yield from _run_check(cache, check)
+
+
+def _run_check(cache: Cache, check: Check) -> list[Record]:
+    options, reference = cache.options, cache.case.reference
+    with _TURN, ExitStack() as stack:
+        for name in dict.fromkeys([check.backend, *([reference.backend] if reference else [])]):
+            try:
+                stack.enter_context(backends.for_run(name, options.device).scope())
+            except BackendMissing as missing:
+                if name in options.backends:
+                    raise
+                return [_publish(options, Record(*check, "base", "skipped", str(missing)))]
+        stack.enter_context(np.errstate(all="ignore"))
+        stack.enter_context(warnings.catch_warnings())
+        # Probes provoke warnings on purpose, and must not fail in a project that turns warnings into errors.
+        warnings.simplefilter("ignore")
+        test = cache.case.origin.test or check.test_name
+        records = _run_route(cache, check, test)
+        if check.dynamic and check.route == "composite" and [record.status for record in records] == ["unsupported"]:
+            # Nothing is decomposed at this order, but the kernel can still be built with unknown sizes.
+            records += _run_route(cache, check._replace(route="kernel"), test, optional=True)
+    return records
+
+
+def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) -> list[Record]:
+    """A variant that is not supported gets a record only if none is."""
+    options = cache.options
+    backend = backends.for_run(check.backend, options.device)
+    records: list[Record] = []
+    refusals: list[Record] = []
+    plans = [
+        (part, Mode(check.backend, check.route, variant))
+        for part in cache.parts(check.backend)
+        if check.order or not part.case.variant
+        for variant in variants(part.case, backend, check.route, check.order)
+    ]
+    for part, mode in plans:
+        for record in Probing(part, check, mode, test).records():
+            refused = record.status == "unsupported" or (optional and record.symptom == "fallback")
+            if record.probe == "base" and refused:
+                refusals.append(record)
+            else:
+                records.append(_publish(options, record))
+    if len(refusals) == len(plans) and not optional:
+        reasons = "; ".join(dict.fromkeys(record.message for record in refusals))
+        reasons = reasons or f"{check.backend} has no {check.route} route for this op at order {check.order}"
+        seconds = sum(record.seconds for record in refusals)
+        records.append(
+            _publish(options, Record(*check, "base", "unsupported", reasons, seconds, device=backend.device))
+        )
+    return records
+
+
+def _publish(options: Options, record: Record) -> Record:
+    options.observer.record(record)
+    return record

@@ -1,0 +1,178 @@
+"""Run the code under test on one sample, and have everything about the run judged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends import Program
+from optest.backends.base import RECORDED
+from optest.engine import form, repeat, strength
+from optest.engine.cache import Mode, Part
+from optest.errors import Refusal, RouteNotTaken, Unsupported
+from optest.explain.shrink import Attempt
+from optest.judge import Expected, Verdict, judge
+from optest.judge.expected import UNRESOLVED
+from optest.judge.verdict import describe, failure
+from optest.results import tolerance
+from optest.results.records import NOT_APPLICABLE, Check
+from optest.results.tolerance import Policy, Tolerance
+from optest.samples.point import Point
+from optest.samples.sampler import Sample
+from optest.truth.truth import NoTruth, Truth
+
+Arrays = Sequence[np.ndarray]
+
+_REMEDY = (
+    "a reference in plain numpy calls or in a framework (reference_backend) gives an exact gradient, and so does a "
+    "kernel that also runs in float64"
+)
+
+
+@dataclass
+class Trial:
+    """One check in one mode, ready to be tried on any sample."""
+
+    part: Part
+    check: Check
+    mode: Mode
+    overrides: Sequence[Tolerance] = ()
+    # The program of the latest run on the plain path.
+    program: Program | None = None
+
+    def attempt(self, sample: Sample, probe: str, cotangents: Sequence[Arrays] | None = None) -> Attempt | None:
+        """None if the sample has nothing to show here."""
+        part, check = self.part, self.check
+        if not sample.orders[0] <= check.order <= sample.orders[1] or not self.mode.fits(sample.shapes):
+            return None
+        outputs = part.outputs(check.backend, check.dtype, check.order)
+        with part.truth(part.sampler(check.dtype), sample, outputs, cotangents) as truth:
+            forward = truth.point.stage(0)
+            if check.order and not (forward.wrt and forward.differentiable):
+                if not truth.point.is_declared:
+                    return None
+                missing = "output" if forward.wrt else "input"
+                verdict = Verdict("unsupported", f"there is no floating {missing} to differentiate; set grad_order = 0")
+            elif (arguments := truth.point.arguments(check.order, sample)) is None:
+                return None
+            else:
+                verdict = self._run(truth, arguments, sample, probe)
+            return Attempt(truth.point, sample, verdict)
+
+    def _run(self, truth: Truth, arguments: Arrays, sample: Sample, probe: str) -> Verdict:
+        point, order, case = truth.point, self.check.order, self.part.case
+        stage = point.stage(order)
+        try:
+            program = self.part.program(self.mode, point.transform(order, sample.path), stage.arguments)
+            self.program = program if sample is point.sampler.base or probe != "base" else self.program
+            outcome = program.run(arguments, audit="unchanged" not in case.skipped_probes)
+            if wrong := form.misshapen(outcome.results, stage, point):
+                return wrong
+            overwritten = form.overwritten(arguments, outcome.arguments, stage, case.mutates)
+            precision = self._precision(point, outcome.results)
+            policy = tolerance.resolve(precision, self.overrides)
+            # Copies, since judging may call the op again and it may reuse its memory.
+            actual = [
+                dtypes.widen(x.copy() if x.itemsize >= 8 or not dtypes.is_floating(x) else x) for x in outcome.results
+            ]
+            if probe == "repeatable" and not overwritten:
+                results = outcome.results
+                return repeat.judge_repeat(
+                    self.part, self.mode, truth, order, program, results, actual, policy, precision
+                )
+        except Refusal as refusal:
+            # The declared inputs ran, so the framework does offer this dtype and this route.
+            return (
+                Verdict("unsupported", str(refusal)) if probe == "base" else form.raised(refusal.__cause__ or refusal)
+            )
+        except Unsupported as refusal:
+            return Verdict("unsupported", str(refusal))
+        except RouteNotTaken as fallback:
+            return failure("fallback", str(fallback))
+        except Exception as error:
+            # The check of the gradient meets the same error.
+            return Verdict("unsupported", "") if sample.path == RECORDED else form.raised(error)
+        del outcome
+        if probe in ("unchanged", "repeatable"):
+            judged = sum(argument.size for argument in arguments)
+            oracle = "the arguments, read back after the call"
+            return overwritten or Verdict("passed", oracle=oracle, judged=judged, resolution=0.0)
+        verdict = self._values(truth, actual, policy, precision, probe == "base" and point.is_declared)
+        if overwritten:
+            return replace(overwritten, others=[verdict, *verdict.others] * verdict.failed)
+        if (
+            self.part.options.strength
+            and probe == "base"
+            and sample is point.sampler.base
+            and verdict.status == "passed"
+        ):
+            seen = strength.measure(
+                actual, stage, policy, lambda x: self._values(truth, x, policy, precision, True).failed
+            )
+            return replace(verdict, strength=seen)
+        return verdict
+
+    def _values(self, truth: Truth, actual: Arrays, policy: Policy, precision: str, declared: bool) -> Verdict:
+        point, order = truth.point, self.check.order
+        if point.case.referee and point.is_declared:
+            return point.case.referee(actual, truth, policy, precision)
+        if not any(result.size for result in actual) or (
+            order and not any(point.outputs[at].size for at in point.stage(0).differentiable)
+        ):
+            if all(array.size for array in point.sample.arrays):
+                return _unjudged(declared, "the outputs are empty, so there is nothing to compare")
+            if not any(result.size for result in actual):
+                return Verdict(
+                    "passed",
+                    used=0.0,
+                    oracle="shapes and dtypes alone: the results are empty",
+                    judged=0,
+                    resolution=0.0,
+                )
+        try:
+            verdict, expected = closest_look(truth, order, self.check.backend, actual, policy, precision)
+        except NoTruth as reason:
+            return _unjudged(declared, str(reason))
+        if verdict.status == "inconclusive" and not expected.doubt and UNRESOLVED not in verdict.excused:
+            return _unjudged(declared, verdict.message)
+        if verdict.status == "passed" and declared and (blind := _blind_spot(verdict, expected)):
+            return replace(verdict, status="inconclusive", message=blind)
+        return verdict
+
+    def _precision(self, point: Point, results: Arrays) -> str:
+        """Integer inputs give floating outputs in whichever precision the framework prefers."""
+        if point.sampler.dtype in dtypes.FLOATING:
+            return point.precision
+        return dtypes.coarsest([point.precision, *map(dtypes.name_of, results)])
+
+
+def closest_look(
+    truth: Truth, order: int, backend: str, actual: Arrays, policy: Policy, precision: str
+) -> tuple[Verdict, Expected]:
+    """Results are wrong only if the closest look finds them so."""
+    for number, expected in enumerate(truth.expectations(order, backend, actual, policy, precision)):
+        verdict = judge(actual, expected)
+        # A lone result may be small by chance, which the first look at large inputs does not know.
+        if not verdict.failed and (number or not truth.point.is_declared or (verdict.resolution or 0) < 1):
+            break
+    return verdict, expected
+
+
+def _unjudged(declared: bool, reason: str) -> Verdict:
+    return Verdict("inconclusive", reason) if declared else Verdict("skipped", NOT_APPLICABLE + reason)
+
+
+def _blind_spot(verdict: Verdict, expected: Expected) -> str:
+    """Why an ordinary element that is set to zero might not have been seen, and what would help."""
+    if count := verdict.excused.get(UNRESOLVED):
+        return f"numeric slopes are too uncertain to judge {count} of the gradient's elements; {_REMEDY}"
+    array = max(expected.arrays, key=lambda array: array.resolution)
+    if array.resolution < 1:
+        return ""
+    cause = f"numeric slopes cannot tell; {_REMEDY}"
+    if not expected.by_slopes:
+        cause = "rounding alone could do that; check it on inputs where less cancels, or in a wider dtype"
+    return f"an ordinary element of {describe(array.name, expected.order)} could be zero unnoticed, since {cause}"

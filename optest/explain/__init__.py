@@ -1,0 +1,1 @@
+"""What a person needs to act on a failure: messages, a smaller input, and a script."""

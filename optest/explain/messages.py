@@ -1,0 +1,89 @@
+"""The words around a wrong value: which run gave it, and how to run that again."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from optest.backends.base import INFERENCE, RECORDED, TWICE
+from optest.explain.shrink import Attempt
+from optest.results.options import Options
+from optest.results.records import Record
+from optest.samples.case import Origin
+
+_PATHS = {
+    RECORDED: "with gradients recorded, as in training",
+    INFERENCE: "with gradients turned off, as in inference",
+    TWICE: "in the second of two backward passes",
+}
+_COTANGENTS = {
+    "ones": "with a cotangent of ones",
+    "negative": "with a negative cotangent",
+    "everywhere": "with a cotangent on the infinite outputs too",
+}
+
+
+def command(origin: Origin, options: Options, test: str, probe: str) -> str:
+    """The command that reruns one probe of one check."""
+    if origin.file is None or not (origin.class_name or origin.test):
+        return ""
+    path = origin.file.relative_to(os.getcwd()) if origin.file.is_relative_to(os.getcwd()) else origin.file
+    node = "::".join(filter(None, (str(path), origin.class_name.replace(".", "::"), test)))
+    words = ["optest", "run", f"./{node}" if node.startswith("-") else node]
+    words += ["--seed", str(options.seed - origin.own_seed), "--probe", probe]
+    if options.device != "cpu" and origin.class_name:
+        words += ["--device", options.device]
+    if options.max_elements:
+        words += ["--max-elements", str(options.max_elements)]
+    return shlex.join([*words, *options.rerun_options])
+
+
+def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:
+    """The shapes of the inputs, and all that sets this run apart from a plain one."""
+    forward, sample = attempt.point.stage(0), attempt.sample
+    names = forward.argument_names
+    parts = [", ".join(f"{name} {array.shape}" for name, array in zip(names, forward.arguments, strict=True))]
+    if sample.layout:
+        several = {"all": "all arguments", "cotangents": "the cotangents"}
+        parts.append(f"with {several.get(str(sample.layout_of)) or names[int(sample.layout_of)]} {sample.layout}")
+    if sample.shared:
+        parts.append(f"with one tensor as both {names[sample.shared[0]]} and {names[sample.shared[1]]}")
+    elif sample.frozen:
+        parts.append(f"with no gradient wanted for {', '.join(names[at] for at in sorted(sample.frozen))}")
+    if left_out := sample.unused or sample.unweighted:
+        used = [forward.names[at] for at in forward.differentiable if at not in left_out]
+        parts.append(f"with a cotangent on {', '.join(used)} alone")
+    parts += filter(None, (_PATHS.get(sample.path), _COTANGENTS.get(sample.cotangents)))
+    text = f"Inputs: {', '.join(parts)}"
+    if unknown:
+        patterns = (", ".join(str(size) if isinstance(size, int) else "?" for size in shape) for shape in unknown)
+        text += f"; built for {', '.join(f'({pattern})' for pattern in patterns)}"
+    return text + "."
+
+
+def failure_text(records: Sequence[Record]) -> str:
+    """The first failure in full, each other kind of failure in a line, and the probes that repeat one by name."""
+    first = records[0]
+    lines = [f"{first.op}: {_where(first)}, probe {first.probe}", first.message]
+    if first.command:
+        lines.append(f"Rerun: {first.command}")
+    kinds: dict[tuple[object, ...], list[Record]] = {}
+    for record in records:
+        # Exceptions name no result, so their text tells them apart.
+        about = record.worst["name"] if record.worst else record.message.splitlines()[0]
+        kinds.setdefault((_where(record), record.symptom, about), []).append(record)
+    for leader, *repeats in kinds.values():
+        if leader is not first:
+            lines.append(f"Also failed: {_where(leader)}, probe {leader.probe}: {leader.message.splitlines()[0]}")
+        if repeats:
+            lines.append(f"  Likewise on: {', '.join(record.probe for record in repeats)}")
+    return "\n".join(lines)
+
+
+def _where(record: Record) -> str:
+    route = f"{record.route} route" + (f" ({record.variant})" if record.variant else "")
+    return ", ".join(
+        [record.backend, route, record.dtype, f"order {record.order}", *["unknown sizes"] * record.dynamic]
+    )

@@ -1,0 +1,52 @@
+"""From a failure to the smallest input that shows it, and a script that is fit for a bug report."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from optest.backends import Backend, Request
+from optest.explain.script import literal, script
+from optest.explain.shrink import Again, Attempt, shrink
+from optest.results.options import Observer
+from optest.results.records import Record
+
+SECOND_RUN = "a second run"
+_MOST_SHOWN = 48
+_MOST_WRITTEN = 20_000
+
+
+def reproduce(
+    record: Record, attempt: Attempt, again: Again, backend: Backend, request: Request, observer: Observer
+) -> None:
+    """Add the smallest failing input to the record's message, and the script to the record."""
+    if record.symptom == "fallback" or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
+        # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
+        return
+    with observer.aid("shrinking") as allowed:
+        smallest = shrink(attempt, record.order, again) if allowed else attempt
+    stage = smallest.point.stage(record.order)
+    size = sum(array.size for array in stage.arguments)
+    if size <= _MOST_SHOWN:
+        values = "; ".join(
+            f"{name} = {_shown(array)}" for name, array in zip(stage.argument_names, stage.arguments, strict=True)
+        )
+        layout = f" ({attempt.sample.layout} as above)" if attempt.sample.layout else ""
+        record.message += f"\nSmallest failing input: {values}{layout}"
+        if (there := smallest.verdict.message.splitlines()[0]) != record.message.splitlines()[0]:
+            record.message += f"\nThere, {there}"
+    elif smallest is not attempt:
+        shapes = ", ".join(
+            f"{name} {array.shape}" for name, array in zip(stage.argument_names, smallest.sample.arrays, strict=False)
+        )
+        record.message += f"\nSmallest failing shapes: {shapes}."
+    if size <= _MOST_WRITTEN:
+        record.script = script(record, smallest, backend, request)
+    if not record.script:
+        reason = (
+            "its function can be neither written out nor imported" if size <= _MOST_WRITTEN else "no small input fails"
+        )
+        record.notes.append(f"there is no script for this failure, because {reason}")
+
+
+def _shown(array: np.ndarray) -> str:
+    return literal(array) if array.size else f"empty of shape {array.shape}"

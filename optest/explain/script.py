@@ -1,0 +1,288 @@
+"""A standalone script that runs a failing input and prints the observed and the right values."""
+
+from __future__ import annotations
+
+import textwrap
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends import Backend, Request
+from optest.explain.shrink import Attempt
+from optest.explain.source import CannotWrite, Writer
+from optest.judge.verdict import describe
+from optest.results.records import Record
+from optest.samples.case import Case, Origin
+from optest.samples.template import Hole, leaves
+
+# For what a backend cannot write without optest: the built-in engine's gradients, or a look at a cotangent afterwards.
+_THROUGH_OPTEST = """from optest.backends import Request, Unknown, load
+
+
+def evaluate(function, arrays, audit=False):
+    backend = load({backend!r}, {device!r})
+    request = Request({fields})
+    with backend.scope():
+        outcome = backend.build(request, arrays).run(arrays, audit)
+    return outcome.arguments if audit else outcome.results
+"""
+
+_FUNCTION = """def function(*tensors):
+{keep}    result = op({arguments})
+    return tuple(flatten(result))
+
+
+def flatten(result):
+    if isinstance(result, dict):
+        result = [result[key] for key in sorted(result, key=str)]
+    if isinstance(result, (tuple, list)):
+        return [leaf for item in result if item is not None for leaf in flatten(item)]
+    return [result]
+"""
+
+_ERROR = """try:
+    evaluate(function, arrays)
+    observed = None
+except Exception as error:
+    observed = error
+print("observed:", repr(observed) if observed else "a result")
+print("right:    a result")
+shows = observed is not None"""
+
+
+def script(record: Record, failure: Attempt, backend: Backend, request: Request) -> str:
+    """Return no text if the function can be neither written out nor imported."""
+    point, name = failure.point, failure.verdict.name
+    stage = point.stage(request.order)
+    # A script can look again only at the inputs of an eager call.
+    eager = request.route == "kernel" and request.shapes is None
+    hidden = record.symptom == "mutation" and (stage.argument_names.index(name) >= request.arity or not eager)
+    own = None if hidden or request.path else backend.script(request)
+    evaluate = own or _through_optest(request, backend.name, backend.device)
+    places = list(range(request.arity))
+    if failure.sample.shared:
+        places[failure.sample.shared[1]] = failure.sample.shared[0]
+    attribute = "composite_api" if request.own_composite else "python_api"
+    try:
+        imports, definitions, arguments = _op(point.case, attribute, backend.name, places)
+    except CannotWrite:
+        return ""
+
+    keep = "    global seen\n    seen = tensors\n" if record.symptom == "mutation" and own else ""
+    arrays = point.arguments(request.order, failure.sample) or stage.arguments
+    lines = [f"    {_array(array)},  # {label}" for label, array in zip(stage.argument_names, arrays, strict=True)]
+    imports += ["import ml_dtypes"] * any(dtypes.name_of(array) == "bfloat16" for array in arrays)
+    head, _, body = evaluate.partition("\n\n\n")
+    imports = (
+        list(dict.fromkeys(["import numpy as np", *head.splitlines(), *imports]))
+        if _only_imports(head)
+        else ["import numpy as np", *imports, head]
+    )
+    where = f"{backend.name} {backend.version}, {record.route} route {record.variant}".strip()
+    title = f"{record.op}: {where}, {record.dtype}, order {record.order}. {failure.verdict.message.splitlines()[0]}"
+    parts = [
+        "\n".join(f"# {line}" for line in textwrap.wrap("".join(c if c.isprintable() else " " for c in title), 116))
+        + "\n"
+        + "\n".join(filter(None, imports)),
+        *definitions,
+        _FUNCTION.format(keep=keep, arguments=", ".join(arguments)),
+        body,
+        "\n".join(["arrays = [", *lines, "]", _observation(record, failure, stage.order, bool(own))]),
+    ]
+    ending = 'print("The fault shows." if shows else "The fault does not show.")'
+    return "\n\n\n".join(part.strip("\n") for part in parts if part.strip()) + f"\n{ending}\n"
+
+
+def _only_imports(text: str) -> bool:
+    return all(line.startswith(("import ", "from ")) and not line.endswith("(") for line in text.splitlines() if line)
+
+
+def _through_optest(request: Request, backend: str, device: str) -> str:
+    fields = [repr(request.op), "function"]
+    for name in (
+        "arity",
+        "wrt",
+        "outputs",
+        "order",
+        "route",
+        "variant",
+        "own_composite",
+        "blacklist",
+        "shapes",
+        "path",
+    ):
+        if (value := getattr(request, name)) or name in ("arity", "wrt", "outputs"):
+            fields.append(f"{name}={value!r}")
+    return _THROUGH_OPTEST.format(backend=backend, device=device, fields=", ".join(fields))
+
+
+_TAKEN = frozenset(
+    "evaluate function flatten arrays vjp derivative pull_back tensor tensors values to_tensor to_array decomposed "
+    "observed right".split()
+)
+
+
+def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[list[str], list[str], list[str]]:
+    """Imports, definitions that end by naming the function `op`, and the arguments of its call."""
+    origin, template = case.origin, case.template
+    if origin.file is None or not origin.namespace or case.parameters or case.mutates:
+        raise CannotWrite
+    packages = frozenset(
+        {"numpy", "ml_dtypes", "scipy", backend, *["jaxlib"] * (backend == "jax"), *["optest"] * (backend == "numpy")}
+    )
+    writer = Writer(origin.file, origin.namespace, packages)
+
+    def source(value: Any) -> str:
+        if isinstance(value, Hole):
+            return f"tensors[{places[value.position]}]"
+        if not _has_holes(value):
+            return writer.expression(value)
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {source(item)}" for key, item in value.items()) + "}"
+        items = "".join(f"{source(item)}, " for item in value)
+        return f"[{items[:-2]}]" if isinstance(value, list) else f"({items})"
+
+    def keyword(name: str, value: Any) -> str:
+        return f"{name}={source(value)}" if name.isidentifier() else f"**{{{name!r}: {source(value)}}}"
+
+    try:
+        arguments = [*map(source, template.args), *(keyword(*item) for item in template.kwargs.items())]
+        op = writer.expression(getattr(case, attribute)[backend])
+        if not writer.names & _TAKEN and ("op" not in writer.names or op == "op"):
+            return writer.imports, [*writer.definitions(), f"op = {op}" * (op != "op")], arguments
+    except CannotWrite:
+        pass
+    definition = _import_case(origin, f"op = case.{attribute}[{backend!r}]")
+    inputs = [keyword(name, value) for name, value in template.kwargs.items() if _has_holes(value)]
+    return ["import importlib.util", "import sys"], [definition], [*inputs, "**case.attrs"]
+
+
+def _has_holes(value: Any) -> bool:
+    return any(isinstance(leaf, Hole) for leaf in leaves(value))
+
+
+def _import_case(origin: Origin, ending: str) -> str:
+    assert origin.file is not None
+    path = origin.class_name.split(".")
+    cls: Any = reduce(lambda owner, name: getattr(owner, name, None), path[1:], origin.namespace.get(path[0]))
+    if not hasattr(cls, "check_prim"):
+        raise CannotWrite
+    root, module = origin.file.parent, [origin.file.stem]
+    while (root / "__init__.py").is_file():
+        root, module = root.parent, [root.name, *module]
+    return "\n".join(
+        [
+            f"sys.path.insert(0, {str(root)!r})",
+            f"spec = importlib.util.spec_from_file_location({'.'.join(module)!r}, {str(origin.file)!r})",
+            "module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)",
+            "spec.loader.exec_module(module)",
+            f"case = module.{origin.class_name}()",
+            "case.setUpClass()",
+            "case.setUp()",
+            ending,
+        ]
+    )
+
+
+def _observation(record: Record, failure: Attempt, order: int, standalone: bool) -> str:
+    """Source that prints what is wrong, and sets `shows`."""
+    verdict, stage = failure.verdict, failure.point.stage(order)
+    name = verdict.name
+    if record.symptom == "error":
+        return _ERROR
+    if not name:
+        observed, right, shows = "len(evaluate(function, arrays))", str(len(stage.names)), "observed != right"
+        return _report("the number of outputs", observed, right, shows)
+    if record.symptom == "mutation":
+        position = stage.argument_names.index(name)
+        after = (
+            f"evaluate(function, arrays) and np.array(seen[{position}].tolist())"
+            if standalone
+            else f"evaluate(function, arrays, audit=True)[{position}]"
+        )
+        before = f"before = arrays[{position}].copy()\n"
+        return before + _report(f"{name} after the call", after, "before", "not np.array_equal(observed, right)")
+    position = stage.names.index(name)
+    result, what = f"evaluate(function, arrays)[{position}]", describe(name, order)
+    if record.symptom == "shape":
+        return _report(f"the shape of {what}", f"{result}.shape", str(stage.shapes[position]), "observed != right")
+    if record.symptom == "dtype":
+        right = stage.dtypes[position] or dtypes.name_of(failure.point.outputs[position])
+        return _report(f"the dtype of {what}", f"{result}.dtype.name", repr(right), "observed != right")
+    if record.symptom == "unrepeatable":
+        return _report(f"{what}, in two runs", result, result, "not np.array_equal(observed, right)")
+    worst = verdict.worst or {}
+    index, allowed = tuple(worst["index"]), float(worst["allowed"])
+    if verdict.terms:
+        terms = " + ".join(f"{sign} * results[{which}].ravel()[{at}]" for sign, which, at in verdict.terms)
+        report = _report(
+            "the sum over the tied values",
+            f"float({terms})",
+            _number(worst["expected"]),
+            f"not abs(observed - right) <= {allowed:.3g}",
+        )
+        return f"results = evaluate(function, arrays)\nprint({what + ':'!r}, results[{position}].tolist())\n{report}"
+    element, right = f"[{', '.join(map(str, index)) or '()'}]", _number(worst["expected"])
+    if verdict.right is None or verdict.right.size > 1024:
+        shows = f"not abs(observed - right) <= {allowed:.3g}"
+        return _report(f"{what} at {list(index)}", f"{result}{element}.item()", right, shows)
+    shows = f"not np.abs(observed{element}.item() - {right}) <= {allowed:.3g}"
+    whole = f"np.array({literal(verdict.right, digits=10 if order else 15)})"
+    return _report(f"{what}, wrong at {list(index)}", result, whole, shows, ".tolist()")
+
+
+def _report(what: str, observed: str, right: str, shows: str, as_text: str = "") -> str:
+    return "\n".join(
+        [
+            f"observed = {observed}",
+            f"right = {right}",
+            f"print({what!r})",
+            f'print("observed:", observed{as_text})',
+            f'print("right:   ", right{as_text})',
+            f"shows = {shows}",
+        ]
+    )
+
+
+def _number(value: Any) -> str:
+    return f"complex({value!r})" if isinstance(value, str) else repr(value)
+
+
+def _array(array: np.ndarray) -> str:
+    name = dtypes.name_of(array)
+    dtype = "ml_dtypes.bfloat16" if name == "bfloat16" else repr(name)
+    if not array.size:
+        return f"np.zeros({array.shape}, {dtype})"
+    if array.flags.c_contiguous:
+        return f"np.array({literal(array)}, {dtype})"
+    if 0 in array.strides:
+        once = array[tuple(slice(None) if step else slice(1) for step in array.strides)]
+        return f"np.broadcast_to(np.array({literal(once)}, {dtype}), {array.shape})"
+    if array.flags.f_contiguous:
+        return f"np.array({literal(array.T)}, {dtype}).T"
+    spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)
+    spaced[..., ::2] = array
+    return f"np.array({literal(spaced)}, {dtype})[..., ::2]"
+
+
+def literal(array: np.ndarray, digits: int | None = None) -> str:
+    """Nested lists of the shortest numbers that read back as the same values, or of rounded ones."""
+    if array.ndim:
+        return f"[{', '.join(literal(row, digits) for row in array)}]"
+    value = array.item()
+    if isinstance(value, complex):
+        real, imag = (literal(np.asarray(part), digits) for part in (array.real, array.imag))
+        return (
+            f"complex({real}, {imag})"
+            if "np." in real + imag
+            else f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
+        )
+    if not isinstance(value, float):
+        return repr(value)
+    if not np.isfinite(value):
+        return "np.nan" if np.isnan(value) else "np.inf" if value > 0 else "-np.inf"
+    texts = (f"{value:.{length}g}" for length in range(digits or 1, 18))
+    shortest = next(text for text in texts if digits or array.dtype.type(float(text)) == array)
+    return repr(float(shortest))

@@ -1,0 +1,122 @@
+"""Say where and how a result is wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from optest.judge.expected import KINK, Expected, ExpectedArray
+from optest.judge.verdict import Verdict, describe, plain, show
+
+_MAP_SIDE = 32
+_MOST_TERMS = 64
+
+
+def wrong_value(
+    actual: np.ndarray, expected: ExpectedArray, order: int, part: np.ndarray, shares: np.ndarray
+) -> Verdict:
+    """`shares` holds each element's error as a share of its allowance, and `part` those with one symptom."""
+    position = int(part.argmax())
+    found, value = actual.flat[position], expected.values.flat[position]
+    allowed = float(expected.allowed[position]) if expected.values.dtype.kind in "fc" else 0.0
+    miss, index = _distance(found, value), _index(position, actual)
+    text = f"{describe(expected.name, order)} is wrong at {index}: expected {show(value)}, got {show(found)}"
+    if allowed and math.isfinite(miss):
+        text += f" (off by {miss:.3g}, tolerance {allowed:.3g})"
+    count = int(np.count_nonzero(shares > 1))
+    text += f"; {count} of {actual.size} elements {'is' if count == 1 else 'are'} wrong."
+    if KINK in expected.ranged and expected.ranged[KINK][position] and expected.values.dtype.kind == "f":
+        low, high = (round(value + side * allowed, 4) + 0 for side in (-1, 1))
+        text += f" This is a kink, where anything from {low:.4g} to {high:.4g} is valid."
+    over = part > 1
+    right = expected.values.ravel()[over] * 1.0
+    errors = np.abs(actual.ravel()[over] - right) / np.maximum(np.abs(right), min(expected.ordinary, 1.0))
+    return Verdict(
+        "failed",
+        text,
+        "value" if np.isfinite(found) else "nonfinite",
+        used=miss / allowed if allowed and math.isfinite(miss / allowed) else None,
+        # A finite value in the place of one that is not is wholly wrong.
+        error=float(np.nan_to_num(errors, nan=1.0).max()) if np.isfinite(found) else None,
+        worst=_worst(expected.name, index, value, found, allowed),
+        wrong={"count": count, "of": actual.size},
+        error_map=_error_map(shares, actual.shape),
+        right=None if expected.excused else expected.values,
+    )
+
+
+def wrong_sum(actual: Sequence[np.ndarray], expected: Expected, label: int, total: float) -> Verdict:
+    """Each of some tied elements has a valid share of the gradient, but the shares do not add up."""
+    sums = expected.sums
+    assert sums is not None
+    members, signs = sums.members[sums.labels == label], sums.signs[sums.labels == label]
+    starts = np.cumsum([0, *(found.size for found in actual)])
+    results = np.searchsorted(starts, members, "right") - 1
+    terms = list(zip(map(int, signs), results.tolist(), (members - starts[results]).tolist(), strict=True))
+    # Name the element that takes the most, which is one that the tie is about.
+    _, which, position = max(terms, key=lambda term: abs(actual[term[1]].flat[term[2]]))
+    array, index = expected.arrays[which], _index(position, actual[which])
+    slope, allowed, magnitude = sums.values[label], float(sums.allowed[label]), sums.magnitudes[label]
+    how = (
+        f"moving the {len(terms)} values of magnitude {magnitude:.6g} away from 0"
+        if magnitude
+        else f"raising the {len(terms)} zeros"
+    )
+    return Verdict(
+        "failed",
+        f"{describe(array.name, expected.order)} is not a valid subgradient at {index}: {how} together has slope "
+        f"{show(slope)}, but their gradients add up to {show(total)} (tolerance {allowed:.3g}).",
+        "value",
+        used=abs(total - slope) / allowed,
+        error=abs(total - slope) / max(abs(slope), min(array.ordinary, 1.0)),
+        worst=_worst(array.name, index, slope, total, allowed),
+        terms=terms if len(terms) <= _MOST_TERMS else (),
+    )
+
+
+def biased(actual: np.ndarray, expected: ExpectedArray, order: int, bias: float) -> Verdict:
+    assert expected.bias is not None
+    limit = expected.bias.allowed
+    position = int(np.nanargmax((np.conj(expected.bias.weights) * (actual - expected.values).ravel()).real * bias))
+    found, value, index = actual.flat[position], expected.values.flat[position], _index(position, actual)
+    return Verdict(
+        "failed",
+        f"{describe(expected.name, order)} is {100 * abs(bias):.3g}% too {'large' if bias > 0 else 'small'} "
+        f"throughout, where rounding explains {100 * limit:.2g}%; at {index}, expected {show(value)}, got {show(found)}.",
+        "value",
+        used=abs(bias) / limit,
+        error=abs(bias),
+        worst=_worst(expected.name, index, value, found, limit * float(abs(value))),
+        right=None if expected.excused else expected.values,
+    )
+
+
+def _distance(one: Any, other: Any) -> float:
+    # Python's own abs can raise for a complex NaN.
+    return float(np.abs(complex(one) - complex(other)))
+
+
+def _index(position: int, array: np.ndarray) -> list[int]:
+    return [int(along) for along in np.unravel_index(position, array.shape)]
+
+
+def _worst(name: str, index: list[int], expected: Any, actual: Any, allowed: float) -> dict[str, Any]:
+    return {
+        "name": name,
+        "index": index,
+        "expected": plain(expected),
+        "actual": plain(actual),
+        "allowed": plain(allowed),
+    }
+
+
+def _error_map(shares: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any]:
+    grid = shares.reshape(-1, shape[-1] if shape else 1)
+    for axis in (0, 1):
+        starts = np.unique(np.linspace(0, grid.shape[axis], _MAP_SIDE, endpoint=False).astype(int))
+        grid = np.maximum.reduceat(grid, starts, axis)
+    digits = np.ceil(np.log10(np.clip(grid, 1, 1e9))).astype(int)
+    return {"shape": list(shape), "cells": ["".join(map(str, row)) for row in digits.tolist()]}

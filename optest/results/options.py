@@ -1,0 +1,67 @@
+"""How a run is carried out, and who is told of its progress."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from optest.results.records import Check, Record
+
+
+class Observer:
+    """Follows the checks of a run, so that a runner can keep their records and survive their crashes.
+
+    A check is a series of steps that run the code under test. A probe's step gives a record. An aid is a step within
+    it that only helps to judge or explain: a float64 run, a look at the other route, shrinking.
+    """
+
+    def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
+        """Return False to pass over a probe that an earlier attempt finished or died in."""
+        return True
+
+    def begin_aid(self, name: str) -> bool:
+        """Return False to do without an aid that an earlier attempt at this check died in. Aids may nest."""
+        return True
+
+    def end_aid(self) -> None:
+        """The innermost aid that was allowed to begin is over."""
+
+    def record(self, record: Record) -> None:
+        """Take a finished record."""
+
+    @contextmanager
+    def aid(self, name: str) -> Iterator[bool]:
+        """Surround an aid. Yields whether it may run."""
+        allowed = self.begin_aid(name)
+        try:
+            yield allowed
+        finally:
+            if allowed:
+                self.end_aid()
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    device: str = "cpu"
+    # The backends and dtypes to run; empty means all that the case declares. A backend named here must be installed.
+    backends: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    # The probes to run, "base" among them; empty means all.
+    probes: tuple[str, ...] = ()
+    shrink: bool = True
+    # Plant faults in the results on the declared inputs, and record how many are seen.
+    strength: bool = False
+    # None leaves these to `[tool.optest]`.
+    max_elements: int | None = None
+    known_faults: tuple[Path, ...] | None = None
+    # Give tests in Paddle's style second-order and dynamic-shape checks too.
+    paddle_extra: bool = False
+    # Further options that a command needs to run a check again.
+    rerun_options: tuple[str, ...] = ()
+    observer: Observer = field(default_factory=Observer)
+
+    def selects(self, check: Check) -> bool:
+        return check.backend in (self.backends or [check.backend]) and check.dtype in (self.dtypes or [check.dtype])

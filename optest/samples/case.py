@@ -1,0 +1,125 @@
+"""A case as the engine takes it, from whichever front end, and the checks that it calls for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends import modules
+from optest.backends.base import Function
+from optest.results.records import Check
+from optest.results.tolerance import Tolerance
+from optest.samples.signature import Signature
+from optest.samples.sizes import Pattern
+from optest.samples.template import Template, leaves
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The function that gives the truth. It takes the same arguments as the op, as tensors of its backend."""
+
+    function: Callable[..., Any]
+    backend: str = "numpy"
+    # It is the op under test itself, and so no evidence for its own float64 forward.
+    own: bool = False
+    # What records call it.
+    label: str = "the reference"
+    # Where it runs, if not on the device under test.
+    device: str | None = None
+    # The inputs that it takes only in a narrower dtype than float64.
+    narrowed: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a case is written: the file, its globals, and the class if there is one."""
+
+    file: Path | None = None
+    namespace: Mapping[str, Any] = field(default_factory=dict)
+    class_name: str = ""
+    # The test that runs it, where that is not one generated for each check.
+    test: str = ""
+    # What the code itself adds to the run's seed.
+    own_seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Everything is valid and in its canonical spelling."""
+
+    name: str
+    op: str
+    signature: Signature
+    template: Template
+    # None leaves the truth to each function's own float64 forward.
+    reference: Reference | None
+    python_api: Mapping[str, Callable[..., Any]]
+    composite_api: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    dtypes: tuple[str, ...] = ("float64", "float32")
+    # For each output its dtype, or None for the usual one.
+    out_dtypes: tuple[str | None, ...] = ()
+    # It is given by example tensors. Parameters then keep their dtypes, and outputs may choose a sensible one.
+    examples: bool = False
+    grad_order: int = 1
+    no_grad: frozenset[str] = frozenset()
+    # The outputs that get a cotangent; None for all floating ones.
+    grad_outputs: tuple[int, ...] | None = None
+    check_prim: bool = False
+    blacklist: tuple[str, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
+    tolerances: tuple[Tolerance, ...] = ()
+    skipped_probes: Mapping[str, str] = field(default_factory=dict)
+    # The inputs that are a module's parameters, whose sizes never change, and those whose sizes probes leave alone.
+    parameters: tuple[str, ...] = ()
+    kept_sizes: frozenset[str] = frozenset()
+    # The positions of the inputs that the op may write to, and of those that then count as further outputs.
+    mutates: tuple[int, ...] = ()
+    written: tuple[int, ...] = ()
+    # Tells its records from those of the case that it is a part of.
+    variant: str = ""
+    # For a case written in another style: what the outputs are called, the cotangents of the declared inputs, and
+    # which variants of a route to take, given (route, order, the backend's).
+    output_names: tuple[str, ...] = ()
+    cotangents: tuple[np.ndarray, ...] = ()
+    choose_variants: Callable[[str, int, tuple[str, ...]], tuple[str, ...]] | None = None
+    # Judges the results on the declared inputs in place of the truth, given (results, truth, policy, precision).
+    referee: Callable[..., Any] | None = None
+    origin: Origin = field(default_factory=Origin)
+
+    def checks(self) -> Iterator[Check]:
+        """Unknown sizes are checked on the composite route if there is one, since that is where rules meet them."""
+        routes = ("kernel", "composite") if self.check_prim else ("kernel",)
+        ways = [(route, False) for route in routes] + [(routes[-1], True)] * bool(self.patterns)
+        for backend in self.python_api:
+            for dtype in self.dtypes:
+                for order in range(self.grad_order + 1 if dtype in dtypes.FLOATING else 1):
+                    for route, dynamic in ways:
+                        yield Check(self.name, self.op, backend, dtype, route, order, dynamic)
+
+    def flat(self, function: Callable[..., Any]) -> Function:
+        """A function with the op's arguments, as one that takes the inputs by position and returns a tuple."""
+        fill, mutates, written = self.template.fill, self.mutates, self.written
+        places = {name: self.signature.position(name) for name in self.parameters}
+        module = modules.functional(function) if places and modules.parameters(function) else None
+
+        def call(*given: Any) -> Sequence[Any]:
+            inputs = [_writable(x) if at in mutates else x for at, x in enumerate(given)] if mutates else given
+            args, kwargs = fill(inputs)
+            if module:
+                result = module({name: inputs[at] for name, at in places.items()}, *args, **kwargs)
+            else:
+                result = function(*args, **kwargs)
+            return (*leaves([result] if mutates else result), *(inputs[at] for at in written))
+
+        return call
+
+
+def _writable(tensor: Any) -> Any:
+    """No framework lets an op write to a leaf that gets a gradient."""
+    wants_gradient = getattr(tensor, "requires_grad", False) or not getattr(tensor, "stop_gradient", True)
+    return tensor.clone() if wants_gradient else tensor

@@ -1,0 +1,223 @@
+"""A sample with its cotangents: the arguments of every order, and the form of what each order returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import Function, Request, with_strides
+from optest.samples import layouts
+from optest.samples.case import Case
+from optest.samples.sampler import Sample, Sampler
+from optest.samples.specs import each_part
+
+_UNBOUNDED = (-math.inf, math.inf)
+
+
+class Transform(NamedTuple):
+    """What is made of a function: `order` vector-Jacobian products, by some inputs and of some outputs."""
+
+    order: int
+    wrt: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # The second of these inputs is the very tensor of the first.
+    shared: tuple[int, int] | None = None
+    path: str = ""
+
+    def request(self, case: Case, function: Function, **fields: Any) -> Request:
+        arity = len(case.signature.slots)
+        return Request(
+            case.op, self.sharing(function), arity, self.wrt, self.outputs, self.order, path=self.path, **fields
+        )
+
+    def sharing(self, function: Function) -> Function:
+        if self.shared is None:
+            return function
+        first, second = self.shared
+        return lambda *inputs: function(*inputs[:second], inputs[first], *inputs[second + 1 :])
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What is known of an op's outputs beside their values."""
+
+    # Empty, or for each its dtype, or None for the one under test.
+    dtypes: tuple[str | None, ...] = ()
+    # Those that are declared to have no gradient.
+    constant: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The function of one order, as backends/base.py lays it out."""
+
+    order: int
+    arguments: list[np.ndarray]
+    argument_names: list[str]
+    # The arguments that the next order differentiates, and the results that get cotangents there.
+    wrt: tuple[int, ...]
+    differentiable: tuple[int, ...]
+    names: list[str]
+    shapes: list[tuple[int, ...]]
+    # None where any dtype of the right kind will do.
+    dtypes: list[str | None]
+
+    @cached_property
+    def wide(self) -> list[np.ndarray]:
+        return [_frozen(dtypes.widen(argument)) for argument in self.arguments]
+
+
+class Point:
+    """`cotangents` gives those of the first orders; the others are drawn."""
+
+    def __init__(
+        self,
+        case: Case,
+        sampler: Sampler,
+        sample: Sample,
+        form: Outputs,
+        cotangents: Sequence[Sequence[np.ndarray]] = (),
+    ) -> None:
+        self.case, self.sampler, self.sample, self.form, self.cotangents = case, sampler, sample, form, cotangents
+        self.outputs = [dtypes.widen(output) for output in sample.outputs]
+        self._stages = [self._forward()]
+
+    @property
+    def is_declared(self) -> bool:
+        return self.sample is self.sampler.base
+
+    def _forward(self) -> Stage:
+        case, sample, outputs = self.case, self.sample, self.outputs
+        wanted = range(len(outputs)) if case.grad_outputs is None else case.grad_outputs
+        returned = len(outputs) - len(case.written)
+        names = ["out"] if returned == 1 else [f"out[{position}]" for position in range(returned)]
+        return Stage(
+            0,
+            [_frozen(array) for array in sample.arrays],
+            [slot.name for slot in case.signature.slots],
+            tuple(at for at in self.sampler.differentiated if at not in sample.frozen),
+            tuple(
+                at
+                for at in wanted
+                if dtypes.is_floating(outputs[at]) and at not in self.form.constant and at not in sample.unused
+            ),
+            list(case.output_names) or [*names, *(case.signature.slots[at].name for at in case.written)],
+            [output.shape for output in outputs],
+            [self._output_dtype(position) for position in range(len(outputs))],
+        )
+
+    def _output_dtype(self, position: int) -> str | None:
+        declared, tested, kind = self.form.dtypes, self.sampler.dtype, self.outputs[position].dtype.kind
+        if declared and (given := declared[min(position, len(declared) - 1)]):
+            return given
+        if kind not in "fc" or tested not in dtypes.FLOATING:
+            return None
+        return dtypes.complex_of(tested) if kind == "c" else dtypes.real_part(tested)
+
+    def stage(self, order: int) -> Stage:
+        while len(self._stages) <= order:
+            lower = self._stages[-1]
+            cotangents = self._cotangents(lower)
+            suffix = "_grad_grad" if lower.order else "_grad"
+            names = [
+                f"{lower.names[position]}{suffix}{lower.order if lower.order > 1 else ''}"
+                for position in lower.differentiable
+            ]
+            first = len(lower.arguments)
+            self._stages.append(
+                Stage(
+                    lower.order + 1,
+                    [*lower.arguments, *map(_frozen, cotangents)],
+                    lower.argument_names + names,
+                    (*lower.wrt, *range(first, first + len(cotangents))),
+                    tuple(range(len(lower.wrt))),
+                    [lower.argument_names[position] for position in lower.wrt],
+                    [lower.arguments[position].shape for position in lower.wrt],
+                    [dtypes.name_of(lower.arguments[position]) for position in lower.wrt],
+                )
+            )
+        return self._stages[order]
+
+    def transform(self, order: int, path: str = "") -> Transform:
+        forward = self.stage(0)
+        wanted = bool(order or path)
+        return Transform(order, forward.wrt * wanted, forward.differentiable * wanted, self.sample.shared, path)
+
+    def arguments(self, order: int, sample: Sample) -> list[np.ndarray] | None:
+        """The arguments in the layout of this sample or a twin, or None if it has nothing to show at this order."""
+        if not sample.orders[0] <= order <= sample.orders[1]:
+            return None
+        arguments, inputs = self.stage(order).arguments, len(sample.arrays)
+        if not sample.layout:
+            strides = self.case.signature.strides if self.is_declared else {}
+            return [with_strides(x, strides[at]) if at in strides else x for at, x in enumerate(arguments)]
+        positions = {"all": range(len(arguments)), "cotangents": range(inputs, len(arguments))}.get(
+            str(sample.layout_of), [sample.layout_of] if len(arguments) > 1 else []
+        )
+        # What is written to must not overlap itself.
+        overlapping = self.case.mutates if sample.layout == "broadcast" else ()
+        return layouts.arrange(arguments, sample.layout, [int(at) for at in positions if at not in overlapping])
+
+    def _cotangents(self, lower: Stage) -> Sequence[np.ndarray]:
+        """Random, of both signs and never near zero, so that no element of a result goes unweighted."""
+        if lower.order < len(self.cotangents):
+            return self.cotangents[lower.order]
+        sample = self.sample
+        is_base = sample.arrays is self.sampler.base.arrays
+        salt = 0 if is_base else [array.flat[:4].tobytes() for array in sample.arrays]
+        rng = self.sampler.rng("cotangents", lower.order, salt)
+        drawn = []
+        for position in lower.differentiable:
+            shape, dtype = lower.shapes[position], lower.dtypes[position] or "float64"
+            values = each_part(partial(_signed, rng, shape, is_base), dtype)
+            if sample.cotangents == "zeros":
+                values = np.where(rng.permutation(values.size).reshape(shape) % 2, values, 0)
+            elif sample.cotangents == "broadcast":
+                values = layouts.repeat_first(values)
+            elif sample.cotangents == "ones":
+                values = np.ones_like(values)
+            elif sample.cotangents == "negative":
+                values = -np.abs(values)
+            if not lower.order:
+                output = self.outputs[position]
+                weighed = ~np.isnan(output) if sample.cotangents == "everywhere" else np.isfinite(output)
+                values = np.where(weighed & (position not in sample.unweighted), values, 0)
+            drawn.append(dtypes.round_to(values, dtype))
+        return drawn
+
+    def plain(self) -> Point:
+        """The same point with the usual cotangents."""
+        return Point(self.case, self.sampler, replace(self.sample, cotangents="random"), self.form)
+
+    @cached_property
+    def precision(self) -> str:
+        """The coarsest floating dtype involved, which sets the tolerance."""
+        forward = self.stage(0)
+        return dtypes.coarsest(
+            [self.sampler.dtype, *map(dtypes.name_of, forward.arguments), *filter(None, forward.dtypes)]
+        )
+
+    def bounds(self, order: int) -> list[tuple[float, float]]:
+        declared = [slot.bounds for slot in self.case.signature.slots]
+        return declared + [_UNBOUNDED] * (len(self.stage(order).arguments) - len(declared))
+
+
+def _signed(rng: np.random.Generator, shape: tuple[int, ...], first_negative: bool) -> np.ndarray:
+    values = rng.uniform(-1.0, 1.0, math.prod(shape))
+    values += np.copysign(0.25, values)
+    # A few random signs could all be positive, and pass a backward that takes the cotangent's magnitude.
+    if values.size and (first_negative or values.size > 1):
+        values[-1], values[0] = abs(values[-1]), -abs(values[0])
+    return values.reshape(shape)
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    array = np.asarray(array, order="C")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,53 @@
+"""The arguments of a call, with a hole for each input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Hole:
+    """Stands for the input at this position."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Template:
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    def fill(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Lists are made afresh, since code that normalises its axes in place would change them for every later call."""
+
+        def filled(leaf: Any, _: str) -> Any:
+            return inputs[leaf.position] if type(leaf) is Hole else leaf
+
+        return mapped(filled, self.args), {name: mapped(filled, value) for name, value in self.kwargs.items()}
+
+    def numbers(self) -> list[Any]:
+        """The plain values."""
+        return [leaf for leaf in leaves([self.args, dict(self.kwargs)]) if type(leaf) is not Hole]
+
+
+def mapped(function: Callable[[Any, str], Any], value: Any, name: str = "") -> Any:
+    """Apply `function(leaf, its name)` inside lists, tuples and dicts."""
+    kind = type(value)
+    if kind is dict:
+        return {key: mapped(function, item, f"{name}[{key!r}]") for key, item in value.items()}
+    if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
+        items = [mapped(function, item, f"{name}[{at}]") for at, item in enumerate(value)]
+        return getattr(kind, "_make", kind)(items)
+    return function(value, name)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What a function returned, without the Nones among it. A dict is taken in the order of its keys."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, tuple | list):
+        yield from (leaf for item in value if item is not None for leaf in leaves(item))
+    else:
+        yield value

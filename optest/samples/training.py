@@ -1,0 +1,71 @@
+"""Probes of the paths that training takes, and the further ways in which the declared inputs are run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import INFERENCE, RECORDED, TWICE
+from optest.samples.sampler import FIRST_ORDER, FORWARD, Sample, Sampler
+
+# Up to this many inputs, every subset is frozen. Beyond, each is frozen alone and trained alone.
+_FEW_INPUTS = 3
+_MOST_SAMPLES = 16
+
+
+def declared(sampler: Sampler) -> list[Sample]:
+    """The declared inputs in each mode of the forward, and with cotangents that one random draw would drown or omit."""
+    base = sampler.base
+    samples = [base, *(replace(base, twin=base, path=path, orders=FORWARD) for path in (RECORDED, INFERENCE))]
+    samples += [replace(base, unweighted=others, orders=FIRST_ORDER) for others in _all_but_one(base)]
+    if any(dtypes.is_floating(output) and np.isinf(output).any() for output in base.outputs):
+        samples.append(replace(base, cotangents="everywhere", orders=FIRST_ORDER))
+    return samples
+
+
+def _all_but_one(sample: Sample) -> list[frozenset[int]]:
+    floating = [at for at, output in enumerate(sample.outputs) if dtypes.is_floating(output)]
+    return [frozenset(floating) - {at} for at in floating[:_MOST_SAMPLES] if len(floating) > 1]
+
+
+def frozen_inputs(sampler: Sampler) -> list[Sample]:
+    inputs = sampler.differentiated
+    counts = range(1, len(inputs)) if len(inputs) <= _FEW_INPUTS else (1, len(inputs) - 1)
+    subsets = [subset for count in counts for subset in list(combinations(inputs, count))[:_MOST_SAMPLES]]
+    return [replace(sampler.ordinary, frozen=frozenset(subset), orders=FIRST_ORDER) for subset in subsets]
+
+
+def unused_output(sampler: Sampler) -> list[Sample]:
+    return [replace(sampler.ordinary, unused=others, orders=FIRST_ORDER) for others in _all_but_one(sampler.ordinary)]
+
+
+def same_tensor(sampler: Sampler) -> list[Sample]:
+    """One tensor as two inputs that are declared alike."""
+    arrays, samples = sampler.ordinary.arrays, []
+    specs = [(at, spec) for at, spec in sampler.floats(lambda spec: not spec.distinct) if at in sampler.differentiated]
+    for (first, one), (second, other) in combinations(specs, 2):
+        alike = (arrays[first].shape, arrays[first].dtype) == (arrays[second].shape, arrays[second].dtype)
+        fits = other.bounds[0] <= one.bounds[0] and one.bounds[1] <= other.bounds[1] and one.nonzero >= other.nonzero
+        if alike and fits and len(samples) < _FEW_INPUTS and not {first, second} & set(sampler.written_to):
+            samples += [
+                replace(sample, shared=(first, second), frozen=frozenset({second}), orders=(0, 1))
+                for sample in sampler.replacing({second: arrays[first]})
+            ]
+    return samples
+
+
+def second_backward(sampler: Sampler) -> list[Sample]:
+    """A kernel that may use its argument as scratch has given up what a second pass would need."""
+    ordinary = sampler.ordinary
+    return [] if sampler.written_to else [replace(ordinary, twin=ordinary, path=TWICE, orders=FIRST_ORDER)]
+
+
+def one_sign(sampler: Sampler) -> list[Sample]:
+    """The cotangent of a sum, at the declared sizes where its terms add up most; then a negative one."""
+    return [
+        replace(sampler.base, cotangents="ones", orders=FIRST_ORDER),
+        replace(sampler.ordinary, cotangents="negative", orders=FIRST_ORDER),
+    ]

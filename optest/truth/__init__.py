@@ -1,0 +1,12 @@
+"""What an op should return at a point, and how far each element may be from that.
+
+truth          chooses among the ways below, and offers ever closer looks
+sources        the programs that may give the truth: the reference, its autodiff, a float64 kernel
+gradient       one source's gradient, verified by numeric slopes
+rounding       each element's allowance
+kinks          the valid gradients where a function is not smooth
+tied_indices   the valid indices where values are tied
+inexact        the reference's own error
+slopes_alone   the last resort, where no source can be verified
+numeric/       numeric slopes, on plain vectors
+"""

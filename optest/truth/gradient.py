@@ -1,0 +1,143 @@
+"""One source's gradient at a point, which counts as the truth only where numeric slopes confirm it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends import Program
+from optest.judge import Expected, wrong_elements
+from optest.judge.expected import OVERFLOW, SINGULAR, UNRESOLVED
+from optest.results.tolerance import Policy, at_least
+from optest.truth import kinks
+from optest.truth.coordinates import Coordinates
+from optest.truth.numeric import verify
+from optest.truth.numeric.surface import Surface, thin
+from optest.truth.rounding import EFFORTS, Rounding, magnitudes, upper_quartile
+from optest.truth.sources import Source
+
+Arrays = Sequence[np.ndarray]
+
+# Relative to the gradient's size, the error up to which a numeric slope settles anything: where it is the only
+# evidence, and where it checks a derivation that is independent of the op under test.
+ONLY_EVIDENCE, _SECOND_OPINION = 1e-5, 1e-2
+# A point that is not smooth is verified this far away, in steps of the surface, where its ties and zeros are gone.
+_ASIDE = 2.0**-10
+_MOST_GROUPS = 64
+
+
+class Gradient:
+    """`surface(thorough)` gives the function of the order below. Only a thorough one knows its own error."""
+
+    def __init__(self, source: Source, coordinates: Coordinates, surface: Callable[[bool], Surface]) -> None:
+        self.source, self._coordinates, self._surface = source, coordinates, surface
+        point, order = coordinates.point, coordinates.order
+        stage = point.stage(order)
+        self.program = source.build(False)
+        self.values = _run(self.program, stage.wide)
+        if [(x.shape, x.dtype) for x in self.values] != [
+            (x.shape, x.dtype) for x in coordinates.unpack(np.zeros(coordinates.size))
+        ]:
+            raise ValueError("the gradient has another form than its input")
+        self.rounding = Rounding(self.program, point, order, self.values)
+        # A cast that the function means makes a staircase, which has the slope of the function without it.
+        self.smooth = source.build(True) if self.program.rounds_to else self.program
+        self._ordinary = coordinates.repeated([min(size, 1.0) or 1.0 for size in self.rounding.typical])
+        self._is_smooth = True
+        # The function that verified it has an error of its own.
+        self.blurred = False
+        self._bound: list[np.ndarray] | None = None
+        self._excused: dict[str, np.ndarray] = {}
+        self._expected: dict[tuple[Policy, str, int, bool], Expected] = {}
+
+    @cached_property
+    def kinks(self) -> kinks.Kinks:
+        return self._find_kinks(None)
+
+    def _find_kinks(self, focus: np.ndarray | None) -> kinks.Kinks:
+        coordinates, raw = self._coordinates, self._coordinates.pack(self.values)
+        return kinks.find(
+            self.program, coordinates, self._surface(False), raw, self._ordinary, self.source.traced, focus
+        )
+
+    def verify(self, rtol: float, coarsest: Callable[[], float]) -> bool:
+        """Whether no numeric slope contradicts it. `coarsest()` is the best that an inexact reference can resolve."""
+        coordinates, source = self._coordinates, self.source
+        values = coordinates.pack(self.values)
+        finite = bool(np.isfinite(values).all())
+        if finite and not self.program.rounds_to:
+            bound = verify.agrees_at_once(self._surface(False), self._claim(values, rtol), banded=not source.traced)
+            if bound is not None:
+                self._bound = coordinates.gathered(bound)
+                return True
+        self._is_smooth = False
+        if source.traced and (self.program.rounds_to or self.kinks.found or not coordinates.point.is_declared):
+            # Its rules are tested on their own, and the trace was seen to reproduce the reference.
+            return True
+        surface = self._surface(True)
+        signs = np.random.default_rng(0).choice((-1.0, 1.0), values.size)
+        signs = signs if surface.inward is None else np.where(surface.inward == 0, signs, surface.inward)
+        aside = surface.moved_to(surface.point + _ASIDE * signs * surface.stride)
+        there = coordinates.pack(_run(self.smooth, coordinates.arguments(aside.point, coordinates.order)))
+        claim = self._claim(there, max(rtol, coarsest()))
+        claim = replace(claim, allowed=claim.allowed + coordinates.spread(self.rounding.own_error(2)), conditioning=64)
+        measured = verify.measure(aside, claim, _MOST_GROUPS)
+        if not source.traced:
+            self.blurred = bool(np.ndim(surface.blur))
+            self._bound = coordinates.gathered(measured.bound)
+            self._excused = {SINGULAR: measured.singular, UNRESOLVED: measured.unresolved}
+        return not measured.refuted
+
+    def _claim(self, values: np.ndarray, rtol: float) -> verify.Claim:
+        size = magnitudes(values) + self._ordinary
+        needed = _SECOND_OPINION if self.source.independent else ONLY_EVIDENCE
+        return verify.Claim(values, size * rtol, size, needed, residue=rtol)
+
+    def expectations(self, actual: Arrays, policy: Policy, precision: str, first: int) -> Iterator[Expected]:
+        for effort in range(first, 2):
+            yield self.expected(policy, precision, effort, not self._is_smooth)
+        for effort in range(1, len(EFFORTS)):
+            if effort > 1 or (self._is_smooth and self.kinks.found):
+                yield (expected := self.expected(policy, precision, effort, True))
+        focus = self._coordinates.spread(wrong_elements(actual, expected))
+        if (self.kinks.found or (focus & self.kinks.tied).any()) and (closer := self._find_kinks(focus)).found:
+            yield (expected := closer.apply(self._plain(policy, precision, len(EFFORTS) - 1)))
+            yield closer.appeal(expected, actual, wrong_elements(actual, expected), policy.rtol)
+
+    def expected(self, policy: Policy, precision: str, effort: int, with_kinks: bool) -> Expected:
+        key = policy, precision, effort, with_kinks
+        if key not in self._expected:
+            expected = self._plain(policy, precision, effort)
+            expected = self.kinks.apply(expected) if with_kinks else expected
+            if self._coordinates.size > 2**16:
+                return expected
+            self._expected[key] = expected
+        return self._expected[key]
+
+    def _plain(self, policy: Policy, precision: str, effort: int) -> Expected:
+        coordinates, largest = self._coordinates, dtypes.limits(precision).largest
+        if rounds_to := self.program.rounds_to:
+            # Whether the gradient is rounded at such a cast too is the kernel's choice.
+            policy, precision = at_least(policy, rounds_to), dtypes.coarsest([precision, rounds_to])
+        excuses = {reason: coordinates.gathered(mask) for reason, mask in self._excused.items()}
+        arrays = []
+        for which, array in enumerate(self.rounding.arrays(policy, precision, effort)):
+            sizes = magnitudes(array.values)
+            masks = {**{reason: each[which] for reason, each in excuses.items()}, OVERFLOW: sizes > largest / 2}
+            resolution = array.resolution
+            if self._bound and not self.source.independent and array.values.size:
+                # An error that the source shares with the op under test shows only in the numeric slopes.
+                unseen = thin(self._bound[which]) / np.maximum(thin(sizes), array.ordinary)
+                resolution = max(resolution, upper_quartile(unseen))
+            excused = {reason: mask for reason, mask in masks.items() if mask.any()}
+            arrays.append(replace(array, excused=excused, resolution=resolution))
+        oracle = f"{self.source.label}, verified by numeric slopes"
+        return Expected(arrays, coordinates.order, largest, oracle=oracle, by_slopes=not self.source.independent)
+
+
+def _run(program: Program, arguments: Arrays) -> list[np.ndarray]:
+    return [dtypes.widen(result) for result in program.run(arguments).results]

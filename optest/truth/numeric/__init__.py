@@ -1,0 +1,1 @@
+"""Numeric slopes of a function of a flat vector, each with its error."""

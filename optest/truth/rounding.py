@@ -1,0 +1,308 @@
+"""The one model of rounding: an element may be off by what rounding the steps that made it could move it.
+
+That is measured, not bounded. The truth is computed again with every operand of every arithmetic step slightly off,
+so terms that cancel count in full and terms that never reach an element do not count at all. A kernel may use another
+formula than the reference, so each element also gets a floor, from the size that it has on ordinary inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends import Program
+from optest.judge.compare import common_error
+from optest.judge.expected import Bias, ExpectedArray
+from optest.results.tolerance import POLICIES, Policy
+from optest.samples.point import Point
+from optest.samples.stand_ins import stand_ins
+from optest.truth.numeric.surface import thin
+
+Arrays = Sequence[np.ndarray]
+
+# How many runs with noise, and how many on ordinary inputs, each effort takes. More only ever widen an allowance.
+EFFORTS = ((1, 0), (4, 2), (8, 4), (16, 8))
+# By how much the last effort's largest move typically exceeds that of each effort.
+_STILL_TO_COME = (2.5, 1.4, 1.15, 1.0)
+# Less noise than this drowns in float64's own rounding, and more is no longer a small move. Others are scaled to it.
+_LEAST_NOISE, _MOST_NOISE = 2.0**-42, 2.0**-5
+# The same noise this much fainter breaks exact ties in the same way, and moves nothing else.
+_FAINT, _FAINTEST = 2.0**-16, 2.0**-46
+# A move of this many times the noise, or of this share of the element, may be a jump at an exact tie.
+_JUMP_GAIN, _JUMP_SHARE = 64, 1 / 8
+# Noise on the arguments alone stands for that of all the steps that cannot be seen.
+_UNSEEN_STEPS = 2
+# Elements below this share of their array's largest, or of 1, are not what its ordinary size is taken from.
+_SIGNIFICANT = 1e-3
+# An array this far below the terms that made it is zero but for float64's rounding.
+_VANISHED = 1e-13
+# No element's floor is taken from more than this many times its array's median, nor from more than 1.
+_FLOOR_REACH = 4
+# How many roundings of a line's sum may collect on its largest input, through which a softmax subtracts that sum.
+_COLLECTED = 8
+# Fewer elements than this do not average their rounding out.
+_MANY = 64
+_TABLE = 2**14
+
+
+@dataclass
+class _Moves:
+    """For each run so far and each result: the largest move of each element, and the largest common one."""
+
+    elements: dict[int, list[np.ndarray]] = field(default_factory=dict)
+    common: dict[int, list[float]] = field(default_factory=dict)
+
+
+class Rounding:
+    """Allowances for what a program gives at a point."""
+
+    def __init__(self, program: Program, point: Point, order: int, values: Arrays) -> None:
+        self._program, self._point, self._order, self.values = program, point, order, values
+        self._arguments = point.stage(order).wide
+        self._sizes = [magnitudes(array) for array in values]
+        self.typical = [typical(sizes) for sizes in self._sizes]
+        self._moves: dict[float, _Moves] = {}
+        self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros_like(sizes) for sizes in self._sizes]}
+        self._usual: dict[int, list[float]] = {0: [0.0] * len(values)}
+        self._steps_seen = True
+        self._weights: list[np.ndarray | None] | None = None
+
+    def arrays(self, policy: Policy, precision: str, effort: int) -> list[ExpectedArray]:
+        draws, others = EFFORTS[effort]
+        limits, default = dtypes.limits(precision), POLICIES[precision]
+        noise = policy.conditioning * limits.eps
+        moves = self._measured(noise, draws)
+        # A probe may make a result vanish, which only ordinary inputs can tell.
+        others = max(others, self._point.sample.arrays is not self._point.sampler.base.arrays)
+        ordinary, usual = self._on_ordinary_inputs(others)
+        # Hardware may flush subnormal numbers to zero, but those of float16 are too large to give away.
+        underflow = 2 * limits.smallest if precision == "float16" else limits.smallest_normal
+        arrays = []
+        for which, (name, values) in enumerate(zip(self._point.stage(self._order).names, self.values, strict=True)):
+            sizes, moved = self._sizes[which], moves.elements[draws][which]
+            if values.dtype.kind not in "fc" or not values.size:
+                arrays.append(ExpectedArray(name, values, np.zeros(values.size)))
+                continue
+            terms = float(moved.max()) / noise if noise else 0.0
+            own, common = (size if size > _VANISHED * terms else 0.0 for size in (self.typical[which], usual[which]))
+            shrunk = common > 2 * own
+            reach = min(1.0, _FLOOR_REACH * own), min(1.0, _FLOOR_REACH * common) * shrunk
+            everywhere = underflow + _asked_for(policy, default, sizes, common)
+            if not (own or common or self._steps_seen):
+                # A true zero is often a difference of ordinary terms, whose rounding remains.
+                everywhere += policy.scale * min(1.0, self._context())
+            allowed = np.maximum(sizes * policy.rtol, moved)
+            allowed += everywhere
+            if others:
+                floors = (
+                    share * np.minimum(ordinary[which], size)
+                    for share, size in zip((policy.scale, policy.floor), reach, strict=True)
+                )
+                allowed += np.maximum(*floors)
+            if effort and self._order:
+                allowed += self._collected(which, min(limits.eps, dtypes.limits("float32").eps))
+            size = (common if shrunk else own) or terms or 1.0
+            some = np.maximum(thin(sizes), size)
+            widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort])
+            widest += everywhere + max(policy.scale * reach[0], policy.floor * reach[1])
+            bias = self._bias(which, policy, default, moves.common[draws][which], allowed) if own else None
+            arrays.append(ExpectedArray(name, values, allowed, size, upper_quartile(widest / some), bias=bias))
+        return arrays
+
+    def own_error(self, draws: int) -> list[np.ndarray]:
+        """How far float64's rounding may have moved the values themselves."""
+        return self._measured(POLICIES["float64"].conditioning * dtypes.limits("float64").eps, draws).elements[draws]
+
+    def _measured(self, noise: float, draws: int) -> _Moves:
+        moves = self._moves.setdefault(noise, _Moves())
+        if draws not in moves.elements:
+            done = max((count for count in moves.elements if count < draws), default=0)
+            elements = moves.elements.get(done) or [np.zeros_like(sizes) for sizes in self._sizes]
+            common = list(moves.common.get(done) or [0.0] * len(elements))
+            for number in range(done, draws) if noise else ():
+                if changes := self._changes(noise, number):
+                    elements = [
+                        np.maximum(before, magnitudes(now)) for before, now in zip(elements, changes, strict=True)
+                    ]
+                    self._weights = self._weights or [self._weigh(*pair) for pair in enumerate(elements)]
+                    for which, weights in enumerate(self._weights):
+                        if weights is not None:
+                            common[which] = max(common[which], abs(common_error(changes[which], weights)))
+            moves.elements[draws], moves.common[draws] = elements, common
+        return moves
+
+    def _changes(self, noise: float, number: int) -> list[np.ndarray] | None:
+        """How one draw of noise moves each result. A jump on the point itself is a kink, and is left out."""
+        used = min(max(noise, _LEAST_NOISE), _MOST_NOISE)
+        faint, start = 0.0, self.values
+        if (results := self._noisy(used, number)) is None:
+            return None
+        changes = [_difference(*pair) for pair in zip(results, start, strict=True)]
+        share = min(_JUMP_GAIN * used, _JUMP_SHARE)
+        if not all(
+            (np.abs(change) <= share * (sizes + size)).all()
+            for change, sizes, size in zip(changes, self._sizes, self.typical, strict=True)
+        ):
+            faint = max(used * _FAINT, _FAINTEST)
+            start = self._noisy(faint, number) or start
+            changes = [_difference(*pair) for pair in zip(results, start, strict=True)]
+        return changes if used - faint == noise else [change * (noise / (used - faint)) for change in changes]
+
+    def _noisy(self, noise: float, number: int) -> Arrays | None:
+        try:
+            results = self._program.run_noisy(self._arguments, _Noise(noise, number)) if self._steps_seen else None
+        except Exception:
+            results = None
+        if results is None:
+            self._steps_seen = False
+            factors, bounds = _Noise(min(_UNSEEN_STEPS * noise, _MOST_NOISE), number), self._point.bounds(self._order)
+            results = self._run([_scaled(x, factors, bound) for x, bound in zip(self._arguments, bounds, strict=True)])
+        return self._alike(results)
+
+    def _run(self, arguments: Arrays) -> Arrays | None:
+        try:
+            return self._program.run(arguments).results
+        except Exception:
+            # The function rejects these arguments, and nothing is learnt.
+            return None
+
+    def _alike(self, results: Arrays | None) -> Arrays | None:
+        same = results is not None and [x.shape for x in results] == [x.shape for x in self.values]
+        return [dtypes.widen(result) for result in results or ()] if same else None
+
+    def _on_ordinary_inputs(self, count: int) -> tuple[list[np.ndarray], list[float]]:
+        """The largest size that each element takes, and the typical size of each array."""
+        if count not in self._ordinary:
+            done = max(number for number in self._ordinary if number < count)
+            largest, usual, sample = self._ordinary[done], self._usual[done], self._point.sample
+            for number in range(done, count):
+                try:
+                    inputs = stand_ins(self._point.sampler, sample, number)
+                except Exception:
+                    continue
+                if results := self._alike(self._run([*inputs, *self._arguments[len(inputs) :]])):
+                    sizes = [magnitudes(result) for result in results]
+                    largest = [np.maximum(*pair) for pair in zip(largest, sizes, strict=True)]
+                    # Later stand-ins are smaller than ordinary inputs.
+                    usual = [max(size, typical(each) * (number < 2)) for size, each in zip(usual, sizes, strict=True)]
+            self._ordinary[count], self._usual[count] = largest, usual
+        return self._ordinary[count], self._usual[count]
+
+    def _context(self) -> float:
+        arrays = [*self.values, *(self._point.outputs if self._order else ())]
+        return max(float(magnitudes(array).max(initial=0.0)) for array in arrays) or 1.0
+
+    def _collected(self, which: int, eps: float) -> np.ndarray | float:
+        lower = self._point.stage(self._order - 1)
+        inputs = lower.wide[lower.wrt[which]]
+        if lower.wrt[which] >= len(self._point.sample.arrays) or inputs.dtype.kind != "f" or not inputs.ndim:
+            return 0.0
+        sizes, sums = self._sizes[which].reshape(inputs.shape), np.zeros(inputs.shape)
+        for axis in (*range(inputs.ndim), None):
+            sums = np.maximum(sums, (inputs == inputs.max(axis, keepdims=True)) * sizes.sum(axis, keepdims=True))
+        return _COLLECTED * eps * np.minimum(sums.ravel(), 1.0)
+
+    def _weigh(self, which: int, moved: np.ndarray) -> np.ndarray | None:
+        """Weights that turn errors into their common relative part. Elements that are only copied or filled get none."""
+        values, sizes = self.values[which].ravel(), self._sizes[which]
+        if not self._point.is_declared or values.size < _MANY or values.dtype.kind not in "fc":
+            return None
+        counted = moved > 0 if moved.any() else sizes > 0
+        size = typical(sizes[counted])
+        if not size or np.count_nonzero(counted & (sizes > 0)) < _MANY:
+            return None
+        scale = sizes + size
+        relative = np.where(counted & (sizes > 0), values, 0) / scale
+        return relative / scale / np.vdot(relative, relative).real
+
+    def _bias(self, which: int, policy: Policy, default: Policy, moved: float, allowed: np.ndarray) -> Bias | None:
+        weights = self._weights[which] if self._weights else None
+        # An override is the user's word that errors of its size are expected, in any pattern.
+        if weights is None or policy.rtol > default.rtol or policy.scale > default.scale:
+            return None
+        by_chance = np.abs(weights) * allowed
+        return Bias(weights, max(policy.scale, policy.rtol / 2) + max(moved, math.sqrt(by_chance @ by_chance)))
+
+
+class _Noise:
+    """Factors that are off from 1 by half to all of the amplitude. The same draw gives the same sequence."""
+
+    def __init__(self, amplitude: float, draw: int) -> None:
+        self._amplitude, self._draw, self._calls = amplitude, draw, 0
+        self._long = np.zeros(0)
+
+    def __call__(self, shape: tuple[int, ...]) -> np.ndarray:
+        count = math.prod(shape)
+        self._calls += 1
+        # Two unrelated primes keep the steps of one draw, and the draws, on different stretches of the table.
+        start = (self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101) % (_TABLE // 2)
+        if count <= _TABLE // 2:
+            return _factors(self._amplitude)[start : start + count].reshape(shape)
+        if self._long.size < count + _TABLE:
+            self._long = 1 + self._amplitude * _signed(np.random.default_rng(self._draw), count + _TABLE)
+        return self._long[start : start + count].reshape(shape)
+
+
+@cache
+def _factors(amplitude: float) -> np.ndarray:
+    return 1 + amplitude * _signed(np.random.default_rng(0), _TABLE)
+
+
+def _signed(rng: np.random.Generator, count: int) -> np.ndarray:
+    values = rng.random(count)
+    values -= 0.5
+    return values + np.copysign(0.5, values)
+
+
+def _scaled(argument: np.ndarray, noise: _Noise, bounds: tuple[float, float]) -> np.ndarray:
+    if not dtypes.is_floating(argument):
+        return argument
+    parts = np.ascontiguousarray(argument).ravel().view(np.float64)
+    return np.clip(parts * noise(parts.shape), *bounds).view(argument.dtype).reshape(argument.shape)
+
+
+def _difference(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return (one - other).ravel() if other.dtype.kind in "fc" else np.zeros(other.size)
+
+
+def _asked_for(policy: Policy, default: Policy, sizes: np.ndarray, common: float) -> float:
+    """What an override adds to `scale` or `floor` holds for every element, in terms of its whole array."""
+    if policy.scale <= default.scale and policy.floor <= default.floor:
+        return 0.0
+    whole = overall(sizes)
+    usual = min(1.0, _FLOOR_REACH * common) * (sizes.max() < 2 * common)
+    return policy.scale * whole * (policy.scale > default.scale) + policy.floor * usual * (policy.floor > default.floor)
+
+
+def magnitudes(array: np.ndarray) -> np.ndarray:
+    """Absolute values as a flat vector, with 0 for what is not finite."""
+    sizes = np.abs(array if array.dtype.kind in "fc" else array * 1.0).ravel()
+    return sizes if math.isfinite(sizes.sum()) else np.where(np.isfinite(sizes), sizes, 0.0)
+
+
+def typical(sizes: np.ndarray) -> float:
+    """The median of the magnitudes that are not negligible, or 0."""
+    least = _SIGNIFICANT * min(1.0, float(sizes.max(initial=0.0)))
+    some = thin(sizes)
+    some = some[some > least]
+    return _ranked(some if some.size else sizes[sizes > least], 1 / 2)
+
+
+def overall(sizes: np.ndarray) -> float:
+    """The size of a whole array, for a tolerance that a user gives: its largest up to 1, then its upper quartile."""
+    peak = float(sizes.max(initial=0.0))
+    return (peak or 1.0) if peak <= 1 else max(1.0, upper_quartile(sizes[sizes > 0]))
+
+
+def upper_quartile(values: np.ndarray) -> float:
+    return _ranked(thin(values), 3 / 4)
+
+
+def _ranked(values: np.ndarray, share: float) -> float:
+    rank = int(share * values.size)
+    return float(np.partition(values, rank)[rank]) if values.size else 0.0

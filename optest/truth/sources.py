@@ -1,0 +1,158 @@
+"""The programs that may give the truth of a case, each built once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optest import backends, dtypes
+from optest.backends import Backend, Outcome, Program
+from optest.backends.base import Function, Noise
+from optest.errors import CaseError, Unsupported
+from optest.results.options import Observer, Options
+from optest.samples.case import Case
+from optest.samples.point import Point, Transform
+
+Arrays = Sequence[np.ndarray]
+
+_FORWARD = Transform(0, (), ())
+
+
+@dataclass(frozen=True)
+class Source:
+    """A way to compute a gradient in float64. It counts only once numeric slopes have verified it."""
+
+    label: str
+    # Given whether to lift every cast.
+    build: Callable[[bool], Program]
+    # It shares no code with the op under test.
+    independent: bool = False
+    # Its rules are optest's own, applied to a trace of a numpy reference.
+    traced: bool = False
+
+
+class Sources:
+    """For a case that has a reference, if only its own forward."""
+
+    def __init__(self, case: Case, options: Options) -> None:
+        assert case.reference is not None
+        self.case, self.reference, self._options = case, case.reference, options
+        self.function = case.flat(self.reference.function)
+        self._programs: dict[Any, Program] = {}
+
+    @property
+    def backend(self) -> Backend:
+        return backends.for_run(self.reference.backend, self.reference.device or self._options.device)
+
+    def forward(self, inputs: Arrays, shared: tuple[int, int] | None = None, smooth: bool = False) -> Program:
+        return self._of_reference(_FORWARD._replace(shared=shared), inputs, smooth)
+
+    def evaluate(self, inputs: Arrays, shared: tuple[int, int] | None = None, smooth: bool = False) -> list[np.ndarray]:
+        """The reference's outputs for double-precision inputs."""
+        outputs = list(self.forward(inputs, shared, smooth).run(inputs).results)
+        for output in outputs:
+            if output.dtype.kind not in "fciub" and not dtypes.is_floating(output):
+                kind = "a numpy array" if self.reference.backend == "numpy" else "a tensor"
+                raise CaseError(f"reference must return {kind} or a tuple of them, not {output.tolist()!r:.80}")
+        return outputs
+
+    def _of_reference(self, transform: Transform, arguments: Arrays, smooth: bool) -> Program:
+        def build() -> Program:
+            request = transform.request(self.case, self.function)
+            names = [slot.name for slot in self.case.signature.slots]
+            narrowed = {names.index(name): dtype for name, dtype in self.reference.narrowed.items()}
+            if narrowed:
+                return _Narrowed(self.backend.build(request, _narrow(arguments, narrowed)), narrowed)
+            return self.backend.reference(request, arguments, smooth)
+
+        return self._once(("reference", transform, smooth), arguments, build)
+
+    def _once(self, key: Any, arguments: Arrays, build: Callable[[], Program]) -> Program:
+        key = key, tuple((array.dtype, array.shape) for array in arguments)
+        if key not in self._programs:
+            self._programs[key] = build()
+        return self._programs[key]
+
+    def gradients(self, point: Point, order: int, backend: str) -> Iterator[Source]:
+        """The most trustworthy first. The built-in engine precedes a framework, as its work serves every backend."""
+        case, reference = self.case, self.reference
+        transform, arguments = point.transform(order), point.stage(order).wide
+        if not reference.narrowed:
+            is_numpy = reference.backend == "numpy"
+            yield Source(
+                f"{'a trace' if is_numpy else 'autodiff'} of {reference.label}",
+                lambda smooth: self._of_reference(transform, arguments, smooth),
+                independent=not reference.own,
+                traced=is_numpy and not reference.own,
+            )
+        for name in dict.fromkeys(("numpy", backend)):
+            for route in ("kernel", "composite")[: 1 + case.check_prim] if name in case.python_api else ():
+                for variant in variants(case, backends.for_run(name, self._options.device), route, order):
+                    yield self._kernel(name, route, variant, transform, arguments)
+
+    def _kernel(self, name: str, route: str, variant: str, transform: Transform, arguments: Arrays) -> Source:
+        label = " ".join(filter(None, ("the float64", name, route, variant and f"({variant})")))
+        backend, observer = backends.for_run(name, self._options.device), self._options.observer
+
+        def build() -> Program:
+            request = route_request(self.case, name, route, variant, transform)
+            make = backend.reference if route == "kernel" and not variant and name != "numpy" else backend.build
+            return _Aid(f"{label}, order {transform.order}", observer, lambda: make(request, arguments))
+
+        return Source(label, lambda _: self._once((label, transform), arguments, build))
+
+
+def variants(case: Case, backend: Backend, route: str, order: int) -> tuple[str, ...]:
+    offered = backend.variants(route, order, backend.name in case.composite_api)
+    return case.choose_variants(route, order, offered) if case.choose_variants else offered
+
+
+def route_request(case: Case, backend: str, route: str, variant: str, transform: Transform, **fields: Any) -> Any:
+    kernel: Function = case.flat(case.python_api[backend])
+    own = route == "composite" and backend in case.composite_api
+    return transform.request(
+        case,
+        case.flat(case.composite_api[backend]) if own else kernel,
+        route=route,
+        variant=variant,
+        own_composite=own,
+        kernel=kernel if own else None,
+        blacklist=case.blacklist if route == "composite" else (),
+        **fields,
+    )
+
+
+class _Aid(Program):
+    """Code under test that runs only to help. A crash in it is not held against the check."""
+
+    def __init__(self, name: str, observer: Observer, build: Callable[[], Program]) -> None:
+        self._name, self._observer = name, observer
+        self._program: Program = self._guarded(build)
+
+    def _guarded(self, action: Callable[[], Any]) -> Any:
+        with self._observer.aid(self._name) as allowed:
+            if not allowed:
+                raise Unsupported("it crashed before")
+            return action()
+
+    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
+        # Copies, since it may hand out memory that it reuses.
+        return Outcome([result.copy() for result in self._guarded(lambda: self._program.run(arrays)).results])
+
+    def run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays | None:
+        return self._guarded(lambda: self._program.run_noisy(arrays, noise))
+
+
+class _Narrowed(Program):
+    def __init__(self, program: Program, narrowed: dict[int, str]) -> None:
+        self._program, self._narrowed = program, narrowed
+
+    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
+        return Outcome([dtypes.widen(x) for x in self._program.run(_narrow(arrays, self._narrowed)).results])
+
+
+def _narrow(arrays: Arrays, narrowed: dict[int, str]) -> list[np.ndarray]:
+    return [dtypes.round_to(array, narrowed[at]) if at in narrowed else array for at, array in enumerate(arrays)]

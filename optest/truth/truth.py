@@ -1,0 +1,227 @@
+"""What an op should return at one point, at every order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from optest import dtypes
+from optest.judge import Expected
+from optest.judge.expected import INEXACT, OVERFLOW, SINGULAR
+from optest.results.tolerance import Policy
+from optest.samples.point import Point
+from optest.truth import inexact, slopes_alone
+from optest.truth.coordinates import Coordinates
+from optest.truth.gradient import Gradient
+from optest.truth.numeric.nested import nest
+from optest.truth.numeric.surface import Surface
+from optest.truth.rounding import EFFORTS, Rounding, magnitudes
+from optest.truth.sources import Source, Sources
+from optest.truth.tied_indices import with_choices
+
+Arrays = Sequence[np.ndarray]
+
+# A gradient that is the truth for a narrower dtype need only be far better than float32.
+_GOOD_ENOUGH = 1e-7
+# Differences of float32 numbers resolve no finer a tolerance than this.
+ROUGH = 1e-3
+# A measured error times this bounds it.
+_MARGIN = 10
+# Up to this many elements, the declared inputs are worth the runs that make their resolution a steady figure.
+_SMALL = 2**16
+_COARSE = (
+    "the reference rounds to float32 inside, which is too coarse to verify this result; compute it in float64, or "
+    "write it in a framework and name that in reference_backend, which lifts such casts"
+)
+
+
+class NoTruth(Exception):
+    """There is nothing to judge by at this point."""
+
+
+class Truth:
+    """Everything is worked out when it is first needed, and depends on nothing that was asked before."""
+
+    def __init__(self, sources: Sources, point: Point) -> None:
+        self.sources, self.point = sources, point
+        self._coordinates: dict[int, Coordinates] = {}
+        self._gradients: dict[tuple[int, str, float], Gradient | None] = {}
+        self._surfaces: dict[tuple[int, str, bool], Surface | None] = {}
+        self._forwards: dict[tuple[Policy, str, int], Expected] = {}
+
+    def expectations(
+        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str
+    ) -> Iterator[Expected]:
+        """Ever closer looks, each costlier and no narrower than the last. Results that meet one need no further one.
+
+        Only where to look depends on `actual`.
+        """
+        stage = self.point.stage(order)
+        first = int(self.point.is_declared and sum(array.size for array in stage.arguments) <= _SMALL)
+        if not order:
+            return self.forward(policy, precision, first)
+        if self.point.sample.cotangents == "everywhere":
+            return self._at_infinite_outputs(backend, policy, precision)
+        return self._gradient(order, backend, actual, policy, precision, first)
+
+    def clear(self) -> None:
+        for kept in (self._gradients, self._surfaces, self._forwards):
+            kept.clear()
+
+    # The forward
+
+    def evaluate(self, inputs: Arrays, smooth: bool = False) -> Arrays:
+        return self.sources.evaluate(inputs, self.point.sample.shared, smooth)
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        point = self.point
+        return Rounding(self.sources.forward(point.stage(0).wide, point.sample.shared), point, 0, point.outputs)
+
+    @cached_property
+    def noise(self) -> float:
+        """The reference's error as a share of its outputs, if it is only as exact as float32."""
+        inputs = self.point.stage(0).wide
+        moved = [at for at, x in enumerate(inputs) if dtypes.is_floating(x)]
+        least = dtypes.limits("float32").eps * all(
+            self.point.case.signature.slots[at].name in self.sources.reference.narrowed for at in moved
+        )
+        return max(least, inexact.noise(self.evaluate, inputs, moved, self.point.outputs))
+
+    @cached_property
+    def _errors(self) -> list[np.ndarray]:
+        point = self.point
+        errors = inexact.spread(self.noise, point.outputs)
+        if self.sources.reference.backend != "numpy":
+            return errors
+        lost = inexact.lost_digits(
+            point.transform(0).sharing(self.sources.function), point.stage(0).wide, point.outputs
+        )
+        return [np.maximum(*pair) for pair in zip(errors, lost, strict=True)]
+
+    def forward(self, policy: Policy, precision: str, first: int = 0) -> Iterator[Expected]:
+        outputs = self.point.outputs
+        if any(x.size for x in outputs) and all(x.dtype.kind in "fc" and np.isnan(x).all() for x in outputs):
+            raise NoTruth("the reference gives nothing but NaN; declare bounds that keep the inputs in its domain")
+        for effort in range(first, len(EFFORTS)):
+            if (key := (policy, precision, effort)) not in self._forwards:
+                arrays = self.rounding.arrays(policy, precision, effort)
+                self._forwards[key] = Expected(
+                    arrays, 0, dtypes.limits(precision).largest, oracle=self.sources.reference.label
+                )
+            yield (expected := self._forwards[key])
+        arrays = list(expected.arrays)
+        if any(output.dtype.kind not in "fc" for output in outputs):
+            noise = policy.conditioning * dtypes.limits(precision).eps
+            arrays = with_choices(arrays, self.evaluate, self.point.stage(0).wide, noise)
+        for which, (array, error) in enumerate(zip(arrays, self._errors, strict=True)):
+            if array.values.dtype.kind in "fc" and (blurred := _MARGIN * error > array.allowed).any():
+                arrays[which] = replace(
+                    array, allowed=array.allowed + _MARGIN * error, ranged={INEXACT: blurred}, bias=None
+                )
+        doubt = _COARSE if self.noise and any(INEXACT in array.ranged for array in arrays) else ""
+        yield replace(expected, arrays=arrays, doubt=doubt)
+
+    # Gradients
+
+    def coordinates(self, order: int) -> Coordinates:
+        if order not in self._coordinates:
+            self._coordinates[order] = Coordinates(self.point, order)
+        return self._coordinates[order]
+
+    def _gradient(
+        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, first: int
+    ) -> Iterator[Expected]:
+        rtol = max(policy.rtol, policy.scale) if precision == "float64" else _GOOD_ENOUGH
+        lower = self.verified(order - 1, backend, rtol) if order > 1 else None
+        if gradient := self.verified(order, backend, rtol):
+            coarse = gradient.program.rounds_to == "float32" or (gradient.blurred and bool(self.noise))
+            expectations = gradient.expectations(actual, policy, precision, first)
+        elif surface := self.surface(order, backend, rtol, True):
+            coarse = bool(self.noise)
+            of = lower.source.label if lower else self.sources.reference.label
+            oracle = f"{'second ' * (order > 1 and not lower)}numeric slopes of {of}"
+            expectations = iter(
+                [slopes_alone.expected(self.coordinates(order), surface, actual, policy, precision, oracle)]
+            )
+        else:
+            raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
+        for expected in expectations:
+            yield (expected := replace(expected, doubt=_COARSE) if coarse and policy.rtol < ROUGH else expected)
+        if lower and max(magnitudes(x).max(initial=0.0) for x in lower.values) > expected.largest / 2:
+            # The order below overflows the dtype, and what is computed from that is no number.
+            spoilt = [~np.isfinite(result).ravel() for result in actual]
+            arrays = [
+                replace(array, excused={**array.excused, OVERFLOW: mask | array.excused.get(OVERFLOW, False)})
+                for array, mask in zip(expected.arrays, spoilt, strict=True)
+            ]
+            yield replace(expected, arrays=arrays)
+
+    def verified(self, order: int, backend: str, rtol: float) -> Gradient | None:
+        """The first source's gradient that numeric slopes do not contradict."""
+        if order > 1 and not self.verified(order - 1, backend, rtol):
+            return None
+        for source in self.sources.gradients(self.point, order, backend):
+            if (key := (order, source.label, rtol)) not in self._gradients:
+                self._gradients[key] = self._verify(source, order, backend, rtol)
+            if self._gradients[key]:
+                return self._gradients[key]
+        return None
+
+    def _verify(self, source: Source, order: int, backend: str, rtol: float) -> Gradient | None:
+        def surface(thorough: bool) -> Surface:
+            found = self.surface(order, backend, rtol, thorough)
+            assert found is not None
+            return found
+
+        try:
+            gradient = Gradient(source, self.coordinates(order), surface)
+        except Exception:
+            # A reference that cannot be traced, or a kernel without float64. Its own check reports a kernel's error.
+            return None
+        return gradient if gradient.verify(rtol, lambda: ROUGH * bool(self.noise)) else None
+
+    def surface(self, order: int, backend: str, rtol: float, thorough: bool) -> Surface | None:
+        """The function whose gradient is this order."""
+        lower = self.verified(order - 1, backend, rtol) if order > 1 else None
+        key = order, lower.source.label if lower else "", thorough
+        if key not in self._surfaces:
+            self._surfaces[key] = self._make_surface(order, lower, thorough)
+        return self._surfaces[key]
+
+    def _make_surface(self, order: int, lower: Gradient | None, thorough: bool) -> Surface | None:
+        point, coordinates = self.point, self.coordinates(order)
+        if lower:
+            values = lower.smooth.run(point.stage(order - 1).wide).results if lower.program.rounds_to else lower.values
+            errors = inexact.spread(self.noise, values) if thorough and not lower.source.traced and self.noise else None
+            return coordinates.surface(lambda arguments: lower.smooth.run(arguments).results, values, errors)
+        if order == 1:
+            inputs = point.stage(0).wide
+            smooth = self.sources.reference.backend != "numpy" and bool(
+                self.sources.forward(inputs, point.sample.shared).rounds_to
+            )
+            errors = self._errors if thorough and not smooth and any(map(np.any, self._errors)) else None
+            outputs = self.evaluate(inputs, smooth) if smooth else point.outputs
+            return coordinates.surface(partial(self.evaluate, smooth=smooth), outputs, errors)
+        first = self._make_surface(1, None, thorough) if order == 2 else None
+        weights = self.coordinates(1).pack(point.stage(2).wide[len(point.stage(1).arguments) :])
+        return first and nest(first, weights, coordinates.spans)
+
+    def _at_infinite_outputs(self, backend: str, policy: Policy, precision: str) -> Iterator[Expected]:
+        """No slope shows where the cotangent of an infinite output goes: it may follow the reference, or be dropped."""
+        dropped = Truth(self.sources, self.point.plain()).verified(1, backend, _GOOD_ENOUGH)
+        if dropped is None or not dropped.source.independent:
+            raise NoTruth("without the reference's own gradient, cotangents of infinite outputs cannot be judged")
+        followed = Gradient(dropped.source, self.coordinates(1), lambda _: dropped.kinks.surface)
+        for effort in range(1, len(EFFORTS)):
+            one, other = (each.expected(policy, precision, effort, False) for each in (followed, dropped))
+            arrays = []
+            unsure = self.coordinates(1).gathered(dropped.kinks.suspect | dropped.kinks.singular)
+            for this, that, odd in zip(one.arrays, other.arrays, unsure, strict=True):
+                allowed = np.maximum(this.allowed, that.allowed) + magnitudes(this.values - that.values) / 2
+                excused = {**that.excused, SINGULAR: odd | ~np.isfinite(this.values + that.values).ravel()}
+                arrays.append(replace(that, values=(this.values + that.values) / 2, allowed=allowed, excused=excused))
+            yield replace(one, arrays=arrays)
