@@ -8,16 +8,14 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-# This comes first, because it and the primitives import each other.
-from optest.prim.tensor import Tensor  # isort: skip
-
 from optest.errors import suggest
-from optest.prim import primitives
+from optest.prim import operators, primitives
 from optest.prim.errors import OpError, RuleError, TraceError, UnknownSizeError
 from optest.prim.op import Op
 from optest.prim.ops import builtins
 from optest.prim.primitives.define import PRIMITIVES
 from optest.prim.scope import blacklist, composite_mode
+from optest.prim.tensor import Tensor
 from optest.prim.tracing import Program, Spec, trace
 from optest.prim.transforms import grad, on_arrays, vjp
 
@@ -37,6 +35,8 @@ __all__ = [
     "trace",
     "vjp",
 ]
+
+operators.install()
 
 _FUNCTIONS = dict(inspect.getmembers(primitives, inspect.isfunction))
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from optest.prim import kernels
 from optest.prim import primitives as p
 from optest.prim.autodiff import Gradients, backward, or_zeros, watch
+from optest.prim.definition import Definition
 from optest.prim.errors import RuleError
 from optest.prim.kinds import FLOAT32, FLOATING, HALVES
 from optest.prim.primitives.layout import stretches
@@ -17,11 +18,10 @@ from optest.prim.scope import MODE, Mode
 from optest.prim.sizes import broadcast_shapes
 from optest.prim.tensor import Node, Tensor, lift, redirect
 
-if TYPE_CHECKING:
-    from optest.prim.op import Op
+D = TypeVar("D", bound=Definition)
 
 
-def choose(op: Op, mode: Mode, below: str | None = None) -> str | None:
+def choose(op: Definition, mode: Mode, below: str | None = None) -> str | None:
     """Which of an op's rules runs, given the choice for the op whose gradient it is. None: differentiate that op."""
     has = op.rules
     if op.order == 0 and op in mode.rules:
@@ -40,7 +40,7 @@ def choose(op: Op, mode: Mode, below: str | None = None) -> str | None:
 class Call:
     """An op, forward or gradient, with its arguments."""
 
-    op: Op
+    op: Definition
     mode: Mode
     # The tensors, by parameter. For a gradient op they include `out` and the cotangents so far.
     inputs: dict[str, Any]
@@ -161,13 +161,13 @@ class Call:
         return {name: gradient for name, gradient in refilled(earlier, pulled).items() if name in self.wanted}
 
 
-def composite_below(op: Op) -> Op | None:
+def composite_below(op: D) -> D | None:
     """The nearest op, from this one down to the forward, that can be written in primitives."""
     family = [item for item in op.forward.family() if item.order <= op.order]
     return next((item for item in reversed(family) if {"composite", "lowering"} & set(item.rules)), None)
 
 
-def call(op: Op, given: dict[str, Any]) -> Any:
+def call(op: Definition, given: dict[str, Any]) -> Any:
     """Trace a forward op."""
     mode = MODE.get()
     inputs = {name: mapped(lift, value) for name, value in given.items() if holds_arrays(value)}

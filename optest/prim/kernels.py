@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from optest.prim.definition import Definition
 from optest.prim.errors import OpError, RuleError, TraceError
 from optest.prim.kinds import FLOAT32, FLOATING, HALVES, DType
 from optest.prim.primitives.layout import unbroadcast
@@ -16,14 +17,11 @@ from optest.prim.scope import MODE, RECORDING, Mode, Recording, setting
 from optest.prim.sizes import Size, is_known
 from optest.prim.tensor import Node, Primitive, Tensor
 
-if TYPE_CHECKING:
-    from optest.prim.op import Op
-
 
 class WrongGuess(Exception):
     """A kernel's result does not have the sizes that its example suggested."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Definition) -> None:
         self.op = op
 
 
@@ -57,7 +55,7 @@ def _array(rule: Rule, value: Any) -> np.ndarray:
     return array
 
 
-def run_kernel(op: Op, given: dict[str, Any]) -> Any:
+def run_kernel(op: Definition, given: dict[str, Any]) -> Any:
     """Call a forward kernel on arrays, with no trace."""
     rule, half = op.rules["kernel"], None
     if op.builtin:
@@ -72,7 +70,7 @@ def run_kernel(op: Op, given: dict[str, Any]) -> Any:
         return rounded(mapped(lambda value: _array(rule, value), returned), half)
 
 
-def _caller(op: Op, rule: Rule, inputs: Mapping[str, Any]) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
+def _caller(op: Definition, rule: Rule, inputs: Mapping[str, Any]) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
     """A function that calls the rule with flat arrays in the places of these inputs."""
     names, structure = list(inputs), mapped(lambda _: 0, dict(inputs))
     flat = all(isinstance(value, Tensor) for value in inputs.values())
@@ -119,7 +117,7 @@ def _run_aside(node: Node, arrays: Sequence[Any]) -> Any:
         return bound(node)(*arrays)
 
 
-def add_check(op: Op, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Node | None:
+def add_check(op: Definition, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Node | None:
     """Check an op's arguments now, or else make the program do it."""
     rule = op.rules["check"]
     inputs, attrs = _split(rule, inputs, attrs)
@@ -138,7 +136,7 @@ def add_check(op: Op, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> No
     return None
 
 
-def forward_node(op: Op, inputs: Mapping[str, Any], attrs: Mapping[str, Any], check: Node | None) -> Any:
+def forward_node(op: Definition, inputs: Mapping[str, Any], attrs: Mapping[str, Any], check: Node | None) -> Any:
     """Trace a forward kernel. Its results' shapes are guessed from an example, and each run confirms the guess."""
     rule, current = op.rules["kernel"], recording()
     inputs, attrs = _split(rule, inputs, attrs)
@@ -212,7 +210,11 @@ def _guess(shape: tuple[int, ...], node: Node, examples: Sequence[Any]) -> list[
 
 
 def gradient_node(
-    op: Op, inputs: Mapping[str, Any], attrs: Mapping[str, Any], wanted: Mapping[str, Any], allowed: Collection[str]
+    op: Definition,
+    inputs: Mapping[str, Any],
+    attrs: Mapping[str, Any],
+    wanted: Mapping[str, Any],
+    allowed: Collection[str],
 ) -> list[Tensor]:
     """Trace a gradient kernel. Each result is taken to be like its input, and is only made so for a built-in."""
     rule, targets = op.rules["kernel"], leaves(dict(wanted))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from optest.errors import suggest
 from optest.prim.calls import call
+from optest.prim.definition import Definition
 from optest.prim.errors import OpError, RuleError
 from optest.prim.kernels import run_kernel
 from optest.prim.kinds import FLOATING, promote
@@ -23,25 +24,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 _SUFFIXES = ("", "_grad", "_double_grad", "_triple_grad")
 
 
-class Op:
+class Op(Definition):
     """An operator for the numpy backend. Give it rules with `@op.kernel` and `@op.composite`, and `op.grad` likewise.
 
     Called on arrays it returns arrays; called on traced tensors it returns tensors.
     """
-
-    # These are set only for the ops that ship with the engine; see `authoring.builtin`.
-    builtin = False
-    widens = False
-    sized_by_values = False
-    tensors: tuple[str, ...] = ()
-
-    def __init__(self, name: str) -> None:
-        if not isinstance(name, str) or not name:
-            raise OpError(f"an op needs a name, as in prim.Op('gaussian'); got {name!r}")
-        self.name = self.__name__ = name
-        self.order = 0
-        self.forward = self
-        self.rules: dict[str, Rule] = {}
 
     def __repr__(self) -> str:
         return f"prim.Op({self.name!r})"
@@ -79,16 +66,6 @@ class Op:
         self.rules[kind] = Rule.of(function, f"the {kind} of {self.name}")
         self.forward.__dict__.pop("_signature", None)
         return function
-
-    def family(self) -> Iterator[Op]:
-        """This op and those of its gradients that have been named."""
-        yield self
-        if "grad" in self.__dict__:
-            yield from self.grad.family()
-
-    def cotangent_name(self, result: str) -> str:
-        """The parameter of `self.grad`'s rules that holds the cotangent of what this op returns under that key."""
-        return f"{result}{self.name.removeprefix(self.forward.name)}_grad"
 
     @cached_property
     def _signature(self) -> tuple[Rule, dict[str, Any], frozenset[str] | None]:

@@ -28,9 +28,7 @@ def _arithmetic(symbol: str, function: Callable[[Any, Any], Any], reflected: boo
         if isinstance(other, (int, np.integer, Size)) and symbol not in ("/", "**"):
             other = other if isinstance(other, Size) else int(other)
             return _combine(symbol, function, *((other, self) if reflected else (self, other)))
-        from optest.prim.tensor import lift
-
-        return function(other, lift(self)) if reflected else function(lift(self), other)
+        return function(other, self.as_tensor()) if reflected else function(self.as_tensor(), other)
 
     return method
 
@@ -56,6 +54,9 @@ class Size:
     """
 
     __slots__ = ("arguments", "function", "natural", "text")
+
+    # Tensors have sizes, so `operators` supplies the way back.
+    as_tensor: Callable[..., Any]
 
     def __init__(self, text: str, function: Callable[..., int] | None, arguments: tuple[Any, ...], natural: bool):
         # Sizes with the same text are equal. Without a function, the arguments are a tensor and one of its axes.

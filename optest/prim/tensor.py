@@ -14,43 +14,80 @@ import numpy as np
 
 from optest.prim import sizes
 from optest.prim.errors import OpError, TraceError, blamed_line
-from optest.prim.kinds import FLOAT32, FLOATING, HALVES, DType
+from optest.prim.kinds import FLOAT32, FLOATING, HALVES, INT64, DType
 from optest.prim.scope import RECORDING
 from optest.prim.sizes import Shape, Size
 
 # Numbers rise in order of creation, so sorting by number puts a graph in running order.
 _numbers = count()
 
-_OPERATORS: dict[Any, str] = {
-    np.add: "add",
-    np.subtract: "subtract",
-    np.multiply: "multiply",
-    np.divide: "divide",
-    np.power: "power",
-    np.matmul: "matmul",
-    np.less: "less",
-    np.less_equal: "less_equal",
-    np.greater: "greater",
-    np.greater_equal: "greater_equal",
-    np.equal: "equal",
-    np.not_equal: "not_equal",
-    np.bitwise_and: "logical_and",
-    np.bitwise_or: "logical_or",
-}
+Method = Callable[..., "Tensor"]
 
 
-def _method(name: str) -> Callable[..., Tensor]:
-    return lambda *arguments, **options: getattr(p, name)(*arguments, **options)
+def _refuse(what: str, advice: str) -> NoReturn:
+    raise TraceError(f"{what} needs the elements of a traced tensor, at {blamed_line()}\n{advice}")
 
 
-def _operators(name: str) -> tuple[Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor]]:
-    return (lambda self, other: getattr(p, name)(self, other)), (lambda self, other: getattr(p, name)(other, self))
+def refuse_numpy(what: str) -> NoReturn:
+    _refuse(
+        what,
+        "Plain numpy code can be neither differentiated nor decomposed. Write it with prim functions, "
+        "or make it the kernel of a prim.Op and give that op a gradient.",
+    )
 
 
 class Tensor:
     """A traced value. Its dtype and rank are known; its elements, and perhaps some sizes, are not."""
 
     __slots__ = ("dtype", "node", "number", "original", "shape", "value", "weak")
+
+    # These are primitives, so `operators` supplies them.
+    T: Tensor
+    real: Tensor
+    imag: Tensor
+    astype: Method
+    conj: Method
+    reshape: Method
+    transpose: Method
+    sum: Method
+    mean: Method
+    prod: Method
+    cumsum: Method
+    max: Method
+    min: Method
+    any: Method
+    all: Method
+    __neg__: Method
+    __abs__: Method
+    __invert__: Method
+    __getitem__: Method
+    __array_ufunc__: Method
+    __add__: Method
+    __radd__: Method
+    __sub__: Method
+    __rsub__: Method
+    __mul__: Method
+    __rmul__: Method
+    __truediv__: Method
+    __rtruediv__: Method
+    __floordiv__: Method
+    __rfloordiv__: Method
+    __mod__: Method
+    __rmod__: Method
+    __pow__: Method
+    __rpow__: Method
+    __matmul__: Method
+    __rmatmul__: Method
+    __and__: Method
+    __rand__: Method
+    __or__: Method
+    __ror__: Method
+    __lt__: Method
+    __gt__: Method
+    __le__: Method
+    __ge__: Method
+    __eq__: Callable[..., Any]
+    __ne__: Callable[..., Any]
 
     def __init__(self, shape: Shape, dtype: DType, node: Node | None = None, original: Tensor | None = None) -> None:
         self.number = next(_numbers)
@@ -74,49 +111,6 @@ class Tensor:
     def size(self) -> Any:
         return math.prod(self.shape)
 
-    @property
-    def T(self) -> Tensor:
-        return p.transpose(self)
-
-    @property
-    def real(self) -> Tensor:
-        return p.real(self)
-
-    @property
-    def imag(self) -> Tensor:
-        return p.imag(self)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return p.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *perm: Any) -> Tensor:
-        return p.transpose(self, perm[0] if len(perm) == 1 and not isinstance(perm[0], int) else perm or None)
-
-    astype, conj, cumsum = _method("cast"), _method("conj"), _method("cumsum")
-    sum, mean, prod, max, min = map(_method, ("sum", "mean", "prod", "max", "min"))
-    any, all = _method("any"), _method("all")
-    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("logical_not")
-    __getitem__ = _method("subscript")
-    __add__, __radd__ = _operators("add")
-    __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
-    __truediv__, __rtruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__ = _operators("remainder")
-    __pow__, __rpow__ = _operators("power")
-    __matmul__, __rmatmul__ = _operators("matmul")
-    __and__, __rand__ = _operators("logical_and")
-    __or__, __ror__ = _operators("logical_or")
-    __lt__, __gt__ = _operators("less")
-    __le__, __ge__ = _operators("less_equal")
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> Any:
-        return NotImplemented if other is None else p.equal(self, other)
-
-    def __ne__(self, other: object) -> Any:
-        return NotImplemented if other is None else p.not_equal(self, other)
-
     def __pos__(self) -> Tensor:
         return self
 
@@ -131,37 +125,21 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.dtype.name}[{', '.join(map(str, self.shape))}])"
 
-    def _refuse(self, what: str, advice: str) -> NoReturn:
-        raise TraceError(f"{what} needs the elements of a traced tensor, at {blamed_line()}\n{advice}")
-
-    def _refuse_numpy(self, what: str) -> NoReturn:
-        self._refuse(
-            what,
-            "Plain numpy code can be neither differentiated nor decomposed. Write it with prim functions, "
-            "or make it the kernel of a prim.Op and give that op a gradient.",
-        )
-
     def __bool__(self) -> bool:
-        self._refuse("bool()", "Choose between values with prim.where.")
+        _refuse("bool()", "Choose between values with prim.where.")
 
     def __float__(self) -> float:
-        self._refuse("conversion to a Python number", "Keep it as a tensor, and use prim functions on it.")
+        _refuse("conversion to a Python number", "Keep it as a tensor, and use prim functions on it.")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._refuse_numpy("assignment in place")
+        refuse_numpy("assignment in place")
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
-        self._refuse_numpy("conversion to a numpy array")
-
-    def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Tensor:
-        # `array * tensor` arrives here.
-        if method != "__call__" or function not in _OPERATORS or options:
-            self._refuse_numpy(f"numpy.{function.__name__}")
-        return getattr(p, _OPERATORS[function])(*operands)
+        refuse_numpy("conversion to a numpy array")
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function not in (np.ndim, np.shape, np.iscomplexobj):
-            self._refuse_numpy(f"numpy.{function.__name__}")
+            refuse_numpy(f"numpy.{function.__name__}")
         return self.dtype.kind == "c" if function is np.iscomplexobj else getattr(self, function.__name__)
 
 
@@ -187,8 +165,8 @@ class Primitive:
         constant = True
         for operand in operands:
             if self.widens and operand.dtype in HALVES:
-                result = self(*(p.cast(x, FLOAT32) if x.dtype in HALVES else x for x in operands), **parameters)
-                return p.cast(result, operand.dtype) if result.dtype == FLOAT32 else result
+                result = self(*(x.astype(FLOAT32) if x.dtype in HALVES else x for x in operands), **parameters)
+                return result.astype(operand.dtype) if result.dtype == FLOAT32 else result
             if operand.value is None:
                 constant = False
         assert self.infer is not None
@@ -224,6 +202,10 @@ class Node:
             self.sources = tuple({x.number: x for x in sizes.sources(parameters.values())}.values())
 
 
+# The one primitive that `lift` needs: a size as a 0-d integer tensor.
+SIZE = Primitive("size", lambda value: np.int64(value), lambda value: ((), INT64))
+
+
 def _constant(array: np.ndarray) -> Tensor:
     tensor = Tensor(array.shape, array.dtype)
     tensor.value = array.view()
@@ -236,7 +218,7 @@ def lift(value: Any) -> Tensor:
     if type(value) is Tensor:
         return value
     if type(value) is Size:
-        tensor = p.size(value)
+        tensor = SIZE(value=value)
     else:
         array = np.asarray(value)
         if array.dtype.kind not in "biu" and array.dtype not in FLOATING:
@@ -251,7 +233,3 @@ def redirect(values: Sequence[Tensor], operands: Sequence[Tensor], pull: Callabl
     node = Node(None, operands, {}, pull)
     node.results = tuple(Tensor(value.shape, value.dtype, node, value) for value in values)
     return list(node.results)
-
-
-# Tensor's operators are primitives, and primitives make tensors.
-from optest.prim import primitives as p  # noqa: E402

@@ -11,9 +11,9 @@ import numpy as np
 
 from optest.prim.errors import OpError
 from optest.prim.kinds import BOOL, FLOAT32, FLOAT64, FLOATING, HALVES, INT64, DType, as_dtype, promote, real_dtype
-from optest.prim.primitives.define import define
+from optest.prim.primitives.define import PRIMITIVES, define
 from optest.prim.sizes import Size, broadcast_shapes
-from optest.prim.tensor import Tensor, lift
+from optest.prim.tensor import SIZE, Tensor, lift
 
 Function = Callable[..., Tensor]
 
@@ -26,7 +26,7 @@ def _convert(x: np.ndarray, dtype: DType) -> np.ndarray:
 
 # Every gradient is cast to its operand's dtype centrally, which is all that this VJP needs.
 _cast = define("cast", _convert, lambda x, dtype: (x.shape, dtype), lambda g, *_, dtype: g)
-_size = define("size", lambda value: np.int64(value), lambda value: ((), INT64))
+PRIMITIVES[SIZE.name] = SIZE
 
 
 def cast(x: Any, dtype: Any) -> Tensor:
@@ -36,7 +36,7 @@ def cast(x: Any, dtype: Any) -> Tensor:
 
 def size(value: int | Size) -> Tensor:
     """A size, known or not, as a 0-d integer tensor."""
-    return _size(value=value)
+    return SIZE(value=value)
 
 
 def stop_gradient(x: Any) -> Tensor:
