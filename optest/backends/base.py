@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from optest.backends.noise import Noise
+
 Function = Callable[..., Sequence[Any]]
-# Gives factors near 1 in any shape, different ones in each call.
-Noise = Callable[[tuple[int, ...]], np.ndarray]
 Vjp = Callable[[Function, Sequence[Any], Sequence[int], Sequence[Any]], Sequence[Any]]
 
 # The forward with gradients recorded and with recording turned off, and the second of two backward passes.
@@ -93,7 +93,7 @@ class Program(ABC):
         """Run on copies of the arrays. Results keep the dtype and shape that the framework gave them."""
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray] | None:
-        """For a reference: the results with each operand of each arithmetic step scaled by noise, if steps are seen."""
+        """For a reference: the results with each operand of each arithmetic step shaken by noise, if steps are seen."""
         return None
 
 

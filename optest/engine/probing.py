@@ -10,7 +10,7 @@ from optest import dtypes
 from optest.backends import Unknown
 from optest.backends.base import RECORDED
 from optest.engine.cache import Mode, Part
-from optest.engine.recording import Recorder
+from optest.engine.recording import Recorder, worst_known
 from optest.engine.trial import Trial
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
@@ -125,7 +125,7 @@ class Probing:
                 continue
             if attempt.verdict.failed:
                 found, settled = self.recorder.failure(probe, attempt, trial)
-                record = record if record and found.status == "known" else found
+                record = worst_known([record, found]) if record and found.status == "known" else found
                 if settled:
                     break
             else:

@@ -68,7 +68,7 @@ class Recorder:
 
     def failure(self, probe: str, attempt: Attempt, trial: Trial) -> tuple[Record, bool]:
         """The record, and whether it settles the probe. An entry that limits the error hides no other failure."""
-        verdicts, first = [attempt.verdict, *attempt.verdict.others], None
+        verdicts, explained = [attempt.verdict, *attempt.verdict.others], []
         for verdict in verdicts:
             record = self._failed(probe, replace(verdict, oracle=attempt.verdict.oracle), attempt, trial)
             entry = known.match(self._entries, record, self.backend.version)
@@ -78,11 +78,10 @@ class Recorder:
                 self._explain(record, replace(attempt, verdict=verdict), trial)
                 return record, True
             record.status, record.fault, record.message = "known", entry.id, f"{entry.reason}\n{record.message}"
-            first = first or record
+            explained.append(record)
             if entry.max_error is None:
-                return first, True
-        assert first is not None
-        return first, False
+                break
+        return worst_known(explained), entry is not None and entry.max_error is None
 
     def _failed(self, probe: str, verdict: Verdict, attempt: Attempt, trial: Trial) -> Record:
         record = self.record(probe, verdict)
@@ -118,6 +117,11 @@ class Recorder:
             outcome = "is right in one of its variants" if "passed" in statuses else "is wrong too"
             return f"The {route} route {outcome} on these inputs."
         return f"The {route} route is right on these inputs." if "passed" in statuses else ""
+
+
+def worst_known(records: list[Record]) -> Record:
+    """Of known failures, the first entry's with the largest error, so that the record shows how near its limit it is."""
+    return max((record for record in records if record.fault == records[0].fault), key=lambda x: x.error or 0.0)
 
 
 def _short(number: float | None) -> float | None:

@@ -19,9 +19,9 @@ Arrays = Sequence[np.ndarray]
 def judge(actual: Arrays, expected: Expected) -> Verdict:
     """`actual` has the expected shapes, and is in double precision where it is floating."""
     with np.errstate(all="ignore"):
-        shares = [_shares(found, array, expected.largest) for found, array in zip(actual, expected.arrays, strict=True)]
-        used = max((float(share.max(initial=0.0)) for share in shares), default=0.0)
-        wrong = list(_wrong_values(actual, expected, shares)) if used > 1 else []
+        errors = shares(actual, expected)
+        used = max((float(share.max(initial=0.0)) for share in errors), default=0.0)
+        wrong = list(_wrong_values(actual, expected, errors)) if used > 1 else []
         wrong = wrong or [*_wrong_sums(actual, expected), *_biases(actual, expected)]
     if wrong:
         return replace(wrong[0], others=wrong[1:], oracle=expected.oracle)
@@ -42,30 +42,33 @@ def judge(actual: Arrays, expected: Expected) -> Verdict:
 
 def wrong_elements(actual: Arrays, expected: Expected) -> list[np.ndarray]:
     """For each result, a flat mask of the elements that exceed their allowance."""
+    return [each > 1 for each in shares(actual, expected)]
+
+
+def shares(actual: Arrays, expected: Expected) -> list[np.ndarray]:
+    """For each result, each element's error as a share of its allowance."""
     with np.errstate(all="ignore"):
-        return [
-            _shares(found, array, expected.largest) > 1 for found, array in zip(actual, expected.arrays, strict=True)
-        ]
+        return [_shares_of(*pair, expected.largest) for pair in zip(actual, expected.arrays, strict=True)]
 
 
-def _shares(actual: np.ndarray, expected: ExpectedArray, largest: float) -> np.ndarray:
-    """Each element's error as a share of its allowance: infinite where just one of the two is NaN or infinite."""
+def _shares_of(actual: np.ndarray, expected: ExpectedArray, largest: float) -> np.ndarray:
+    """Infinite where just one of the two is NaN or infinite."""
     found, values = actual.ravel(), expected.values.ravel()
     if values.dtype.kind not in "fc":
-        shares = np.where(found == values, 0.0, math.inf)
+        parts = np.where(found == values, 0.0, math.inf)
         if TIE in expected.ranged:
-            shares[expected.ranged[TIE] & _valid_choices(actual, expected.values, expected.ties)] = 0
+            parts[expected.ranged[TIE] & _valid_choices(actual, expected.values, expected.ties)] = 0
     else:
-        shares = np.abs(found - values)
-        shares /= expected.allowed
-        if not math.isfinite(shares.sum()):
+        parts = np.abs(found - values)
+        parts /= expected.allowed
+        if not math.isfinite(parts.sum()):
             same = (found == values) | (np.isnan(found) & np.isnan(values))
             outward = (found * np.conj(values)).real > 0
             overflowed = np.isinf(found) & (np.abs(values) + expected.allowed > largest) & outward
-            shares = np.where(same | overflowed, 0.0, np.where(np.isnan(shares), math.inf, shares))
+            parts = np.where(same | overflowed, 0.0, np.where(np.isnan(parts), math.inf, parts))
     for mask in expected.excused.values():
-        shares[mask] = 0
-    return shares
+        parts[mask] = 0
+    return parts
 
 
 def _valid_choices(actual: np.ndarray, values: np.ndarray, ties: TiedIndices | None) -> np.ndarray | bool:
@@ -104,10 +107,10 @@ def keys_at(ties: TiedIndices, positions: np.ndarray) -> np.ndarray:
         return np.full(positions.shape, np.nan)
 
 
-def _wrong_values(actual: Arrays, expected: Expected, shares: Arrays) -> Iterator[Verdict]:
+def _wrong_values(actual: Arrays, expected: Expected, parts: Arrays) -> Iterator[Verdict]:
     """A failure for each array and symptom, the worst first."""
     kinds = []
-    for found, array, share in zip(actual, expected.arrays, shares, strict=True):
+    for found, array, share in zip(actual, expected.arrays, parts, strict=True):
         if (share > 1).any():
             finite = np.isfinite(found.ravel())
             parts = (share,) if finite.all() else (np.where(finite, 0, share), np.where(finite, share, 0))
@@ -120,9 +123,9 @@ def _wrong_sums(actual: Arrays, expected: Expected) -> Iterator[Verdict]:
     if (sums := expected.sums) is not None:
         terms = np.concatenate([found.real.ravel() for found in actual])[sums.members]
         totals = np.bincount(sums.labels, terms * sums.signs, sums.values.size)
-        shares = np.abs(totals - sums.values) / sums.allowed
-        if shares.max() > 1:
-            yield failures.wrong_sum(actual, expected, int(shares.argmax()), float(totals[shares.argmax()]))
+        parts = np.abs(totals - sums.values) / sums.allowed
+        if parts.max() > 1:
+            yield failures.wrong_sum(actual, expected, int(parts.argmax()), float(totals[parts.argmax()]))
 
 
 def _biases(actual: Arrays, expected: Expected) -> Iterator[Verdict]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -71,12 +71,24 @@ class TiedSums:
 class Expected:
     arrays: Sequence[ExpectedArray]
     order: int = 0
-    # The largest finite number of the dtype under test.
+    # Beyond this a value may be infinite instead: the dtype's largest, or less where a cotangent scales a slope down.
     largest: float = math.inf
     sums: TiedSums | None = None
     # How the values were found.
     oracle: str = ""
+    # How much work went into the allowances.
+    effort: int = 0
     # Numeric slopes are the only evidence for them, and so set the resolution.
     by_slopes: bool = False
     # Why agreement with them would prove too little, and what would help.
     doubt: str = ""
+
+    def excusing(self, reason: str, masks: Sequence[np.ndarray]) -> Expected:
+        """With these elements of each array excused too."""
+        arrays = [
+            replace(array, excused={**array.excused, reason: mask | array.excused.get(reason, False)})
+            if mask.any()
+            else array
+            for array, mask in zip(self.arrays, masks, strict=True)
+        ]
+        return replace(self, arrays=arrays)

@@ -17,6 +17,7 @@ from optest.samples.case import Case
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.specs import each_part
 
+LEAST_COTANGENT = 0.25
 _UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -210,7 +211,7 @@ class Point:
 
 def _signed(rng: np.random.Generator, shape: tuple[int, ...], first_negative: bool) -> np.ndarray:
     values = rng.uniform(-1.0, 1.0, math.prod(shape))
-    values += np.copysign(0.25, values)
+    values += np.copysign(LEAST_COTANGENT, values)
     # A few random signs could all be positive, and pass a backward that takes the cotangent's magnitude.
     if values.size and (first_negative or values.size > 1):
         values[-1], values[0] = abs(values[-1]), -abs(values[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from optest.backends import Program
 from optest.judge import Expected, wrong_elements
 from optest.judge.expected import OVERFLOW, SINGULAR, UNRESOLVED
 from optest.results.tolerance import Policy, at_least
+from optest.samples.point import LEAST_COTANGENT
 from optest.truth import kinks
 from optest.truth.coordinates import Coordinates
 from optest.truth.numeric import verify
 from optest.truth.numeric.surface import Surface, thin
-from optest.truth.rounding import EFFORTS, Rounding, magnitudes, upper_quartile
+from optest.truth.rounding import Rounding, efforts, magnitudes, upper_quartile
 from optest.truth.sources import Source
 
 Arrays = Sequence[np.ndarray]
@@ -79,9 +80,7 @@ class Gradient:
             # Its rules are tested on their own, and the trace was seen to reproduce the reference.
             return True
         surface = self._surface(True)
-        signs = np.random.default_rng(0).choice((-1.0, 1.0), values.size)
-        signs = signs if surface.inward is None else np.where(surface.inward == 0, signs, surface.inward)
-        aside = surface.moved_to(surface.point + _ASIDE * signs * surface.stride)
+        aside = surface.moved_to(surface.aside(_ASIDE))
         there = coordinates.pack(_run(self.smooth, coordinates.arguments(aside.point, coordinates.order)))
         claim = self._claim(there, max(rtol, coarsest()))
         claim = replace(claim, allowed=claim.allowed + coordinates.spread(self.rounding.own_error(2)), conditioning=64)
@@ -100,13 +99,25 @@ class Gradient:
     def expectations(self, actual: Arrays, policy: Policy, precision: str, first: int) -> Iterator[Expected]:
         for effort in range(first, 2):
             yield self.expected(policy, precision, effort, not self._is_smooth)
-        for effort in range(1, len(EFFORTS)):
-            if effort > 1 or (self._is_smooth and self.kinks.found):
-                yield (expected := self.expected(policy, precision, effort, True))
+        start = 1 if self._is_smooth and self.kinks.found else 2
+        for expected in efforts(start, actual, partial(self.expected, policy, precision, with_kinks=True)):
+            yield expected
         focus = self._coordinates.spread(wrong_elements(actual, expected))
         if (self.kinks.found or (focus & self.kinks.tied).any()) and (closer := self._find_kinks(focus)).found:
-            yield (expected := closer.apply(self._plain(policy, precision, len(EFFORTS) - 1)))
+            yield (expected := closer.apply(self._plain(policy, precision, expected.effort)))
             yield closer.appeal(expected, actual, wrong_elements(actual, expected), policy.rtol)
+
+    def derived_from(self, masks: Arrays) -> list[np.ndarray]:
+        """The elements that depend on these elements of the order below, beside the point as well as on it."""
+        coordinates = self._coordinates
+        x = self._surface(False).aside(_ASIDE)
+        arguments = coordinates.arguments(x, coordinates.order)
+        kept = len(arguments) - len(masks)
+        unweighted = [
+            weights * ~mask.reshape(weights.shape) for weights, mask in zip(arguments[kept:], masks, strict=True)
+        ]
+        pairs = zip(_run(self.program, arguments), _run(self.program, [*arguments[:kept], *unweighted]), strict=True)
+        return [(one != other).ravel() for one, other in pairs]
 
     def expected(self, policy: Policy, precision: str, effort: int, with_kinks: bool) -> Expected:
         key = policy, precision, effort, with_kinks
@@ -136,7 +147,14 @@ class Gradient:
             excused = {reason: mask for reason, mask in masks.items() if mask.any()}
             arrays.append(replace(array, excused=excused, resolution=resolution))
         oracle = f"{self.source.label}, verified by numeric slopes"
-        return Expected(arrays, coordinates.order, largest, oracle=oracle, by_slopes=not self.source.independent)
+        return Expected(
+            arrays,
+            coordinates.order,
+            largest * LEAST_COTANGENT**coordinates.order,
+            oracle=oracle,
+            effort=effort,
+            by_slopes=not self.source.independent,
+        )
 
 
 def _run(program: Program, arguments: Arrays) -> list[np.ndarray]:

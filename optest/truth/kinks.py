@@ -73,8 +73,9 @@ class Kinks:
             excused = {SINGULAR: singular, KINK: suspect & (expected.order > 1)}
             excused = {**array.excused, **{reason: mask for reason, mask in excused.items() if mask.any()}}
             ranged = {KINK: kinked} if kinked.any() else {}
-            # What autodiff gave may have been no number, and then earned no allowance for its size.
-            allowed = array.allowed + slack + array.resolution * magnitudes(values) * ~np.isfinite(array.values).ravel()
+            # Allowances were measured for what autodiff gave, so a value that takes its place gets an ordinary one.
+            replaced = (values != array.values).ravel() & ~kinked | ~np.isfinite(array.values).ravel()
+            allowed = array.allowed + slack + array.resolution * (magnitudes(values) + array.ordinary) * replaced
             bias = array.bias and replace(array.bias, weights=array.bias.weights * ~(suspect | singular | (slack > 0)))
             arrays.append(replace(array, values=values, allowed=allowed, excused=excused, ranged=ranged, bias=bias))
         return replace(expected, arrays=arrays, sums=self._allowing(arrays))
@@ -107,13 +108,7 @@ class Kinks:
             valid[coordinate] = True
         else:
             valid[suspects] = True
-        arrays = [
-            replace(array, excused={**array.excused, KINK: mask | array.excused.get(KINK, False)})
-            if mask.any()
-            else array
-            for array, mask in zip(expected.arrays, coordinates.gathered(valid), strict=True)
-        ]
-        return replace(expected, arrays=arrays)
+        return expected.excusing(KINK, coordinates.gathered(valid))
 
 
 def find(

@@ -8,16 +8,17 @@ formula than the reference, so each element also gets a floor, from the size tha
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from typing import Any
 
 import numpy as np
 
 from optest import dtypes
 from optest.backends import Program
-from optest.judge.compare import common_error
-from optest.judge.expected import Bias, ExpectedArray
+from optest.backends.noise import Noise
+from optest.judge.compare import common_error, shares
+from optest.judge.expected import Bias, Expected, ExpectedArray
 from optest.results.tolerance import POLICIES, Policy
 from optest.samples.point import Point
 from optest.samples.stand_ins import stand_ins
@@ -26,11 +27,16 @@ from optest.truth.numeric.surface import thin
 Arrays = Sequence[np.ndarray]
 
 # How many runs with noise, and how many on ordinary inputs, each effort takes. More only ever widen an allowance.
-EFFORTS = ((1, 0), (4, 2), (8, 4), (16, 8))
+EFFORTS = ((1, 0), (4, 2), (8, 4), (16, 8), (32, 8), (64, 8))
 # By how much the last effort's largest move typically exceeds that of each effort.
-_STILL_TO_COME = (2.5, 1.4, 1.15, 1.0)
+_STILL_TO_COME = (4.0, 2.0, 1.5, 1.25, 1.1, 1.0)
+# From this effort on, no more is spent on errors this many allowances off, unless the last one cleared a tenth of them.
+_LEAST_EFFORT, _WITHIN_REACH, _PROGRESS = 3, 8, 0.9
 # Less noise than this drowns in float64's own rounding, and more is no longer a small move. Others are scaled to it.
 _LEAST_NOISE, _MOST_NOISE = 2.0**-42, 2.0**-5
+# Draws come in fours. Two are opposites at full strength, which cross any threshold that a rounding could. The other
+# two give each use of a value an error of its own, and are kept this faint so that they stay in proportion.
+_LINEAR_NOISE = 2.0**-30
 # The same noise this much fainter breaks exact ties in the same way, and moves nothing else.
 _FAINT, _FAINTEST = 2.0**-16, 2.0**-46
 # A move of this many times the noise, or of this share of the element, may be a jump at an exact tie.
@@ -43,11 +49,26 @@ _SIGNIFICANT = 1e-3
 _VANISHED = 1e-13
 # No element's floor is taken from more than this many times its array's median, nor from more than 1.
 _FLOOR_REACH = 4
-# How many roundings of a line's sum may collect on its largest input, through which a softmax subtracts that sum.
-_COLLECTED = 8
+# How many roundings remain of a sum that cancels, in an accumulator of float32 at least.
+_ACCUMULATED = 8
+# Steps among float16's subnormal numbers each lose up to one of the smallest.
+_SUBNORMAL_STEPS = 16
 # Fewer elements than this do not average their rounding out.
 _MANY = 64
-_TABLE = 2**14
+
+
+def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> Iterator[Expected]:
+    """What is expected at each effort from the first, for as long as more runs might explain what is still wrong."""
+    before = math.inf
+    for effort in range(first, len(EFFORTS)):
+        yield (expected := expect(effort))
+        errors = shares(actual, expected)
+        counts = [int(np.count_nonzero(each > 1)) for each in errors]
+        far_off = max(each.max(initial=0.0) for each in errors) > _WITHIN_REACH
+        widespread = any(count > 1 + each.size // 4 for count, each in zip(counts, errors, strict=True))
+        if far_off and sum(counts) > _PROGRESS * before and effort >= _LEAST_EFFORT - widespread:
+            return
+        before = sum(counts)
 
 
 @dataclass
@@ -70,6 +91,7 @@ class Rounding:
         self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros_like(sizes) for sizes in self._sizes]}
         self._usual: dict[int, list[float]] = {0: [0.0] * len(values)}
         self._steps_seen = True
+        self._tape: list[Any] = []
         self._weights: list[np.ndarray | None] | None = None
 
     def arrays(self, policy: Policy, precision: str, effort: int) -> list[ExpectedArray]:
@@ -81,7 +103,8 @@ class Rounding:
         others = max(others, self._point.sample.arrays is not self._point.sampler.base.arrays)
         ordinary, usual = self._on_ordinary_inputs(others)
         # Hardware may flush subnormal numbers to zero, but those of float16 are too large to give away.
-        underflow = 2 * limits.smallest if precision == "float16" else limits.smallest_normal
+        underflow = _SUBNORMAL_STEPS * limits.smallest if precision == "float16" else limits.smallest_normal
+        accumulated = _ACCUMULATED * min(limits.eps, dtypes.limits("float32").eps)
         arrays = []
         for which, (name, values) in enumerate(zip(self._point.stage(self._order).names, self.values, strict=True)):
             sizes, moved = self._sizes[which], moves.elements[draws][which]
@@ -89,13 +112,12 @@ class Rounding:
                 arrays.append(ExpectedArray(name, values, np.zeros(values.size)))
                 continue
             terms = float(moved.max()) / noise if noise else 0.0
-            own, common = (size if size > _VANISHED * terms else 0.0 for size in (self.typical[which], usual[which]))
+            own, common = self.typical[which], usual[which] * (usual[which] > _VANISHED * min(terms, 1.0))
+            if own <= _VANISHED * terms:
+                own = typical(sizes * (sizes * noise > _VANISHED * moved))
             shrunk = common > 2 * own
             reach = min(1.0, _FLOOR_REACH * own), min(1.0, _FLOOR_REACH * common) * shrunk
             everywhere = underflow + _asked_for(policy, default, sizes, common)
-            if not (own or common or self._steps_seen):
-                # A true zero is often a difference of ordinary terms, whose rounding remains.
-                everywhere += policy.scale * min(1.0, self._context())
             allowed = np.maximum(sizes * policy.rtol, moved)
             allowed += everywhere
             if others:
@@ -105,7 +127,11 @@ class Rounding:
                 )
                 allowed += np.maximum(*floors)
             if effort and self._order:
-                allowed += self._collected(which, min(limits.eps, dtypes.limits("float32").eps))
+                allowed += self._collected(which, accumulated)
+            if effort and (self._order or not (own or self._steps_seen)):
+                # A true zero is often a difference of ordinary terms in another formula, and nearly always beyond order 1.
+                share = accumulated if self._order == 1 and self._steps_seen else policy.scale
+                allowed += (sizes <= _VANISHED * self._context()) * (share * self._context())
             size = (common if shrunk else own) or terms or 1.0
             some = np.maximum(thin(sizes), size)
             widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort])
@@ -133,12 +159,13 @@ class Rounding:
                     for which, weights in enumerate(self._weights):
                         if weights is not None:
                             common[which] = max(common[which], abs(common_error(changes[which], weights)))
+            self._tape.clear()
             moves.elements[draws], moves.common[draws] = elements, common
         return moves
 
     def _changes(self, noise: float, number: int) -> list[np.ndarray] | None:
         """How one draw of noise moves each result. A jump on the point itself is a kink, and is left out."""
-        used = min(max(noise, _LEAST_NOISE), _MOST_NOISE)
+        used = min(max(noise, _LEAST_NOISE), _LINEAR_NOISE if number % 2 else _MOST_NOISE)
         faint, start = 0.0, self.values
         if (results := self._noisy(used, number)) is None:
             return None
@@ -154,13 +181,14 @@ class Rounding:
         return changes if used - faint == noise else [change * (noise / (used - faint)) for change in changes]
 
     def _noisy(self, noise: float, number: int) -> Arrays | None:
+        draw = Noise(noise, number, self._tape) if number % 2 else Noise(noise * (-1) ** (number // 2), number // 4 * 4)
         try:
-            results = self._program.run_noisy(self._arguments, _Noise(noise, number)) if self._steps_seen else None
+            results = self._program.run_noisy(self._arguments, draw) if self._steps_seen else None
         except Exception:
             results = None
         if results is None:
             self._steps_seen = False
-            factors, bounds = _Noise(min(_UNSEEN_STEPS * noise, _MOST_NOISE), number), self._point.bounds(self._order)
+            factors, bounds = draw.times(_UNSEEN_STEPS), self._point.bounds(self._order)
             results = self._run([_scaled(x, factors, bound) for x, bound in zip(self._arguments, bounds, strict=True)])
         return self._alike(results)
 
@@ -194,10 +222,12 @@ class Rounding:
         return self._ordinary[count], self._usual[count]
 
     def _context(self) -> float:
-        arrays = [*self.values, *(self._point.outputs if self._order else ())]
-        return max(float(magnitudes(array).max(initial=0.0)) for array in arrays) or 1.0
+        """The size of ordinary terms at this order, up to 1."""
+        largest = max(self.typical)
+        return min(1.0, largest if largest > _VANISHED else 1.0)
 
-    def _collected(self, which: int, eps: float) -> np.ndarray | float:
+    def _collected(self, which: int, share: float) -> np.ndarray | float:
+        """The rounding of a line's sum collects on its largest input, if a softmax subtracts that from the others."""
         lower = self._point.stage(self._order - 1)
         inputs = lower.wide[lower.wrt[which]]
         if lower.wrt[which] >= len(self._point.sample.arrays) or inputs.dtype.kind != "f" or not inputs.ndim:
@@ -205,7 +235,7 @@ class Rounding:
         sizes, sums = self._sizes[which].reshape(inputs.shape), np.zeros(inputs.shape)
         for axis in (*range(inputs.ndim), None):
             sums = np.maximum(sums, (inputs == inputs.max(axis, keepdims=True)) * sizes.sum(axis, keepdims=True))
-        return _COLLECTED * eps * np.minimum(sums.ravel(), 1.0)
+        return share * np.minimum(sums.ravel(), 1.0)
 
     def _weigh(self, which: int, moved: np.ndarray) -> np.ndarray | None:
         """Weights that turn errors into their common relative part. Elements that are only copied or filled get none."""
@@ -229,41 +259,11 @@ class Rounding:
         return Bias(weights, max(policy.scale, policy.rtol / 2) + max(moved, math.sqrt(by_chance @ by_chance)))
 
 
-class _Noise:
-    """Factors that are off from 1 by half to all of the amplitude. The same draw gives the same sequence."""
-
-    def __init__(self, amplitude: float, draw: int) -> None:
-        self._amplitude, self._draw, self._calls = amplitude, draw, 0
-        self._long = np.zeros(0)
-
-    def __call__(self, shape: tuple[int, ...]) -> np.ndarray:
-        count = math.prod(shape)
-        self._calls += 1
-        # Two unrelated primes keep the steps of one draw, and the draws, on different stretches of the table.
-        start = (self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101) % (_TABLE // 2)
-        if count <= _TABLE // 2:
-            return _factors(self._amplitude)[start : start + count].reshape(shape)
-        if self._long.size < count + _TABLE:
-            self._long = 1 + self._amplitude * _signed(np.random.default_rng(self._draw), count + _TABLE)
-        return self._long[start : start + count].reshape(shape)
-
-
-@cache
-def _factors(amplitude: float) -> np.ndarray:
-    return 1 + amplitude * _signed(np.random.default_rng(0), _TABLE)
-
-
-def _signed(rng: np.random.Generator, count: int) -> np.ndarray:
-    values = rng.random(count)
-    values -= 0.5
-    return values + np.copysign(0.5, values)
-
-
-def _scaled(argument: np.ndarray, noise: _Noise, bounds: tuple[float, float]) -> np.ndarray:
+def _scaled(argument: np.ndarray, noise: Noise, bounds: tuple[float, float]) -> np.ndarray:
     if not dtypes.is_floating(argument):
         return argument
     parts = np.ascontiguousarray(argument).ravel().view(np.float64)
-    return np.clip(parts * noise(parts.shape), *bounds).view(argument.dtype).reshape(argument.shape)
+    return np.clip(parts * noise.factors(parts.shape), *bounds).view(argument.dtype).reshape(argument.shape)
 
 
 def _difference(one: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.backends import Backend, Outcome, Program
-from optest.backends.base import Function, Noise
+from optest.backends.base import Function
+from optest.backends.noise import Noise
 from optest.errors import CaseError, Unsupported
 from optest.results.options import Observer, Options
 from optest.samples.case import Case

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -18,7 +18,7 @@ from optest.truth.coordinates import Coordinates
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
 from optest.truth.numeric.surface import Surface
-from optest.truth.rounding import EFFORTS, Rounding, magnitudes
+from optest.truth.rounding import Rounding, efforts, magnitudes
 from optest.truth.sources import Source, Sources
 from optest.truth.tied_indices import with_choices
 
@@ -62,9 +62,9 @@ class Truth:
         stage = self.point.stage(order)
         first = int(self.point.is_declared and sum(array.size for array in stage.arguments) <= _SMALL)
         if not order:
-            return self.forward(policy, precision, first)
+            return self.forward(actual, policy, precision, first)
         if self.point.sample.cotangents == "everywhere":
-            return self._at_infinite_outputs(backend, policy, precision)
+            return efforts(1, actual, self._at_infinite_outputs(backend, policy, precision))
         return self._gradient(order, backend, actual, policy, precision, first)
 
     def clear(self) -> None:
@@ -102,17 +102,18 @@ class Truth:
         )
         return [np.maximum(*pair) for pair in zip(errors, lost, strict=True)]
 
-    def forward(self, policy: Policy, precision: str, first: int = 0) -> Iterator[Expected]:
+    def _forward(self, policy: Policy, precision: str, effort: int) -> Expected:
+        if (key := (policy, precision, effort)) not in self._forwards:
+            arrays, largest = self.rounding.arrays(policy, precision, effort), dtypes.limits(precision).largest
+            self._forwards[key] = Expected(arrays, 0, largest, oracle=self.sources.reference.label)
+        return self._forwards[key]
+
+    def forward(self, actual: Arrays, policy: Policy, precision: str, first: int = 0) -> Iterator[Expected]:
         outputs = self.point.outputs
         if any(x.size for x in outputs) and all(x.dtype.kind in "fc" and np.isnan(x).all() for x in outputs):
             raise NoTruth("the reference gives nothing but NaN; declare bounds that keep the inputs in its domain")
-        for effort in range(first, len(EFFORTS)):
-            if (key := (policy, precision, effort)) not in self._forwards:
-                arrays = self.rounding.arrays(policy, precision, effort)
-                self._forwards[key] = Expected(
-                    arrays, 0, dtypes.limits(precision).largest, oracle=self.sources.reference.label
-                )
-            yield (expected := self._forwards[key])
+        for expected in efforts(first, actual, partial(self._forward, policy, precision)):
+            yield expected
         arrays = list(expected.arrays)
         if any(output.dtype.kind not in "fc" for output in outputs):
             noise = policy.conditioning * dtypes.limits(precision).eps
@@ -151,14 +152,14 @@ class Truth:
             raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
         for expected in expectations:
             yield (expected := replace(expected, doubt=_COARSE) if coarse and policy.rtol < ROUGH else expected)
-        if lower and max(magnitudes(x).max(initial=0.0) for x in lower.values) > expected.largest / 2:
-            # The order below overflows the dtype, and what is computed from that is no number.
-            spoilt = [~np.isfinite(result).ravel() for result in actual]
-            arrays = [
-                replace(array, excused={**array.excused, OVERFLOW: mask | array.excused.get(OVERFLOW, False)})
-                for array, mask in zip(expected.arrays, spoilt, strict=True)
-            ]
-            yield replace(expected, arrays=arrays)
+        if lower:
+            if max(magnitudes(x).max(initial=0.0) for x in lower.values) > dtypes.limits(precision).largest / 2:
+                # The order below overflows the dtype, and what is computed from that is no number.
+                expected = expected.excusing(OVERFLOW, [~np.isfinite(result).ravel() for result in actual])
+            if gradient and lower.kinks.singular.any():
+                singular = lower.kinks.coordinates.gathered(lower.kinks.singular)
+                expected = expected.excusing(SINGULAR, gradient.derived_from(singular))
+            yield expected
 
     def verified(self, order: int, backend: str, rtol: float) -> Gradient | None:
         """The first source's gradient that numeric slopes do not contradict."""
@@ -210,13 +211,14 @@ class Truth:
         weights = self.coordinates(1).pack(point.stage(2).wide[len(point.stage(1).arguments) :])
         return first and nest(first, weights, coordinates.spans)
 
-    def _at_infinite_outputs(self, backend: str, policy: Policy, precision: str) -> Iterator[Expected]:
+    def _at_infinite_outputs(self, backend: str, policy: Policy, precision: str) -> Callable[[int], Expected]:
         """No slope shows where the cotangent of an infinite output goes: it may follow the reference, or be dropped."""
         dropped = Truth(self.sources, self.point.plain()).verified(1, backend, _GOOD_ENOUGH)
         if dropped is None or not dropped.source.independent:
             raise NoTruth("without the reference's own gradient, cotangents of infinite outputs cannot be judged")
         followed = Gradient(dropped.source, self.coordinates(1), lambda _: dropped.kinks.surface)
-        for effort in range(1, len(EFFORTS)):
+
+        def expect(effort: int) -> Expected:
             one, other = (each.expected(policy, precision, effort, False) for each in (followed, dropped))
             arrays = []
             unsure = self.coordinates(1).gathered(dropped.kinks.suspect | dropped.kinks.singular)
@@ -224,4 +226,6 @@ class Truth:
                 allowed = np.maximum(this.allowed, that.allowed) + magnitudes(this.values - that.values) / 2
                 excused = {**that.excused, SINGULAR: odd | ~np.isfinite(this.values + that.values).ravel()}
                 arrays.append(replace(that, values=(this.values + that.values) / 2, allowed=allowed, excused=excused))
-            yield replace(one, arrays=arrays)
+            return replace(one, arrays=arrays)
+
+        return expect

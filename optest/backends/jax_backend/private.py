@@ -109,20 +109,23 @@ def with_barriers(closed: Any) -> Callable[..., Any]:
 
 def interpreted(closed: Any, step: Callable[[Any, list[Any]], Sequence[Any]]) -> Callable[..., Any]:
     """The jaxpr as a function in which `step(equation, operands)` gives the results of each equation."""
-    literal = _core("Literal")
 
     def evaluate(*arguments: Any) -> list[Any]:
         jaxpr = closed.jaxpr
         values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *arguments), strict=True))
 
         def read(variables: Sequence[Any]) -> list[Any]:
-            return [variable.val if isinstance(variable, literal) else values[variable] for variable in variables]
+            return [variable.val if is_literal(variable) else values[variable] for variable in variables]
 
         for equation in jaxpr.eqns:
             values.update(zip(equation.outvars, step(equation, read(equation.invars)), strict=True))
         return read(jaxpr.outvars)
 
     return evaluate
+
+
+def is_literal(variable: Any) -> bool:
+    return isinstance(variable, _core("Literal"))
 
 
 def plain_body(equation: Any) -> Any:

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Noise, Outcome, Program, Request, derivative
+from optest.backends.base import Outcome, Program, Request, derivative
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.autodiff import vjp
 from optest.backends.jax_backend.target import Target, specs
+from optest.backends.noise import Noise, Shake
 
 # Primitives that round. All others move, choose or compare values.
 _ARITHMETIC = frozenset(
@@ -38,7 +39,7 @@ class ReferenceProgram(Program):
         lifted = private.interpreted(forward, self._lifted_step)
         function = derivative(replace(request, function=lifted), vjp)
         closed = jax.make_jaxpr(lambda *arguments: list(function(*arguments)))(*specs(examples))
-        self._ones = np.ones(_TABLE)
+        self._ones = np.ones((2, _TABLE))
         self._compiled = target.compile(lambda table, *x: _noisy(closed, table)(*x), [self._ones, *examples])
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
@@ -47,7 +48,9 @@ class ReferenceProgram(Program):
         )
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
-        return self._target.run(self._compiled, [noise((_TABLE,)), *arrays], False).results
+        return self._target.run(
+            self._compiled, [np.stack([noise.factors((_TABLE,)), noise.signs((_TABLE,))]), *arrays], False
+        ).results
 
     def _wide(self, dtype: Any) -> Any:
         if dtype is None or jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or not jnp.issubdtype(dtype, jnp.inexact):
@@ -86,21 +89,33 @@ def _as(value: Any, dtype: Any) -> Any:
 
 
 def _noisy(closed: Any, table: Any) -> Any:
+    """As `Noise.through` does it, within one compiled program. The table has a row of factors and one of signs."""
+    tape: list[Any] = []
     turns = count()
 
-    def scaled(value: Any) -> Any:
-        if not isinstance(value, jax.core.Tracer) or value.dtype not in (np.float64, np.complex128):
-            return value
-        places = (jnp.arange(math.prod(value.shape)) + _STRIDE * next(turns)) % _TABLE
-        return value * table[places].reshape(value.shape)
+    def shake(value: Any) -> Any:
+        turn = next(turns)
+        factors, signs = table[:, (jnp.arange(math.prod(value.shape)) + _STRIDE * turn) % _TABLE].reshape(
+            2, *value.shape
+        )
+        return tape[turn] * factors + jnp.where(value == tape[turn], 0, value - tape[turn]) * signs
 
+    def run(*arguments: Any) -> Any:
+        _shaken(closed, lambda value: tape.append(value) or value)(*arguments)  # type: ignore[func-returns-value]
+        return _shaken(closed, shake)(*arguments)
+
+    return run
+
+
+def _shaken(closed: Any, shake: Shake) -> Any:
     def step(equation: Any, operands: list[Any]) -> Sequence[Any]:
         if body := private.plain_body(equation):
             return private.interpreted(body, step)(*operands)
         if equation.primitive.name in _ARITHMETIC:
             # An exponent that is off would make the power of a negative number NaN.
-            end = 1 if equation.primitive.name == "pow" else len(operands)
-            operands = [*map(scaled, operands[:end]), *operands[end:]]
+            for at, x in enumerate(equation.invars[: 1 if equation.primitive.name == "pow" else None]):
+                if not private.is_literal(x) and x.aval.dtype in (np.float64, np.complex128):
+                    operands[at] = shake(operands[at])
         return private.apply(equation, operands)
 
     return private.interpreted(closed, step)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Noise, Outcome, Program, Request, derivative
+from optest.backends.base import Outcome, Program, Request, derivative
+from optest.backends.noise import Noise, Shake
 from optest.backends.numpy_backend.rebinding import Rebinder
 from optest.backends.numpy_backend.traced import Trace, Traced, tensors
 from optest.errors import Unsupported
@@ -61,22 +63,13 @@ class ReferenceProgram(Program):
         return Outcome(results)
 
     def run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays | None:
-        def step(node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
-            assert node.primitive is not None
-            if node.primitive.name not in _EXACT and node.results[0].dtype.kind in "fc":
-                # An exponent that is off would make the power of a negative number NaN.
-                for at, x in enumerate(node.operands[: 1 if node.primitive.name == "power" else None]):
-                    if x.dtype.kind in "fc" and (x.value is None or x.shape):
-                        operands[at] = operands[at] * noise(x.shape)
-            return _keeping_zero(node, function, operands)
-
         try:
             recording = self._recording
             if recording is None or recording.assumed or recording.fixed:
                 recording, _ = self._traced(arrays)
         except Unsupported:
             return None
-        return recording.results(arrays, step)
+        return noise.through(lambda shake: recording.results(arrays, partial(_shaken, shake)))
 
     def _forward(self, arrays: Arrays) -> list[np.ndarray]:
         return [np.asarray(output) for output in self._request.function(*(np.array(array) for array in arrays))]
@@ -121,6 +114,16 @@ class ReferenceProgram(Program):
                 raise NotImplementedError("its trace gives other values")
         code = Code(inputs, [*results, *(tensor for tensor, _ in trace.assumed)])
         return _Recording(code, [value for _, value in trace.assumed], fixed)
+
+
+def _shaken(shake: Shake, node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
+    assert node.primitive is not None
+    if node.primitive.name not in _EXACT and node.results[0].dtype.kind in "fc":
+        # An exponent that is off would make the power of a negative number NaN.
+        for at, x in enumerate(node.operands[: 1 if node.primitive.name == "power" else None]):
+            if x.dtype.kind in "fc" and (x.value is None or x.shape):
+                operands[at] = shake(operands[at])
+    return _keeping_zero(node, function, operands)
 
 
 def _keeping_zero(node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from optest import dtypes
-from optest.backends.base import Function, Noise, Outcome, Program, Request, derivative
+from optest.backends.base import Function, Outcome, Program, Request, derivative
+from optest.backends.noise import Noise, Shake
 from optest.backends.torch_backend import private
 from optest.backends.torch_backend.autograd import vjp
 from optest.backends.torch_backend.exchange import run_on_copies
@@ -25,8 +26,10 @@ _EXACT = frozenset(
     "min minimum mode ne neg relu repeat roll round scatter select_backward sgn sign slice_backward sort stack "
     "threshold_backward to_copy topk tril triu trunc unsafe_view where argmax argmin".split()
 )
-# Their kernels subtract terms of ordinary size in the tails, which only their formulas show.
-_OPENED = frozenset(("gelu", "gelu_backward", "silu_backward", "mish_backward"))
+# Their kernels subtract terms that only their formulas show.
+_OPENED = frozenset(
+    "gelu gelu_backward silu_backward mish_backward softmax_backward_data log_softmax_backward_data".split()
+)
 # Lifting that moves a result by more than this share has broken the function, as it does a C kernel given float32.
 _SAME_FUNCTION = 1e-2
 
@@ -39,13 +42,13 @@ def _name(op: Any) -> str:
 class _Steps:
     """Stands between the function and PyTorch's kernels."""
 
-    def __init__(self, lifts: bool, smooth: bool, noise: Noise | None = None) -> None:
-        self.lifts, self.smooth, self.noise = lifts, smooth, noise
+    def __init__(self, lifts: bool, smooth: bool, shake: Shake | None = None) -> None:
+        self.lifts, self.smooth, self.shake = lifts, smooth, shake
         self.lifted = False
         self.narrow: set[str] = set()
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if self.noise and _name(op) in _OPENED and op in private.rules():
+        if self.shake and _name(op) in _OPENED and op in private.rules():
             with private.intercept(self):
                 return private.rules()[op](*args, **kwargs)
         if op.is_view:
@@ -56,7 +59,7 @@ class _Steps:
             mixed = any(getattr(x, "dtype", None) == torch.float64 and x.ndim for x in args)
             args = (*args[:written], *(self._wide(x, mixed) for x in args[written:]))
             kwargs = {key: value if key == "out" else self._wide(value) for key, value in kwargs.items()}
-        if self.noise and _name(op) not in _EXACT:
+        if self.shake and _name(op) not in _EXACT:
             # An exponent that is off would make the power of a negative number NaN.
             end = 1 if _name(op) == "pow" else len(args)
             args = (*args[:written], *map(self._noisy, args[written:end]), *args[max(end, written) :])
@@ -89,8 +92,8 @@ class _Steps:
     def _noisy(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.dtype not in _SINGLE.values() or value.layout != torch.strided:
             return value
-        assert self.noise is not None
-        return value * torch.from_numpy(self.noise(tuple(value.shape))).to(value.device)
+        assert self.shake is not None
+        return self.shake(value).to(value.device)
 
 
 class ReferenceProgram(Program):
@@ -118,7 +121,10 @@ class ReferenceProgram(Program):
         return self._run(self._function, arrays, _Steps(True, self._smooth) if self._lifts else None, audit)
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
-        return self._run(self._function, arrays, _Steps(self._lifts, self._smooth, noise)).results
+        def run(shake: Shake) -> Sequence[np.ndarray]:
+            return self._run(self._function, arrays, _Steps(self._lifts, self._smooth, shake)).results
+
+        return noise.through(run, torch.where, lambda array: torch.from_numpy(array).to(self._device))
 
     def _run(
         self, function: Function, arrays: Sequence[np.ndarray], steps: Callable[..., Any] | None, audit: bool = False

@@ -117,7 +117,7 @@ def _is_no_slope(stored: Arrays, truth: Truth, policy: Policy, precision: str) -
 def _forward(actual: Arrays, truth: Truth, policy: Policy, precision: str, stored: Arrays | None = None) -> Verdict:
     """By the reference's values or the stored ones, with the allowances that the reference's steps call for."""
     try:
-        expectations = truth.forward(policy, precision)
+        expectations = truth.forward(actual, policy, precision)
         for expected in expectations if stored is None else (_with_values(each, stored) for each in expectations):
             if not (verdict := judge(actual, expected)).failed:
                 break

@@ -100,6 +100,13 @@ class Surface:
         value = self.evaluate(point)
         return Surface(self.evaluate, point, value, self.weights, self.spans, self.bounds, self.blur)
 
+    def aside(self, step: float) -> np.ndarray:
+        """A point that far away, inside the bounds, with none of this one's ties and zeros."""
+        signs = np.random.default_rng(0).choice((-step, step), self.point.size)
+        return self.point + self.stride * (
+            signs if self.inward is None else np.where(self.inward == 0, signs, step * self.inward)
+        )
+
     def along(self, coordinate: int) -> np.ndarray:
         """The direction that moves one coordinate alone."""
         direction = np.zeros_like(self.point)
