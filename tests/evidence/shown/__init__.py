@@ -1,0 +1,1 @@
+"""Small inputs on which the catalogue's known faults show."""

@@ -1,0 +1,74 @@
+"""Each known fault of the catalogue shows on a small input, without optest.
+
+`cases/known_faults/NAME.toml` has its evidence in `shown/NAME.py`: a function for each entry, named after its id. It
+returns what the framework gives and the right value, derived without the framework. Evidence of an error raises it.
+"""
+
+import subprocess
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from optest import backends
+from optest.results import known, tolerance
+
+HERE = Path(__file__).parent
+ENTRIES = [entry for file in sorted(HERE.parents[1].glob("cases/known_faults/*.toml")) for entry in known.read(file)]
+sys.path.append(str(HERE))
+
+
+def name(entry):
+    return entry.id.replace("-", "_")
+
+
+def plain(value):
+    array = np.asarray(value)
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def relative_error(observed, right):
+    observed, right = plain(observed), plain(right)
+    assert observed.shape == right.shape
+    if (np.isfinite(observed) != np.isfinite(right)).any():
+        return np.inf
+    errors = np.abs(observed - right)[np.isfinite(right)]
+    return (errors / np.where(right == 0, 1, np.abs(right))[np.isfinite(right)]).max()
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.id)
+def test_the_fault_shows_without_optest(entry):
+    if not find_spec(entry.backend) or not entry.applies_to(backends.load(entry.backend).version):
+        pytest.skip(f"it needs {entry.backend} {entry.version}")
+    module = f"shown.{entry.source.stem}"
+    evidence = getattr(import_module(module), name(entry))
+    if hasattr(evidence, "only_where"):
+        pytest.skip(f"it shows only {evidence.only_where}")
+    if entry.symptom[0] == "crash":
+        call = f"from {module} import {name(entry)} as show; print('called', flush=True); show()"
+        done = subprocess.run([sys.executable, "-c", call], cwd=HERE, capture_output=True, text=True, timeout=120)
+        assert "called" in done.stdout and done.returncode < 0, done.stderr[-2000:]
+        return
+    with backends.load(entry.backend).scope():
+        if entry.symptom[0] == "error":
+            with pytest.raises(Exception) as raised:
+                evidence()
+            assert entry.message and entry.message in f"raised {raised.typename}: {raised.value}"
+            return
+        observed, right = evidence()
+    if entry.symptom[0] in ("value", "nonfinite"):
+        finest = min(tolerance.resolve(dtype, ()).rtol for dtype in entry.dtype or ["float64"] if "int" not in dtype)
+        error = relative_error(observed, right)
+        assert error > finest and (
+            error < np.inf or "nonfinite" in entry.symptom or not np.isfinite(plain(right)).all()
+        )
+    else:
+        assert not np.array_equal(observed, right)
+
+
+def test_every_entry_is_narrow():
+    assert [entry.id for entry in ENTRIES if "value" in entry.symptom and entry.max_error is None] == []
+    assert [entry.id for entry in ENTRIES if not (entry.case or entry.probe)] == []
