@@ -85,6 +85,8 @@ def paddle_static(variant=""):
     """Static mode with the switches of a variant. It yields the program that is being built."""
     core, flags = paddle.base.core, {"FLAGS_prim_enable_dynamic": True, "FLAGS_comp_skip_default_ops": False}
     saved = paddle.get_flags(list(flags))
+    skips_matmul = "matmul_grad" in core.prim_config["backward_blacklist"]
+    core._clear_prim_vjp_skip_default_ops()
     paddle.enable_static()
     paddle.set_flags(flags)
     core._set_prim_forward_enabled(variant == FORWARD)
@@ -96,6 +98,8 @@ def paddle_static(variant=""):
     finally:
         core._set_prim_forward_enabled(False)
         core._set_prim_backward_enabled(False)
+        if skips_matmul:
+            core._set_prim_backward_blacklist("matmul_grad")
         paddle.set_flags(saved)
         paddle.disable_static()
 
@@ -174,8 +178,9 @@ def _torch_derivative(function, order, seeds, wrt):
 
 
 def _torch_trace(function, tensors, symbolic, table=None):
-    make_fx = torch.fx.experimental.proxy_tensor.make_fx
-    return make_fx(function, table, "symbolic" if symbolic else "real")(*tensors)
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(lambda *x: function(*x), table, "symbolic" if symbolic else "real")(*tensors)
 
 
 def _torch_decomposed(function, tensors, symbolic, only=""):
