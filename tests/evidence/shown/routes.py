@@ -74,7 +74,8 @@ def _paddle_eager(function, arrays, order, seeds, wrt, composite_from):
 
     x = [paddle.to_tensor(_bits(array), stop_gradient=not (order and i in wrt)) for i, array in enumerate(arrays)]
     try:
-        results = _paddle_gradients(_listed(function(*x)), [x[i] for i in wrt], order, grad, cotangent)
+        with paddle.set_grad_enabled(True):  # A backward that raises leaves gradients turned off.
+            results = _paddle_gradients(_listed(function(*x)), [x[i] for i in wrt], order, grad, cotangent)
     finally:
         paddle.base.core.set_prim_eager_enabled(False)
     return [_values(result.numpy()) for result in results]
@@ -93,7 +94,7 @@ def paddle_static(variant=""):
     core._set_prim_backward_enabled(variant in (FORWARD, STATIC))
     try:
         program = paddle.static.Program()
-        with paddle.static.program_guard(program, paddle.static.Program()):
+        with paddle.static.program_guard(program, paddle.static.Program()), paddle.set_grad_enabled(True):
             yield program
     finally:
         core._set_prim_forward_enabled(False)
