@@ -21,6 +21,10 @@ from optest.samples.case import Case, Origin, Reference
 __tracebackhide__ = True
 
 
+class _Mismatch(CaseError, CheckError):
+    """Outputs of another number or shape than the reference's: nothing tells which of the two is mistaken."""
+
+
 def check(
     function: Callable[..., Any],
     args: Any,
@@ -142,8 +146,11 @@ def _options(run: Options, arguments: Arguments, probes: Any, seed: int) -> Opti
 
 def _conclude(records: list[Record]) -> None:
     for record in records:
-        if record.probe == "base" and record.message.startswith("the op returned"):
-            raise CaseError(f"optest.check: {record.message.splitlines()[0]}; make reference return the same outputs")
+        if record.probe == "base" and record.symptom == "shape" and not record.order:
+            raise _Mismatch(
+                f"optest.check: {record.message.splitlines()[0]}; make reference return the same outputs, or mend the function",
+                records,
+            )
         if record.backend == "numpy" and record.order and "Plain numpy code" in record.message:
             raise CaseError(
                 "optest.check: a plain numpy function has no gradient; pass order=0, or make it the kernel of a prim.Op"

@@ -16,7 +16,7 @@ from optest.judge import Expected, ExpectedArray, Verdict, judge
 from optest.judge.verdict import describe, failure, show
 from optest.results.tolerance import Policy
 from optest.samples.point import Point
-from optest.truth.rounding import magnitudes, typical
+from optest.truth.sizes import magnitudes, typical
 from optest.truth.truth import Truth
 
 Arrays = Sequence[np.ndarray]

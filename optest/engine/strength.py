@@ -11,7 +11,7 @@ from optest import dtypes
 from optest.judge.verdict import describe
 from optest.results.tolerance import Policy
 from optest.samples.point import Stage
-from optest.truth.rounding import magnitudes, typical
+from optest.truth.sizes import magnitudes, typical
 
 Arrays = Sequence[np.ndarray]
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
+from optest.report import strength
 from optest.report.coverage import Coverage, Tally, percent
-from optest.report.digest import bad_tests, declared_detail, gaps_detail, scope_notes, version_of
+from optest.report.digest import bad_tests, declared_detail, gaps_detail, known_counts, scope_notes, version_of
 from optest.report.tables import Table, idle, ordered_dtypes, tables
 from optest.report.text import clip, counted, one_line, short_dtype, state_name, visible
 from optest.results.file import BAD, Run
@@ -156,8 +157,29 @@ def _summary(run: Run, coverage: Coverage, screen: _Screen) -> list[str]:
         sentences.append(f"Hand-written tests that did not pass: {len(tests):,}")
     if run.incomplete:
         sentences.append(f"INCOMPLETE: {one_line(run.incomplete, 300)}")
+    if matched := known_counts(run):
+        sentences.append(f"Known faults met: {matched}")
     sentences += [
         f"Coverage of declared checks: {percent(total.declared)} ({declared_detail(total)})",
         f"Coverage including gaps: {percent(total.overall)} ({gaps_detail(total)})",
     ]
-    return [line for sentence in sentences for line in screen.wrap(sentence)]
+    return [line for sentence in sentences for line in screen.wrap(sentence)] + _strength(run, screen)
+
+
+def _strength(run: Run, screen: _Screen) -> list[str]:
+    cases = strength.by("case", run.records)
+    if not cases:
+        return []
+    beyond = ", ".join(
+        f"{dtype} {each.beyond_policy()}" for dtype, each in sorted(strength.by("dtype", run.records).items())
+    )
+    lines = screen.wrap(f"Planted faults beyond the tolerance policy that were seen: {beyond}")
+    lines += screen.wrap(
+        f"Strength, as the share of all planted faults that a case saw{', weakest first' * (len(cases) > 1)}:"
+    )
+    for case, each in list(cases.items())[:MOST_NAMES]:
+        lines += screen.wrap(f"  {case}: {each}")
+        lines += [line for survivor in each.listed()[:MOST_NAMES] for line in screen.wrap(f"    survived: {survivor}")]
+    if len(cases) > MOST_NAMES or any(len(each.survivors) > MOST_NAMES for each in cases.values()):
+        lines.append("  coverage.md has every case and survivor.")
+    return lines

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from optest.report.gaps import untested
 from optest.results.file import Run
-from optest.results.records import Check, Record
+from optest.results.records import NOT_APPLICABLE, Check, Record
 
 # A cell takes the first state that any of its checks has. So `passed` gives way to everything that should have been
 # judged and was not, but not to what the backend cannot do.
@@ -34,7 +34,7 @@ class Cell(NamedTuple):
     dynamic: bool
 
 
-class Verdict(NamedTuple):
+class CheckState(NamedTuple):
     """How one check ended, over all its probes and route variants."""
 
     check: Check
@@ -77,7 +77,7 @@ class Score:
 class Coverage:
     """A run's verdicts, in the order of their checks, and what they add up to."""
 
-    verdicts: Sequence[Verdict]
+    verdicts: Sequence[CheckState]
     gaps: dict[str, tuple[str, ...]]
     backends: dict[str, Score]
     total: Score
@@ -100,7 +100,7 @@ def measure(run: Run) -> Coverage:
         _verdict(check, found.get(check, ()), run.plan.get(check, True)) for check in sorted({*found, *run.plan})
     ]
 
-    own: dict[str, list[Verdict]] = defaultdict(list)
+    own: dict[str, list[CheckState]] = defaultdict(list)
     for verdict in verdicts:
         own[verdict.check.backend].append(verdict)
     gaps, scores = {}, {}
@@ -117,18 +117,22 @@ def measure(run: Run) -> Coverage:
     return Coverage(verdicts, gaps, scores, _total(list(scores.values()), unknown))
 
 
-def _verdict(check: Check, records: Sequence[Record], selected: bool) -> Verdict:
+def _verdict(check: Check, records: Sequence[Record], selected: bool) -> CheckState:
     if not records:
-        return Verdict(check, "not_run" if selected else "deselected", False, records)
+        return CheckState(check, "not_run" if selected else "deselected", False, records)
     statuses = {record.status for record in records}
     for state in DECISIVE:
         if state in statuses:
-            return Verdict(check, state, False, records)
+            return CheckState(check, state, False, records)
     # An edge probe alone, such as an empty input, shows too little: the declared inputs must have passed.
     base = {record.status for record in records if record.probe == "base"} or statuses
     if "passed" not in base:
-        return Verdict(check, min(base, key=RANK.__getitem__), False, records)
-    return Verdict(check, "passed", len(statuses) > 1, records)
+        return CheckState(check, min(base, key=RANK.__getitem__), False, records)
+    return CheckState(check, "passed", any(map(_is_caveat, records)), records)
+
+
+def _is_caveat(record: Record) -> bool:
+    return record.status != "passed" and not record.message.startswith(NOT_APPLICABLE)
 
 
 def _total(scores: Sequence[Score], unknown: int) -> Score:
@@ -144,7 +148,7 @@ def _total(scores: Sequence[Score], unknown: int) -> Score:
     )
 
 
-def tally(verdicts: Iterable[Verdict], key: Callable[[Check], Key]) -> dict[Key, Tally]:
+def tally(verdicts: Iterable[CheckState], key: Callable[[Check], Key]) -> dict[Key, Tally]:
     """Gather verdicts into cells of any size."""
     cells: dict[Key, Tally] = {}
     for check, state, caveat, _ in verdicts:

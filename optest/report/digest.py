@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from optest.report.coverage import RANK, Coverage, Score, Verdict, measure
+from optest.report.coverage import RANK, CheckState, Coverage, Score, measure
 from optest.report.text import counted
 from optest.results import known
 from optest.results.file import BAD, PlainTest, Run
@@ -76,6 +76,13 @@ def summarise(run: Run) -> Digest:
     )
 
 
+def known_counts(run: Run) -> str:
+    """How many of the entries that matched are wrong results, and how many precision limits. Empty if none did."""
+    kinds = [run.faults.get(name, {}).get("kind") for name in {record.fault for record in run.records if record.fault}]
+    limits = kinds.count("precision")
+    return f"{counted(len(kinds) - limits, 'wrong result')}, {counted(limits, 'precision limit')}" if kinds else ""
+
+
 def bad_tests(run: Run) -> list[PlainTest]:
     return [test for _, test in sorted(run.tests.items()) if test.status in BAD]
 
@@ -117,8 +124,8 @@ def telling_first(record: Record) -> tuple[int, bool, str, str]:
     return RANK[record.status], record.probe != "base", record.probe, record.variant
 
 
-def _failures(verdicts: Iterable[Verdict]) -> list[Failure]:
-    groups: dict[tuple[int, str, str], list[Verdict]] = defaultdict(list)
+def _failures(verdicts: Iterable[CheckState]) -> list[Failure]:
+    groups: dict[tuple[int, str, str], list[CheckState]] = defaultdict(list)
     for verdict in verdicts:
         if verdict.state in BAD and verdict.records:
             groups[RANK[verdict.state], verdict.check.op, verdict.check.backend].append(verdict)
@@ -130,7 +137,7 @@ def _failures(verdicts: Iterable[Verdict]) -> list[Failure]:
     return failures
 
 
-def _faults(run: Run, verdicts: Iterable[Verdict]) -> list[Fault]:
+def _faults(run: Run, verdicts: Iterable[CheckState]) -> list[Fault]:
     matched = Counter(
         name for verdict in verdicts for name in {record.fault for record in verdict.records if record.fault}
     )
@@ -139,7 +146,7 @@ def _faults(run: Run, verdicts: Iterable[Verdict]) -> list[Fault]:
     return [Fault(name, run.faults.get(name, {}), matched[name], name in stale) for name in names]
 
 
-def _overrides(verdicts: Iterable[Verdict]) -> list[Override]:
+def _overrides(verdicts: Iterable[CheckState]) -> list[Override]:
     cases: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for verdict in verdicts:
         for key in {_override_key(override) for record in verdict.records for override in record.overrides}:
@@ -152,7 +159,7 @@ def _override_key(override: dict[str, Any]) -> tuple[str, str, str]:
     return str(override.get("source", "")), values, str(override.get("reason", ""))
 
 
-def _probes_off(verdicts: Iterable[Verdict]) -> list[ProbeOff]:
+def _probes_off(verdicts: Iterable[CheckState]) -> list[ProbeOff]:
     probes: dict[tuple[str, str], set[str]] = defaultdict(set)
     for verdict in verdicts:
         for record in verdict.records:

@@ -43,8 +43,11 @@ def place(record: Record) -> str:
 
 
 def explain(records: Sequence[Record], script: Path | None = None) -> str:
-    """One failed check: its first failure in full, and where else it fails."""
-    first, *others = records
+    """One failed check: its first failure in full, where else it fails alike, and each other way in which it fails."""
+    kinds: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in records:
+        kinds[record.symptom, (record.worst or {}).get("name", "")].append(record)
+    (first, *others), *apart = kinds.values()
     lines = [
         f"probe: {place(first)}",
         _shorten(first.message),
@@ -52,6 +55,9 @@ def explain(records: Sequence[Record], script: Path | None = None) -> str:
     ]
     if others:
         lines.append(f"also on: {', '.join(map(place, others))}")
+    for leader, *repeats in apart:
+        again = f" (also on: {', '.join(map(place, repeats))})" if repeats else ""
+        lines.append(f"differently on {place(leader)}: {one_line(leader.message.partition(chr(10))[0], 300)}{again}")
     if first.command and first.command not in first.message:
         lines.append(f"rerun: {first.command}")
     if script:

@@ -104,14 +104,14 @@ class Gates:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Exit:
     """An exit status, and a sentence for each thing that a person should know of it."""
 
     status: int
     lines: tuple[str, ...]
 
 
-def judge(run: Run, gates: Gates, must_judge: bool = True) -> Verdict:
+def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
     findings = list(_result_findings(run))
     one_shard = run.shard is not None and run.shard[1] > 1
     if must_judge and not findings and not any(record.status in _JUDGED for record in run.records):
@@ -130,7 +130,7 @@ def judge(run: Run, gates: Gates, must_judge: bool = True) -> Verdict:
             findings.append((0, "The project's coverage gates are not applied, since only some checks were selected."))
         else:
             findings += [(1, text) for text in _gate_findings(run, gates)]
-    return Verdict(max((status for status, _ in findings), default=0), tuple(text for _, text in findings))
+    return Exit(max((status for status, _ in findings), default=0), tuple(text for _, text in findings))
 
 
 def _result_findings(run: Run) -> Iterator[tuple[int, str]]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from optest.report import strength
 from optest.report.coverage import Score, Tally, percent
-from optest.report.digest import Digest, declared_detail, gaps_detail, listed, scope_notes, version_of
+from optest.report.digest import Digest, declared_detail, gaps_detail, known_counts, listed, scope_notes, version_of
 from optest.report.tables import Table, idle, tables, worst_rank
 from optest.report.text import clip, counted, describe, headline, one_line, state_name, visible
 
@@ -203,6 +204,12 @@ class _Page:
             for fault in digest.faults
         )
         yield from self._table("## Known faults", ("id", "backend", "op", "reason", "checks"), rows, len(digest.faults))
+        if matched := known_counts(digest.run):
+            yield f"Met in this run: {matched}."
+
+        cases = strength.by("case", digest.run.records)
+        rows = ((_name(case), str(each), _prose("; ".join(each.listed()), 2000)) for case, each in cases.items())
+        yield from self._table("## Strength", ("case", "planted faults seen", "survivors"), rows, len(cases))
 
         rows = (
             (_prose(item.source), _name(", ".join(item.cases)), _name(item.values), _prose(item.reason))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from optest.report.coverage import RANK, STATES, Verdict
+from optest.report.coverage import RANK, STATES, CheckState
 from optest.report.digest import Digest, telling_first
 from optest.report.tables import ordered_dtypes, ordered_titles, title_of
 from optest.report.text import order_name, short_dtype, visible
@@ -60,7 +60,7 @@ def index(digest: Digest) -> str:
     return _embed(line("index", {"columns": columns, "names": names, "fields": _FIELDS, "starts": _starts(verdicts)}))
 
 
-def chunks(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
+def chunks(verdicts: Sequence[CheckState]) -> Iterator[tuple[str, str]]:
     """The media type and the text of each chunk, made one at a time so that the page is never in memory whole."""
     starts = _starts(verdicts)
     abridged = _abridged(verdicts)
@@ -74,7 +74,7 @@ def chunks(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
             yield "application/zlib", base64.b64encode(zlib.compress(text.encode(), 3)).decode()
 
 
-def _starts(verdicts: Iterable[Verdict]) -> list[int]:
+def _starts(verdicts: Iterable[CheckState]) -> list[int]:
     starts, size = [0], 0
     for position, verdict in enumerate(verdicts):
         if size >= _CHUNK_RECORDS:
@@ -84,7 +84,7 @@ def _starts(verdicts: Iterable[Verdict]) -> list[int]:
     return starts
 
 
-def _abridged(verdicts: Iterable[Verdict]) -> set[int]:
+def _abridged(verdicts: Iterable[CheckState]) -> set[int]:
     """The ids of the records that lose their script and error map. Ops take turns, and checks before their probes."""
     turns: Counter[tuple[int, str, str]] = Counter()
     queue: list[tuple[int, int, int, int]] = []
@@ -104,7 +104,7 @@ class _Strings(dict[str, int]):
         return self[text]
 
 
-def _chunk(verdicts: Iterable[Verdict], abridged: set[int]) -> str:
+def _chunk(verdicts: Iterable[CheckState], abridged: set[int]) -> str:
     prose, code = _Strings(), _Strings()
 
     def row(record: Record) -> list[Any]:

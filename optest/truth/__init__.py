@@ -5,6 +5,7 @@ sources        the programs that may give the truth: the reference, its autodiff
 gradient       one source's gradient, verified by numeric slopes
 rounding       each element's allowance
 kinks          the valid gradients where a function is not smooth
+own_choice     what a chosen subgradient demands of order 2
 tied_indices   the valid indices where values are tied
 inexact        the reference's own error
 slopes_alone   the last resort, where no source can be verified

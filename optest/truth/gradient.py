@@ -18,7 +18,8 @@ from optest.truth import kinks
 from optest.truth.coordinates import Coordinates
 from optest.truth.numeric import verify
 from optest.truth.numeric.surface import Surface, thin
-from optest.truth.rounding import Rounding, efforts, magnitudes, upper_quartile
+from optest.truth.rounding import Rounding, efforts
+from optest.truth.sizes import magnitudes, upper_quartile
 from optest.truth.sources import Source
 
 Arrays = Sequence[np.ndarray]
@@ -47,7 +48,7 @@ class Gradient:
         self.rounding = Rounding(self.program, point, order, self.values)
         # A cast that the function means makes a staircase, which has the slope of the function without it.
         self.smooth = source.build(True) if self.program.rounds_to else self.program
-        self._ordinary = coordinates.repeated([min(size, 1.0) or 1.0 for size in self.rounding.typical])
+        self._ordinary = coordinates.repeated(self.rounding.ordinary())
         self._is_smooth = True
         # The function that verified it has an error of its own.
         self.blurred = False

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from optest import dtypes
-from optest.truth.rounding import magnitudes
+from optest.truth.sizes import magnitudes
 
 Arrays = Sequence[np.ndarray]
 Evaluate = Callable[[Arrays], Arrays]

@@ -18,7 +18,7 @@ from optest.judge.expected import KINK, SINGULAR, Expected, ExpectedArray, TiedS
 from optest.truth.coordinates import Coordinates
 from optest.truth.numeric import verify
 from optest.truth.numeric.surface import Surface
-from optest.truth.rounding import magnitudes
+from optest.truth.sizes import magnitudes
 
 Arrays = Sequence[np.ndarray]
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from optest.results.tolerance import POLICIES, Policy
 from optest.samples.point import Point
 from optest.samples.stand_ins import stand_ins
 from optest.truth.numeric.surface import thin
+from optest.truth.sizes import magnitudes, overall, typical, upper_quartile
 
 Arrays = Sequence[np.ndarray]
 
@@ -43,10 +44,10 @@ _FAINT, _FAINTEST = 2.0**-16, 2.0**-46
 _JUMP_GAIN, _JUMP_SHARE = 64, 1 / 8
 # Noise on the arguments alone stands for that of all the steps that cannot be seen.
 _UNSEEN_STEPS = 2
-# Elements below this share of their array's largest, or of 1, are not what its ordinary size is taken from.
-_SIGNIFICANT = 1e-3
 # An array this far below the terms that made it is zero but for float64's rounding.
 _VANISHED = 1e-13
+_MAY_HAVE_VANISHED = 1e-9
+_OWN_NOISE = POLICIES["float64"].conditioning * dtypes.limits("float64").eps
 # No element's floor is taken from more than this many times its array's median, nor from more than 1.
 _FLOOR_REACH = 4
 # How many roundings remain of a sum that cancels, in an accumulator of float32 at least.
@@ -71,6 +72,41 @@ def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> It
         before = sum(counts)
 
 
+class _Scale(NamedTuple):
+    # The typical size of an array, 0 if it vanishes, and the largest size of the terms that made an element.
+    own: float
+    terms: float
+
+
+class _Floor(NamedTuple):
+    """What an array's elements are allowed whatever their own values are."""
+
+    everywhere: float
+    # Pairs of a share and the most that it is taken of: `scale`, and `floor` where a probe makes the result vanish.
+    shares: tuple[tuple[float, float], ...]
+    # The size of an ordinary element.
+    ordinary: float
+
+    @staticmethod
+    def of(policy: Policy, precision: str, sizes: np.ndarray, scale: _Scale, usual: float) -> _Floor:
+        limits, default = dtypes.limits(precision), POLICIES[precision]
+        usual *= usual > max(2 * scale.own, _VANISHED * min(scale.terms, 1.0))
+        own_reach, usual_reach = (min(1.0, _FLOOR_REACH * size) for size in (scale.own, usual))
+        # Hardware may flush subnormal numbers to zero, but those of float16 are too large to give away.
+        everywhere = _SUBNORMAL_STEPS * limits.smallest if precision == "float16" else limits.smallest_normal
+        # An override that raises these holds for every element, in terms of its whole array.
+        if policy.scale > default.scale:
+            everywhere += policy.scale * overall(sizes)
+        if policy.floor > default.floor:
+            everywhere += policy.floor * usual_reach
+        shares = (policy.scale, own_reach), (policy.floor, usual_reach)
+        return _Floor(everywhere, shares, usual or scale.own or scale.terms or 1.0)
+
+    def at(self, ordinary: Any) -> Any:
+        """For elements that have these sizes on ordinary inputs."""
+        return self.everywhere + np.maximum(*(share * np.minimum(ordinary, most) for share, most in self.shares))
+
+
 @dataclass
 class _Moves:
     """For each run so far and each result: the largest move of each element, and the largest common one."""
@@ -86,7 +122,7 @@ class Rounding:
         self._program, self._point, self._order, self.values = program, point, order, values
         self._arguments = point.stage(order).wide
         self._sizes = [magnitudes(array) for array in values]
-        self.typical = [typical(sizes) for sizes in self._sizes]
+        self._typical = [typical(sizes) for sizes in self._sizes]
         self._moves: dict[float, _Moves] = {}
         self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros_like(sizes) for sizes in self._sizes]}
         self._usual: dict[int, list[float]] = {0: [0.0] * len(values)}
@@ -96,53 +132,66 @@ class Rounding:
 
     def arrays(self, policy: Policy, precision: str, effort: int) -> list[ExpectedArray]:
         draws, others = EFFORTS[effort]
-        limits, default = dtypes.limits(precision), POLICIES[precision]
-        noise = policy.conditioning * limits.eps
+        noise = policy.conditioning * dtypes.limits(precision).eps
         moves = self._measured(noise, draws)
         # A probe may make a result vanish, which only ordinary inputs can tell.
         others = max(others, self._point.sample.arrays is not self._point.sampler.base.arrays)
         ordinary, usual = self._on_ordinary_inputs(others)
-        # Hardware may flush subnormal numbers to zero, but those of float16 are too large to give away.
-        underflow = _SUBNORMAL_STEPS * limits.smallest if precision == "float16" else limits.smallest_normal
-        accumulated = _ACCUMULATED * min(limits.eps, dtypes.limits("float32").eps)
+        scales = [self._scale(which, moved, noise) for which, moved in enumerate(moves.elements[draws])]
         arrays = []
-        for which, (name, values) in enumerate(zip(self._point.stage(self._order).names, self.values, strict=True)):
-            sizes, moved = self._sizes[which], moves.elements[draws][which]
+        for which, name in enumerate(self._point.stage(self._order).names):
+            values, moved, scale = self.values[which], moves.elements[draws][which], scales[which]
             if values.dtype.kind not in "fc" or not values.size:
                 arrays.append(ExpectedArray(name, values, np.zeros(values.size)))
                 continue
-            terms = float(moved.max()) / noise if noise else 0.0
-            own, common = self.typical[which], usual[which] * (usual[which] > _VANISHED * min(terms, 1.0))
-            if own <= _VANISHED * terms:
-                own = typical(sizes * (sizes * noise > _VANISHED * moved))
-            shrunk = common > 2 * own
-            reach = min(1.0, _FLOOR_REACH * own), min(1.0, _FLOOR_REACH * common) * shrunk
-            everywhere = underflow + _asked_for(policy, default, sizes, common)
-            allowed = np.maximum(sizes * policy.rtol, moved)
-            allowed += everywhere
-            if others:
-                floors = (
-                    share * np.minimum(ordinary[which], size)
-                    for share, size in zip((policy.scale, policy.floor), reach, strict=True)
-                )
-                allowed += np.maximum(*floors)
-            if effort and self._order:
-                allowed += self._collected(which, accumulated)
-            if effort and (self._order or not (own or self._steps_seen)):
-                # A true zero is often a difference of ordinary terms in another formula, and nearly always beyond order 1.
-                share = accumulated if self._order == 1 and self._steps_seen else policy.scale
-                allowed += (sizes <= _VANISHED * self._context()) * (share * self._context())
-            size = (common if shrunk else own) or terms or 1.0
-            some = np.maximum(thin(sizes), size)
-            widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort])
-            widest += everywhere + max(policy.scale * reach[0], policy.floor * reach[1])
-            bias = self._bias(which, policy, default, moves.common[draws][which], allowed) if own else None
-            arrays.append(ExpectedArray(name, values, allowed, size, upper_quartile(widest / some), bias=bias))
+            floor = _Floor.of(policy, precision, self._sizes[which], scale, usual[which])
+            allowed = np.maximum(self._sizes[which] * policy.rtol, moved)
+            allowed += floor.at(ordinary[which]) if others else floor.everywhere
+            if effort:
+                context = max(each.own for each in scales) or max(each.terms for each in scales) or 1.0
+                allowed += self._residue(which, moved / (noise or 1), min(context, 1.0), policy, precision)
+            some = np.maximum(thin(self._sizes[which]), floor.ordinary)
+            widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort]) + floor.at(math.inf)
+            bias = (
+                self._bias(which, policy, POLICIES[precision], moves.common[draws][which], allowed)
+                if scale.own
+                else None
+            )
+            arrays.append(
+                ExpectedArray(name, values, allowed, floor.ordinary, upper_quartile(widest / some), bias=bias)
+            )
         return arrays
+
+    def _scale(self, which: int, moved: np.ndarray, noise: float) -> _Scale:
+        sizes, own = self._sizes[which], self._typical[which]
+        terms = float(moved.max(initial=0.0)) / noise if noise else 0.0
+        if own <= _VANISHED * terms:
+            own = typical(sizes * (sizes * noise > _VANISHED * moved))
+        return _Scale(own, terms)
+
+    def ordinary(self) -> list[float]:
+        """For each result the size of an ordinary element or, if it is zero, of the terms that cancel. At most 1."""
+        sizes = self._typical
+        if any(0 < size < _MAY_HAVE_VANISHED for size in sizes):
+            scales = (self._scale(which, moved, _OWN_NOISE) for which, moved in enumerate(self.own_error(2)))
+            sizes = [scale.own or scale.terms for scale in scales]
+        return [min(size, 1.0) or 1.0 for size in sizes]
+
+    def _residue(
+        self, which: int, terms: np.ndarray, context: float, policy: Policy, precision: str
+    ) -> np.ndarray | float:
+        """What remains of terms that cancel in another formula than the reference's, though not in that one."""
+        accumulated = _ACCUMULATED * min(dtypes.limits(precision).eps, dtypes.limits("float32").eps)
+        zero = self._sizes[which] <= _VANISHED * terms
+        if not self._order:
+            return policy.scale * context * (not self._steps_seen and bool(zero.all()))
+        # Beyond order 1, autodiff of nearly any formula makes a true zero as a difference.
+        share = accumulated if self._order == 1 and self._steps_seen else policy.scale
+        return zero * (share * context) + self._collected(which, accumulated)
 
     def own_error(self, draws: int) -> list[np.ndarray]:
         """How far float64's rounding may have moved the values themselves."""
-        return self._measured(POLICIES["float64"].conditioning * dtypes.limits("float64").eps, draws).elements[draws]
+        return self._measured(_OWN_NOISE, draws).elements[draws]
 
     def _measured(self, noise: float, draws: int) -> _Moves:
         moves = self._moves.setdefault(noise, _Moves())
@@ -173,7 +222,7 @@ class Rounding:
         share = min(_JUMP_GAIN * used, _JUMP_SHARE)
         if not all(
             (np.abs(change) <= share * (sizes + size)).all()
-            for change, sizes, size in zip(changes, self._sizes, self.typical, strict=True)
+            for change, sizes, size in zip(changes, self._sizes, self._typical, strict=True)
         ):
             faint = max(used * _FAINT, _FAINTEST)
             start = self._noisy(faint, number) or start
@@ -221,11 +270,6 @@ class Rounding:
             self._ordinary[count], self._usual[count] = largest, usual
         return self._ordinary[count], self._usual[count]
 
-    def _context(self) -> float:
-        """The size of ordinary terms at this order, up to 1."""
-        largest = max(self.typical)
-        return min(1.0, largest if largest > _VANISHED else 1.0)
-
     def _collected(self, which: int, share: float) -> np.ndarray | float:
         """The rounding of a line's sum collects on its largest input, if a softmax subtracts that from the others."""
         lower = self._point.stage(self._order - 1)
@@ -268,41 +312,3 @@ def _scaled(argument: np.ndarray, noise: Noise, bounds: tuple[float, float]) -> 
 
 def _difference(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return (one - other).ravel() if other.dtype.kind in "fc" else np.zeros(other.size)
-
-
-def _asked_for(policy: Policy, default: Policy, sizes: np.ndarray, common: float) -> float:
-    """What an override adds to `scale` or `floor` holds for every element, in terms of its whole array."""
-    if policy.scale <= default.scale and policy.floor <= default.floor:
-        return 0.0
-    whole = overall(sizes)
-    usual = min(1.0, _FLOOR_REACH * common) * (sizes.max() < 2 * common)
-    return policy.scale * whole * (policy.scale > default.scale) + policy.floor * usual * (policy.floor > default.floor)
-
-
-def magnitudes(array: np.ndarray) -> np.ndarray:
-    """Absolute values as a flat vector, with 0 for what is not finite."""
-    sizes = np.abs(array if array.dtype.kind in "fc" else array * 1.0).ravel()
-    return sizes if math.isfinite(sizes.sum()) else np.where(np.isfinite(sizes), sizes, 0.0)
-
-
-def typical(sizes: np.ndarray) -> float:
-    """The median of the magnitudes that are not negligible, or 0."""
-    least = _SIGNIFICANT * min(1.0, float(sizes.max(initial=0.0)))
-    some = thin(sizes)
-    some = some[some > least]
-    return _ranked(some if some.size else sizes[sizes > least], 1 / 2)
-
-
-def overall(sizes: np.ndarray) -> float:
-    """The size of a whole array, for a tolerance that a user gives: its largest up to 1, then its upper quartile."""
-    peak = float(sizes.max(initial=0.0))
-    return (peak or 1.0) if peak <= 1 else max(1.0, upper_quartile(sizes[sizes > 0]))
-
-
-def upper_quartile(values: np.ndarray) -> float:
-    return _ranked(thin(values), 3 / 4)
-
-
-def _ranked(values: np.ndarray, share: float) -> float:
-    rank = int(share * values.size)
-    return float(np.partition(values, rank)[rank]) if values.size else 0.0

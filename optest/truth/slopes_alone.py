@@ -14,7 +14,7 @@ from optest.truth.coordinates import Coordinates
 from optest.truth.gradient import ONLY_EVIDENCE
 from optest.truth.numeric import verify
 from optest.truth.numeric.surface import Surface, thin
-from optest.truth.rounding import magnitudes, typical, upper_quartile
+from optest.truth.sizes import magnitudes, typical, upper_quartile
 
 # How many groups are measured at most, on the declared inputs and on a probe's.
 _MOST_GROUPS = {True: 1024, False: 128}

@@ -10,7 +10,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.judge import Expected
-from optest.judge.expected import INEXACT, OVERFLOW, SINGULAR
+from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
 from optest.results.tolerance import Policy
 from optest.samples.point import Point
 from optest.truth import inexact, slopes_alone
@@ -18,7 +18,9 @@ from optest.truth.coordinates import Coordinates
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
 from optest.truth.numeric.surface import Surface
-from optest.truth.rounding import Rounding, efforts, magnitudes
+from optest.truth.own_choice import held_to_choice
+from optest.truth.rounding import Rounding, efforts
+from optest.truth.sizes import magnitudes
 from optest.truth.sources import Source, Sources
 from optest.truth.tied_indices import with_choices
 
@@ -151,6 +153,9 @@ class Truth:
         else:
             raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
         for expected in expectations:
+            if order == 2 and gradient and any(KINK in array.excused for array in expected.arrays):
+                kernels = (each for each in self.sources.gradients(self.point, 1, backend) if not each.independent)
+                expected = held_to_choice(expected, actual, self.point, gradient.values, kernels)
             yield (expected := replace(expected, doubt=_COARSE) if coarse and policy.rtol < ROUGH else expected)
         if lower:
             if max(magnitudes(x).max(initial=0.0) for x in lower.values) > dtypes.limits(precision).largest / 2:

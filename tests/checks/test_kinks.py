@@ -75,7 +75,7 @@ def test_indices_of_ties_may_differ_but_no_others(run, make):
         return x.argmax(-1)
 
     records = run(make(lambda x: x.shape[-1] - 1 - x[:, ::-1].argmax(-1), reference=first))
-    assert not records.problems and records.where(probe="ties")[0].notes
+    assert not records.problems and records.where(probe="ties").statuses == {"passed"}
     assert run(make(lambda x: abs(x).argmax(-1), reference=first)).where(probe="base").statuses == {"failed"}
 
 
@@ -98,18 +98,18 @@ def test_an_infinite_slope_is_not_judged_but_its_neighbours_are(run, make):
 
     records = run(case(0.5))
     assert not records.problems
-    assert "not judged" in records.where(probe="zeros", order=1, dtype="float64")[0].notes[0]
+    assert records.where(probe="zeros", order=1, dtype="float64")[0].excused == {"infinite or undefined slope": 8}
     assert run(case(0.6)).where(probe="zeros", order=1).statuses == {"failed"}
 
 
-def test_routes_that_choose_differently_get_a_note(run, make):
+def test_routes_may_choose_differently(run, make):
     case = make(
         relu, lambda x, out_grad: {"x": out_grad * (x > 0)}, composite=lambda x, out_grad: {"x": out_grad * (x >= 0)}
     )
     records = run(case, probes=("zeros",))
     assert not records.problems
     for record in records.where(route="composite", order=1):
-        assert any("different subgradients" in note for note in record.notes)
+        assert (record.judged, record.excused) == (15, {"kink": 9})
 
 
 @pytest.mark.parametrize("right", [True, False])
@@ -151,3 +151,12 @@ def test_an_unstable_sort_passes(run, make, axis):
         return x.shape[axis] - 1 - np.flip(x, axis).argsort(axis, kind="stable")
 
     assert not run(make(reversed_ties, reference=lambda x: x.argsort(axis, kind="stable"))).problems
+
+
+@pytest.mark.parametrize(("second", "valid"), [(1, True), (0, False)])
+def test_order_two_follows_the_subgradient_that_order_one_chose(run, make, second, valid):
+    def double(x, x_grad_grad):
+        return {"x": 0 * x, "out_grad": x_grad_grad * np.where(x == 0, second, x > 0).astype(x.dtype)}
+
+    records = run(make(relu, lambda x, out_grad: {"x": out_grad * (x >= 0)}, second=double), probes=("zeros",))
+    assert records.where(order=2).statuses == {"passed" if valid else "failed"}

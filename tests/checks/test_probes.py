@@ -54,7 +54,11 @@ def test_a_probe_finds_the_fault_that_needs_it(run, make, probe):
 def test_correct_code_passes_every_probe_that_applies(run, make):
     records = run(make(lambda x: x * 2, lambda out_grad: {"x": out_grad * 2}, inputs={"x": Float((4, 6), low=-2000)}))
     assert records.statuses == {"passed"}
+    assert "indices (no input is an Index)" in records[0].notes[0]
     assert {record.probe for record in records} == set(probes.NAMES) - {
+        "frozen_inputs",
+        "same_tensor",
+        "unused_output",
         "ties_across",
         "offset",
         *probes.GROUPS["indices"],
@@ -139,7 +143,8 @@ def test_the_oracle_stays_inside_the_bounds(run, make):
 def test_a_probe_does_not_apply_if_the_reference_rejects_it_or_overflows(run, make):
     records = run(make(lambda x: np.exp(x).max(-1), inputs={"x": Float(6, low=0)}, dtypes=("float16",)))
     assert not records.problems
-    assert not {"large", "size_0"} & {record.probe for record in records}
+    reasons = {record.probe: record.message for record in records.where(status="skipped")}
+    assert "does not fit float16" in reasons["large"] and "the reference raised ValueError" in reasons["size_0"]
 
 
 def test_a_size_is_not_shrunk_below_what_the_attributes_need(run, make):

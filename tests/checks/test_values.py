@@ -94,10 +94,13 @@ def test_a_huge_offset_neither_fails_nor_blinds(run, make, slope):
 
 
 def test_an_oracle_that_cannot_see_says_so(run, make):
-    case = make(lambda x: np.sin(x) + 1e13, lambda x, out_grad: {"x": out_grad * np.cos(x)}, dtypes=("float64",))
+    def untraceable(x):
+        return np.frompyfunc(np.sin, 1, 1)(x).astype(float) + 1e13
+
+    case = make(untraceable, lambda x, out_grad: {"x": out_grad * np.cos(x)}, dtypes=("float64",))
     records = run(case, probes=("base",))
     (record,) = records.where(order=1)
-    assert record.status == "inconclusive" and "uncertain by" in record.message
+    assert record.status == "inconclusive" and "too uncertain" in record.message
     assert len(records.result.skipped) == 1
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,7 @@ from optest.backends.torch_backend.ops import decomposable_names
 from optest.backends.torch_backend.reference import ReferenceProgram
 from optest.backends.torch_backend.refusals import REFUSALS
 from optest.backends.torch_backend.script import script_source
+from optest.backends.torch_backend.switches import switches_kept
 from optest.errors import Unsupported, UsageError
 
 
@@ -90,23 +91,16 @@ class TorchBackend(Backend):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        dtype, threads, device = torch.get_default_dtype(), torch.get_num_threads(), torch.get_default_device()
-        strict = torch.are_deterministic_algorithms_enabled()
-        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         accelerators = [] if self._device.type == "cpu" else [self._device]
         generators = torch.random.fork_rng(accelerators, device_type=self._device.type)
-        with python_state_kept(), generators, torch.enable_grad():
-            try:
+        with python_state_kept(), generators, switches_kept(), torch.inference_mode(False), torch.enable_grad():
+            # A caller's autocast would change the dtype under test.
+            with (
+                torch.autocast(self._device.type, enabled=False)
+                if torch.is_autocast_enabled(self._device.type)
+                else nullcontext()
+            ):
                 yield
-            finally:
-                torch.set_default_dtype(dtype)
-                # These setters have side effects, such as an import or a new thread pool.
-                if torch.get_num_threads() != threads:
-                    torch.set_num_threads(threads)
-                if torch.get_default_device() != device:
-                    torch.set_default_device(None if device.type == "cpu" else device)
-                if torch.are_deterministic_algorithms_enabled() != strict:
-                    torch.use_deterministic_algorithms(strict, warn_only=warn_only)
 
     def decomposable_ops(self) -> frozenset[str]:
         try:

@@ -13,7 +13,7 @@ from optest.judge.verdict import describe, failure
 from optest.results.tolerance import Policy, at_least
 from optest.samples.point import Point
 from optest.truth import slopes_alone
-from optest.truth.rounding import magnitudes, overall
+from optest.truth.sizes import magnitudes, overall
 from optest.truth.truth import NoTruth, Truth
 
 Arrays = Sequence[np.ndarray]

@@ -272,10 +272,12 @@ class _Search:
         measured.values[coordinate], measured.bound[coordinate], measured.unresolved[coordinate] = value, bound, False
 
     def survey(self) -> None:
-        """Rough slopes for the coordinates that are left, but not for tied ones, which may sit on unseen kinks."""
+        """Rough slopes for the coordinates that are left, but not for tied ones or zeros, which may sit on unseen kinks."""
         surface = self.surface
         _, labels, counts = np.unique(np.abs(surface.point), return_inverse=True, return_counts=True)
-        for coordinate in np.flatnonzero(self.measured.unresolved & (counts[labels] == 1)):
+        for coordinate in np.flatnonzero(
+            self.measured.unresolved & self._finite & (counts[labels] == 1) & (surface.point != 0)
+        ):
             direction = surface.along(coordinate)
             if only := differences(Line(surface, direction), FIRST_STEP):
                 speed = direction[coordinate]
