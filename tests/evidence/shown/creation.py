@@ -1,0 +1,17 @@
+"""Evidence for cases/known_faults/creation.toml."""
+
+from shown.frameworks import paddle
+from shown.routes import FORWARD, on_paddle, paddle_ops
+
+
+def paddle_full_like_long_integer():
+    """Both are counted from 2^53, since a float64 cannot tell them apart."""
+    return on_paddle(lambda x: paddle.full_like(x, 2**53 + 1), [1], dtype="int64")[0] - 2**53, [1]
+
+
+def paddle_full_like_float32():
+    return on_paddle(lambda x: paddle.full_like(x, 0.1), [1], variant=FORWARD)[0], [0.1]
+
+
+def paddle_eye_unknown_sizes():
+    return "eye" in paddle_ops(lambda x: paddle.eye(paddle.shape(x)[0]), [1], variant=FORWARD, shapes="unknown"), False
