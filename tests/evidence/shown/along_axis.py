@@ -98,3 +98,7 @@ def paddle_put_along_axis_mul_cancellation_float64():
 
 def torch_scatter_reduce_prod_overflow():
     return scatter([1e-4], [0], [7], "prod", order=2, seeds=[[2], [1, 0]], dtype="float16")[0], [0]
+
+
+def torch_scatter_reduce_prod_underflow():
+    return scatter([1e-4], [0], [1e-3], "prod", dtype="float16")[0], [1e-3]

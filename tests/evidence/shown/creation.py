@@ -1,7 +1,7 @@
 """Evidence for cases/known_faults/creation.toml."""
 
-from shown.frameworks import paddle
-from shown.routes import FORWARD, on_paddle, paddle_ops
+from shown.frameworks import paddle, torch
+from shown.routes import FORWARD, on_paddle, on_torch, paddle_ops
 
 
 def paddle_full_like_long_integer():
@@ -15,3 +15,7 @@ def paddle_full_like_float32():
 
 def paddle_eye_unknown_sizes():
     return "eye" in paddle_ops(lambda x: paddle.eye(paddle.shape(x)[0]), [1], variant=FORWARD, shapes="unknown"), False
+
+
+def torch_eye_decomposed_past_255():
+    on_torch(lambda x: torch.eye(*x.shape), [[1]] * 257, variant="forward")

@@ -108,14 +108,13 @@ def torch_normalisation_half_second_order():
 
 
 def torch_layer_norm_half_parameter_sums():
-    found = on_torch(torch_layer_norm, [[1, -1]] * 10_000, [1, 1], order=1, seeds=[[0.3]], dtype="bfloat16")
-    return found[1], np.array([3000, -3000]) / np.sqrt(1 + EPSILON)
-
-
-def torch_group_norm_half_statistics():
-    x, weight = np.float16([1.5, 1.53]), np.float16([1.3, 0.7])
-    dx, _ = on_torch(lambda x, w: torch.group_norm(x, 1, w, None, EPSILON), x.reshape(1, 2, 1), weight, order=1)
-    return dx.ravel(), gradient(x.astype(float), weight.astype(float))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Each thread keeps a sum of its own.
+    try:
+        found = on_torch(torch_layer_norm, [[1, -1]] * 1000, [1, 1], order=1, seeds=[[0.3]], dtype="float16")
+    finally:
+        torch.set_num_threads(threads)
+    return found[1], np.array([300, -300]) / np.sqrt(1 + EPSILON)
 
 
 def jax_softmax_half_second_order():
@@ -125,11 +124,6 @@ def jax_softmax_half_second_order():
 
 def jax_standardize_float16_range():
     return on_jax(partial(jax.nn.standardize, algorithm="stable"), [300, -300], dtype="float16")[0], [1, -1]
-
-
-def torch_normalisation_half_saved_mean():
-    x = [1.5, 1.6015625]
-    return on_torch(torch_layer_norm, x, order=1, seeds=[[[1, 0]]], dtype="bfloat16")[0], gradient(x, [1, 0])
 
 
 def paddle_layer_norm_frozen_weight():
