@@ -87,6 +87,10 @@ class Program(ABC):
     strided: bool = False
     # For a reference: the coarsest dtype that its own casts round to, if any.
     rounds_to: str = ""
+    # For a reference: whether it has casts to float32 that were lifted.
+    lifted: bool = False
+    # For a reference: lifting came too late for some constants, which have only float32's digits.
+    short_constants: bool = False
 
     @abstractmethod
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:

@@ -138,7 +138,12 @@ class Trial:
             return _unjudged(declared, str(reason))
         if verdict.status == "inconclusive" and not expected.doubt and UNRESOLVED not in verdict.excused:
             return _unjudged(declared, verdict.message)
-        if verdict.status == "passed" and declared and (blind := _blind_spot(verdict, expected)):
+        if (
+            not verdict.failed
+            and not expected.doubt
+            and (declared or not verdict.judged)
+            and (blind := _blind_spot(verdict, expected))
+        ):
             return replace(verdict, status="inconclusive", message=blind)
         return verdict
 

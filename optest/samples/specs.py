@@ -19,6 +19,7 @@ Shape = tuple[int, ...]
 # Where values are drawn when a bound is left out.
 _ORDINARY = 2.0
 _ORDINARY_INTEGER = 9
+_NEARLY = 0.97
 
 
 @dataclass(frozen=True)
@@ -265,8 +266,9 @@ class Example(Float):
         return Example(values.shape, low, high, nonzero=least > 0 or most < 0, dtype=values.dtype, values=values)
 
     def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
-        values = np.asarray(self.values.ravel()[rng.integers(self.values.size, size=shape)])
-        return dtypes.round_to(values, dtype)
+        """Near its own values, since nothing else says what the op accepts, yet without their ties."""
+        chosen = dtypes.widen(np.asarray(self.values.ravel()[rng.integers(self.values.size, size=shape)]))
+        return dtypes.round_to(chosen * rng.uniform(_NEARLY, 1, shape), dtype)
 
 
 @dataclass(frozen=True, eq=False)

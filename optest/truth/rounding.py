@@ -56,6 +56,9 @@ _ACCUMULATED = 8
 _SUBNORMAL_STEPS = 16
 # Fewer elements than this do not average their rounding out.
 _MANY = 64
+# A few constants that are rounded to a half precision give all elements an error of a third of `rtol`. In wider
+# dtypes the approximations of elementary functions may use all of it.
+_SHARED, _SINGLE_BIAS = 3, POLICIES["float32"].rtol
 
 
 def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> Iterator[Expected]:
@@ -300,7 +303,11 @@ class Rounding:
         if weights is None or policy.rtol > default.rtol or policy.scale > default.scale:
             return None
         by_chance = np.abs(weights) * allowed
-        return Bias(weights, max(policy.scale, policy.rtol / 2) + max(moved, math.sqrt(by_chance @ by_chance)))
+        return Bias(
+            weights,
+            max(policy.rtol / _SHARED, min(policy.rtol, _SINGLE_BIAS))
+            + max(moved / 2, math.sqrt(by_chance @ by_chance)),
+        )
 
 
 def _scaled(argument: np.ndarray, noise: Noise, bounds: tuple[float, float]) -> np.ndarray:

@@ -9,12 +9,14 @@ import numpy as np
 
 from optest.judge.compare import keys_at
 from optest.judge.expected import TIE, ExpectedArray, TiedIndices
+from optest.truth.sizes import magnitudes, typical
 
 Arrays = Sequence[np.ndarray]
 
 # The middle one of three tied values keeps its place in a third of all orders, so this many miss it once in 500,000.
 _ORDERS = 12
-_HAIR = 2.0**-40
+# Values move by a hair or up to this many, so that sums of unlike terms that are tied fall in any order too.
+_HAIR, _SPREAD = 2.0**-47, 256
 _ROUNDINGS = 6
 
 
@@ -37,9 +39,9 @@ def with_choices(
     def reordered(at: int) -> Iterator[dict[int, np.ndarray]]:
         """All values move the same way, so that only the order among the ties of this one input differs."""
         values = inputs[at].astype(np.float64)
-        step = _HAIR * np.where(values == 0, min(1.0, float(np.abs(values).max(initial=0.0))) or 1.0, np.abs(values))
+        step = _HAIR * np.maximum(np.abs(values), typical(magnitudes(values)) or 1.0)
         for share in (rng.random(values.shape) for _ in range(_ORDERS)):
-            yield from ({at: values + step * (1 + each)} for each in (share, 1 - share))
+            yield from ({at: values + step * _SPREAD**each} for each in (share, 1 - share))
 
     def rounded() -> Iterator[dict[int, np.ndarray]]:
         """In pairs, of which the second breaks exact ties alike and moves nothing else."""
@@ -51,7 +53,7 @@ def with_choices(
                 yield {at: inputs[at] * (1 + by * sign) for at, sign in signs.items()}
 
     orders = {at: outcomes(reordered(at)) for at in keys}
-    roundings = outcomes(rounded()) if floating and noise > _HAIR else []
+    roundings = outcomes(rounded()) if floating and noise > _HAIR * _SPREAD else []
     marked = []
     for which, array in enumerate(arrays):
         if array.values.dtype.kind not in "fc":

@@ -11,7 +11,7 @@ import numpy as np
 from optest import dtypes
 from optest.judge import Expected
 from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
-from optest.results.tolerance import Policy
+from optest.results.tolerance import Policy, at_least
 from optest.samples.point import Point
 from optest.truth import inexact, slopes_alone
 from optest.truth.coordinates import Coordinates
@@ -26,8 +26,8 @@ from optest.truth.tied_indices import with_choices
 
 Arrays = Sequence[np.ndarray]
 
-# A gradient that is the truth for a narrower dtype need only be far better than float32.
-_GOOD_ENOUGH = 1e-7
+# A gradient that is the truth for a narrower dtype need only be far better than that dtype.
+_GOOD_ENOUGH, _FAR_BETTER = 1e-7, 1e-4
 # Differences of float32 numbers resolve no finer a tolerance than this.
 ROUGH = 1e-3
 # A measured error times this bounds it.
@@ -37,6 +37,10 @@ _SMALL = 2**16
 _COARSE = (
     "the reference rounds to float32 inside, which is too coarse to verify this result; compute it in float64, or "
     "write it in a framework and name that in reference_backend, which lifts such casts"
+)
+_SHORT_CONSTANTS = (
+    "the reference has constants that JAX rounded to float32, which is too coarse for a float64 result; cast to "
+    "jnp.promote_types(x.dtype, jnp.float32) instead"
 )
 
 
@@ -61,6 +65,17 @@ class Truth:
 
         Only where to look depends on `actual`.
         """
+        yield from self._expectations(order, backend, actual, policy, precision)
+        program = self.sources.forward(self.point.stage(0).wide, self.point.sample.shared)
+        casts_itself = self.sources.reference.own and program.lifted
+        if precision == "float64" and (casts_itself or program.short_constants):
+            for expected in self._expectations(order, backend, actual, at_least(policy, "float32"), "float32"):
+                oracle = f"{expected.oracle}, at the tolerance of the float32 that it casts to"
+                yield replace(expected, oracle=oracle) if casts_itself else replace(expected, doubt=_SHORT_CONSTANTS)
+
+    def _expectations(
+        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str
+    ) -> Iterator[Expected]:
         stage = self.point.stage(order)
         first = int(self.point.is_declared and sum(array.size for array in stage.arguments) <= _SMALL)
         if not order:
@@ -138,7 +153,9 @@ class Truth:
     def _gradient(
         self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, first: int
     ) -> Iterator[Expected]:
-        rtol = max(policy.rtol, policy.scale) if precision == "float64" else _GOOD_ENOUGH
+        rtol = (
+            max(policy.rtol, policy.scale) if precision == "float64" else max(_GOOD_ENOUGH, _FAR_BETTER * policy.rtol)
+        )
         lower = self.verified(order - 1, backend, rtol) if order > 1 else None
         if gradient := self.verified(order, backend, rtol):
             coarse = gradient.program.rounds_to == "float32" or (gradient.blurred and bool(self.noise))

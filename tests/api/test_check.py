@@ -302,3 +302,21 @@ def test_a_script_needs_no_pytest_and_writes_no_file(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", source], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == ("passed False\n", "", [])
+
+
+@pytest.mark.parametrize("factor", [1, 1.001])
+def test_a_function_that_casts_to_float32_is_held_to_that_by_its_own_forward(torch, tamper, failures, factor):
+    off, x = tamper(lambda gradient, _: gradient * factor), torch.randn(4, 8, dtype=torch.float64, requires_grad=True)
+    assert bool(failures(lambda x: usual_rms_norm(off(x), 2), x, probes=False)) == (factor != 1)
+    assert failures(lambda x: usual_rms_norm(x, 2), x, reference=lambda x: 2 * torch.rms_norm(x, (8,), eps=1e-6))
+
+
+@pytest.mark.parametrize(("constant", "status"), [(0.044715, "passed"), (2**0.5, "inconclusive")])
+def test_constants_that_jax_rounds_are_not_held_against_the_op(outcome, constant, status):
+    jnp = pytest.importorskip("jax.numpy")
+
+    def statuses(factor):
+        options = {"reference": lambda x: (constant * x.astype(jnp.float32)).astype(x.dtype), "probes": False}
+        return {x.status for x in outcome(lambda x: x * factor, Float(9, dtype="float64"), backend="jax", **options)}
+
+    assert (statuses(constant), statuses(constant * 1.001)) == ({status}, {"failed"})

@@ -29,7 +29,7 @@ def test_records_name_their_oracle_and_proof(ran):
         ("static-program", "the test's stored outputs"),
     ]
     kernel, composite = ran.records("TestAdd", "test_check_grad")
-    assert kernel.oracle == composite.oracle == "numeric derivative of Paddle's own float64 forward"
+    assert kernel.oracle == composite.oracle == "autodiff of Paddle's own float64 forward, verified by numeric slopes"
     assert "add_grad ran, and its kernel is not in the program" in composite.proof
 
 
@@ -39,7 +39,7 @@ def test_records_name_their_oracle_and_proof(ran):
         *("Output", "Gradient", "TestInPlace", "TestStoredInFloat32", "TestStoredRoughly", "TestFloat32Attribute"),
         *("TestStoredBeforeTruncation", "TestSinglePrecisionInside", "TestUserGradient", "TestUserCotangent"),
         *("TestStraightThrough", "TestRandom", "TestCustomized", "TestSquare_float32", "TestSquare_float64"),
-        *("TestOneTriangle", "TestOptimizer"),
+        *("TestOneTriangle", "TestCastInside", "TestOptimizer"),
     ],
 )
 def test_right_code_passes(ran, cls):

@@ -70,6 +70,7 @@ class ReferenceProgram(Program):
         kinds = [getattr(x.aval, "dtype", None) for each in (equation, *inner) for x in (*each.invars, *each.outvars)]
         if all([self._wide(kind) == kind for kind in kinds]):
             return private.apply(equation, operands)
+        self.lifted = True
         if body := private.plain_body(equation):
             return private.interpreted(body, self._lifted_step)(*operands)
         if private.inner_jaxprs(equation) or equation.primitive.name.endswith(
@@ -81,7 +82,20 @@ class ReferenceProgram(Program):
         params = {
             key: self._wide(value) if key in _DTYPE_PARAMETERS else value for key, value in equation.params.items()
         }
+        literals = map(private.is_literal, equation.invars)
+        operands = [self._as_written(x) if literal else x for x, literal in zip(operands, literals, strict=True)]
         return private.apply(equation.replace(params=params), self._widened(operands))
+
+    def _as_written(self, literal: Any) -> Any:
+        """Tracing has rounded a number that met a float32 array. One of a few digits can be read back."""
+        if jnp.result_type(literal) != np.float32 or np.ndim(literal):
+            return literal
+        rounded = np.float32(literal)
+        short = np.float64(f"{rounded:.6g}")
+        if np.float32(short) == rounded:
+            return short
+        self.short_constants = True
+        return literal
 
 
 def _as(value: Any, dtype: Any) -> Any:

@@ -33,6 +33,7 @@ class ReferenceProgram(EagerProgram):
                 name = _NAMES.get(dtype, "")
                 if name and (name == "float32" or self._smooth):
                     lifted.append(name)
+                    self.lifted = True
                     return cast(x, paddle.float64)
                 self.rounds_to = name and dtypes.coarsest([name, self.rounds_to]) or self.rounds_to
                 return cast(x, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
@@ -99,7 +100,7 @@ class _Steps:
 class ReferenceProgram(Program):
     def __init__(self, request: Request, examples: Sequence[np.ndarray], device: torch.device, smooth: bool) -> None:
         self._function, self._device, self._smooth = derivative(request, vjp), device, smooth
-        self._lifts = self._may_lift(request.function, examples[: request.arity])
+        self.lifted = self._may_lift(request.function, examples[: request.arity])
 
     def _may_lift(self, forward: Function, inputs: Sequence[np.ndarray]) -> bool:
         steps = _Steps(True, self._smooth)
@@ -118,11 +119,11 @@ class ReferenceProgram(Program):
         return all(map(_alike, lifted, plain))
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        return self._run(self._function, arrays, _Steps(True, self._smooth) if self._lifts else None, audit)
+        return self._run(self._function, arrays, _Steps(True, self._smooth) if self.lifted else None, audit)
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
         def run(shake: Shake) -> Sequence[np.ndarray]:
-            return self._run(self._function, arrays, _Steps(self._lifts, self._smooth, shake)).results
+            return self._run(self._function, arrays, _Steps(self.lifted, self._smooth, shake)).results
 
         return noise.through(run, torch.where, lambda array: torch.from_numpy(array).to(self._device))
 
@@ -130,7 +131,10 @@ class ReferenceProgram(Program):
         self, function: Function, arrays: Sequence[np.ndarray], steps: Callable[..., Any] | None, audit: bool = False
     ) -> Outcome:
         def intercepted(*tensors: Any) -> Sequence[Any]:
-            with private.intercept(steps) if steps else nullcontext():
+            # Compiled code would hide its steps, and spend the compilations that the check itself needs.
+            compiles = "torch._dynamo" in sys.modules
+            eager = torch.compiler.set_stance("force_eager") if compiles else nullcontext()
+            with eager, private.intercept(steps) if steps else nullcontext():
                 return function(*tensors)
 
         return run_on_copies(intercepted, arrays, self._device, audit)

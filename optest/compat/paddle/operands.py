@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from optest import dtypes
 from optest.backends.paddle_backend import tensors
 from optest.errors import CaseError, Unsupported, suggest
-from optest.samples.specs import Float, Shape
+from optest.samples.specs import Example
 
 _PRECEDENCE = ("bfloat16", "float16", *dtypes.COMPLEX, "float64", "float32", *dtypes.EXACT)
 
@@ -82,19 +82,9 @@ def dtype_of(test: Any) -> str:
     return "float32"
 
 
-@dataclass(frozen=True, eq=False)
-class Given(Float):
-    """A test's floating input. It keeps its own dtype, which may differ from the other inputs'."""
-
-    values: np.ndarray = field(kw_only=True)
-
-    def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
-        if shape == self.values.shape:
-            return self.values.copy()
-        # Nothing says what the op accepts, so other sizes stay near the test's values, yet without ties.
-        near = rng.choice(dtypes.widen(self.values).ravel(), shape) * rng.uniform(0.97, 1, shape)
-        return dtypes.round_to(near, dtype)
-
-
-def spec(array: np.ndarray) -> Given | np.ndarray:
-    return Given(array.shape, dtype=dtypes.name_of(array), values=array) if dtypes.is_floating(array) else array
+def spec(array: np.ndarray) -> Example | np.ndarray:
+    return (
+        Example(array.shape, dtype=dtypes.name_of(array), values=np.asarray(array, order="C"))
+        if dtypes.is_floating(array)
+        else array
+    )

@@ -178,12 +178,20 @@ class TestWrongGradient(Gradient):
     options = {"max_relative_error": 0.5}
 
 
+def single_sine(x):
+    return paddle.to_tensor(np.sin(x.numpy().astype("float32")).astype(x.numpy().dtype))
+
+
+class TestCastInside(Gradient):
+    python_api = staticmethod(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype))
+
+
 class TestSinglePrecisionInside(Gradient):
-    python_api = with_backward(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype), lambda x, g: g * x.cos())
+    python_api = with_backward(single_sine, lambda x, g: g * x.cos())
 
 
 class TestWrongWithSinglePrecisionInside(Gradient):
-    python_api = with_backward(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype), lambda x, g: g * x.sin())
+    python_api = with_backward(single_sine, lambda x, g: g * x.sin())
 
 
 class TestUserGradient(Unary):
