@@ -132,7 +132,7 @@ class Arguments:
             if name in self._sources:
                 holes.append(Hole(self.signature.position(name)))
             elif isinstance(name, str) and name in arguments:
-                mapped(lambda leaf, _: isinstance(leaf, Hole) and holes.append(leaf), arguments[name])
+                mapped(lambda leaf, _: holes.append(leaf) if isinstance(leaf, Hole) else None, arguments[name])
             if len(holes) == before:
                 raise CaseError(
                     f"mutates names {given!r}, which is no tensor argument; {suggest(given, self._sources)}"

@@ -147,10 +147,8 @@ def _options(run: Options, arguments: Arguments, probes: Any, seed: int) -> Opti
 def _conclude(records: list[Record]) -> None:
     for record in records:
         if record.probe == "base" and record.symptom == "shape" and not record.order:
-            raise _Mismatch(
-                f"optest.check: {record.message.splitlines()[0]}; make reference return the same outputs, or mend the function",
-                records,
-            )
+            fix = "make reference return the same outputs, or mend the function"
+            raise _Mismatch(f"optest.check: {record.message.splitlines()[0]}; {fix}", records)
         if record.backend == "numpy" and record.order and "Plain numpy code" in record.message:
             raise CaseError(
                 "optest.check: a plain numpy function has no gradient; pass order=0, or make it the kernel of a prim.Op"

@@ -1,4 +1,4 @@
-"""What runs the tests of this process. A test cannot be handed arguments, so the front ends look the options up here."""
+"""What runs the tests of this process. A test takes no options as arguments, so the front ends look them up here."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ def first_line(error: BaseException) -> str:
 
 @dataclass(frozen=True)
 class Refusals:
-    """How a framework declines what a check asks of it. Wording alone never decides: so does who raised, and of what."""
+    """How a framework declines what a check asks of it. Besides the wording, it counts who raised, and about what."""
 
     framework: str
     packages: tuple[str, ...]

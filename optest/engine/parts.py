@@ -24,7 +24,7 @@ def parts(case: Case, backend: str, options: Options) -> list[Case]:
     """The case itself, if it needs no change. A reference that knows nothing of the parameters leaves a second part."""
     function = case.python_api[backend]
     own = Reference(function, backend, own=True, label=OWN_FORWARD)
-    alone = {"python_api": {backend: function}}
+    alone: dict[str, Any] = {"python_api": {backend: function}}
     if case.reference is None:
         case = replace(case, reference=own, **alone)
     elif not case.reference.own and same_op.calls(case.reference.function, function):

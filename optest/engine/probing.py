@@ -36,8 +36,9 @@ class Probing:
         self.backend, self.sampler = part.backend(check.backend), part.sampler(check.dtype)
         self.recorder = Recorder(part, check, mode, test)
         self.resizings = part.resizings(check.dtype) if check.dynamic else []
-        shapes = [_unknown(*pair) for pair in zip(self.case.patterns, self.resizings, strict=False)] or [None]
-        self.trials = [Trial(part, check, mode._replace(shapes=each), self.recorder.tolerances) for each in shapes]
+        shapes = [_unknown(*pair) for pair in zip(self.case.patterns, self.resizings, strict=False)]
+        modes = [mode._replace(shapes=each) for each in shapes] or [mode._replace(shapes=None)]
+        self.trials = [Trial(part, check, each, self.recorder.tolerances) for each in modes]
         self.is_plain = mode.route == "kernel" and not mode.variant and not check.dynamic
         # The forward would only be compared with itself.
         self.is_its_truth = (
@@ -110,7 +111,7 @@ class Probing:
                 if trial.mode.fits(sample.shapes) and (not sample.layout or not trial.program or trial.program.strided)
             ]
             # Values and layouts do not depend on which sizes are unknown, so one program is enough for them.
-            every = of_shapes or sample is self.sampler.base and probe == "base"
+            every = of_shapes or (sample is self.sampler.base and probe == "base")
             yield from ((trial, sample) for trial in (fitting if every else fitting[:1]))
         if probe == "base":
             for trial, resizing in zip(self.trials, self.resizings, strict=False):

@@ -120,7 +120,7 @@ class Recorder:
 
 
 def worst_known(records: list[Record]) -> Record:
-    """Of known failures, the first entry's with the largest error, so that the record shows how near its limit it is."""
+    """Of known failures, the first entry's with the largest error, to show how near its limit it is."""
     return max((record for record in records if record.fault == records[0].fault), key=lambda x: x.error or 0.0)
 
 

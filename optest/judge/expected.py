@@ -35,7 +35,7 @@ class TiedIndices:
 
 @dataclass(frozen=True)
 class ExpectedArray:
-    """One result. Floating values are in double precision. Every other array is flat, with an entry for each element."""
+    """One result. Floating values are in double precision. Every other array is flat, with an entry per element."""
 
     name: str
     values: np.ndarray

@@ -85,7 +85,8 @@ def biased(actual: np.ndarray, expected: ExpectedArray, order: int, bias: float)
     return Verdict(
         "failed",
         f"{describe(expected.name, order)} is {100 * abs(bias):.3g}% too {'large' if bias > 0 else 'small'} "
-        f"throughout, where rounding explains {100 * limit:.2g}%; at {index}, expected {show(value)}, got {show(found)}.",
+        f"throughout, where rounding explains {100 * limit:.2g}%; "
+        f"at {index}, expected {show(value)}, got {show(found)}.",
         "value",
         used=abs(bias) / limit,
         error=abs(bias),

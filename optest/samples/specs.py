@@ -260,7 +260,7 @@ class Example(Float):
         wide = dtypes.widen(values)
         parts = np.stack([wide.real, wide.imag]) if wide.dtype.kind == "c" else wide
         least, most = float(parts.min()), float(parts.max())
-        reach = 1.0 if -1 <= least and most <= 1 else None
+        reach = 1.0 if least >= -1 and most <= 1 else None
         low = 0.0 if least >= 0 else reach and -reach
         high = 0.0 if most <= 0 and least < 0 else reach
         return Example(values.shape, low, high, nonzero=least > 0 or most < 0, dtype=values.dtype, values=values)

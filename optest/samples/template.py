@@ -20,7 +20,7 @@ class Template:
     kwargs: Mapping[str, Any]
 
     def fill(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Lists are made afresh, since code that normalises its axes in place would change them for every later call."""
+        """Lists are made afresh, since code that normalises its axes in place would change them for later calls."""
 
         def filled(leaf: Any, _: str) -> Any:
             return inputs[leaf.position] if type(leaf) is Hole else leaf

@@ -44,7 +44,8 @@ def unused_output(sampler: Sampler) -> list[Sample]:
 
 def same_tensor(sampler: Sampler) -> list[Sample]:
     """One tensor as two inputs that are declared alike."""
-    arrays, samples = sampler.ordinary.arrays, []
+    arrays = sampler.ordinary.arrays
+    samples: list[Sample] = []
     specs = [(at, spec) for at, spec in sampler.floats(lambda spec: not spec.distinct) if at in sampler.differentiated]
     for (first, one), (second, other) in combinations(specs, 2):
         alike = (arrays[first].shape, arrays[first].dtype) == (arrays[second].shape, arrays[second].dtype)

@@ -14,10 +14,11 @@ from optest.judge import Expected, wrong_elements
 from optest.judge.expected import OVERFLOW, SINGULAR, UNRESOLVED
 from optest.results.tolerance import Policy, at_least
 from optest.samples.point import LEAST_COTANGENT
-from optest.truth import kinks
 from optest.truth.coordinates import Coordinates
+from optest.truth.kinks import Kinks, find
 from optest.truth.numeric import verify
 from optest.truth.numeric.surface import Surface, thin
+from optest.truth.numeric.verify import Claim
 from optest.truth.rounding import Rounding, efforts
 from optest.truth.sizes import magnitudes, upper_quartile
 from optest.truth.sources import Source
@@ -57,14 +58,12 @@ class Gradient:
         self._expected: dict[tuple[Policy, str, int, bool], Expected] = {}
 
     @cached_property
-    def kinks(self) -> kinks.Kinks:
+    def kinks(self) -> Kinks:
         return self._find_kinks(None)
 
-    def _find_kinks(self, focus: np.ndarray | None) -> kinks.Kinks:
+    def _find_kinks(self, focus: np.ndarray | None) -> Kinks:
         coordinates, raw = self._coordinates, self._coordinates.pack(self.values)
-        return kinks.find(
-            self.program, coordinates, self._surface(False), raw, self._ordinary, self.source.traced, focus
-        )
+        return find(self.program, coordinates, self._surface(False), raw, self._ordinary, self.source.traced, focus)
 
     def verify(self, rtol: float, coarsest: Callable[[], float]) -> bool:
         """Whether no numeric slope contradicts it. `coarsest()` is the best that an inexact reference can resolve."""
@@ -92,10 +91,10 @@ class Gradient:
             self._excused = {SINGULAR: measured.singular, UNRESOLVED: measured.unresolved}
         return not measured.refuted
 
-    def _claim(self, values: np.ndarray, rtol: float) -> verify.Claim:
+    def _claim(self, values: np.ndarray, rtol: float) -> Claim:
         size = magnitudes(values) + self._ordinary
         needed = _SECOND_OPINION if self.source.independent else ONLY_EVIDENCE
-        return verify.Claim(values, size * rtol, size, needed, residue=rtol)
+        return Claim(values, size * rtol, size, needed, residue=rtol)
 
     def expectations(self, actual: Arrays, policy: Policy, precision: str, first: int) -> Iterator[Expected]:
         for effort in range(first, 2):

@@ -1,4 +1,4 @@
-"""A gradient is linear in its cotangent even at a kink, so the next order must follow the subgradient that was chosen."""
+"""A gradient is linear in its cotangent even at a kink, so the next order must follow the chosen subgradient."""
 
 from __future__ import annotations
 

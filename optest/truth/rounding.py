@@ -285,7 +285,7 @@ class Rounding:
         return share * np.minimum(sums.ravel(), 1.0)
 
     def _weigh(self, which: int, moved: np.ndarray) -> np.ndarray | None:
-        """Weights that turn errors into their common relative part. Elements that are only copied or filled get none."""
+        """Weights that turn errors into their common relative part. Elements only copied or filled get none."""
         values, sizes = self.values[which].ravel(), self._sizes[which]
         if not self._point.is_declared or values.size < _MANY or values.dtype.kind not in "fc":
             return None

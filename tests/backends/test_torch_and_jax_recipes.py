@@ -49,7 +49,7 @@ def test_a_recipe_passes_and_a_fault_in_it_is_caught(tmp_path, page, number, tes
     source = block(page, number)
     assert source.count(right) == 1
     assert not outcome(source, tmp_path, test)
-    assert "CheckFailed" in outcome(source.replace(right, wrong), tmp_path, test)
+    assert "CheckError" in outcome(source.replace(right, wrong), tmp_path, test)
 
 
 CASES = """
@@ -58,7 +58,7 @@ from optest import Float, OpTest
 
 class TestRight(OpTest):
     op_type = "sin"
-    python_api = {"complex_step": lambda x: np.sin(x)}
+    python_api = {"complex_step": lambda x: 2 * np.sin(x / 2) * np.cos(x / 2)}
     inputs = {"x": Float((3,), low=-2.0, high=2.0)}
     dtypes = ("float64",)
     check_prim = True
@@ -67,7 +67,7 @@ class TestRight(OpTest):
         return np.sin(x)
 
 class TestWrong(TestRight):
-    python_api = {"complex_step": lambda x: np.sin(x.real)}
+    python_api = {"complex_step": lambda x: 2 * np.sin(x.real / 2) * np.cos(x / 2)}
 """
 
 

@@ -68,7 +68,7 @@ class ReferenceProgram(Program):
     def _lifted_step(self, equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
         inner = (each for jaxpr in private.inner_jaxprs(equation) for each in private.equations(jaxpr))
         kinds = [getattr(x.aval, "dtype", None) for each in (equation, *inner) for x in (*each.invars, *each.outvars)]
-        if all([self._wide(kind) == kind for kind in kinds]):
+        if [self._wide(kind) for kind in kinds] == kinds:
             return private.apply(equation, operands)
         self.lifted = True
         if body := private.plain_body(equation):

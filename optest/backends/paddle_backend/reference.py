@@ -35,7 +35,7 @@ class ReferenceProgram(EagerProgram):
                     lifted.append(name)
                     self.lifted = True
                     return cast(x, paddle.float64)
-                self.rounds_to = name and dtypes.coarsest([name, self.rounds_to]) or self.rounds_to
+                self.rounds_to = (name and dtypes.coarsest([name, self.rounds_to])) or self.rounds_to
                 return cast(x, dtype)
 
             return wide_cast

@@ -93,14 +93,18 @@ class TorchBackend(Backend):
     def scope(self) -> Iterator[None]:
         accelerators = [] if self._device.type == "cpu" else [self._device]
         generators = torch.random.fork_rng(accelerators, device_type=self._device.type)
-        with python_state_kept(), generators, switches_kept(), torch.inference_mode(False), torch.enable_grad():
-            # A caller's autocast would change the dtype under test.
-            with (
-                torch.autocast(self._device.type, enabled=False)
-                if torch.is_autocast_enabled(self._device.type)
-                else nullcontext()
-            ):
-                yield
+        # A caller's autocast would change the dtype under test.
+        kind = self._device.type
+        autocast = torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+        with (
+            python_state_kept(),
+            generators,
+            switches_kept(),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            autocast,
+        ):
+            yield
 
     def decomposable_ops(self) -> frozenset[str]:
         try:

@@ -23,8 +23,8 @@ _SINGLE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 _EXACT = frozenset(
     "abs amax amin aminmax cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy cummax cummin embedding eq "
     "flip floor fmax fmin gather ge gt hardtanh hardtanh_backward index index_select isinf isnan kthvalue le "
-    "local_scalar_dense lt masked_fill masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum median "
-    "min minimum mode ne neg relu repeat roll round scatter select_backward sgn sign slice_backward sort stack "
+    "local_scalar_dense lt masked_fill masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum "
+    "median min minimum mode ne neg relu repeat roll round scatter select_backward sgn sign slice_backward sort stack "
     "threshold_backward to_copy topk tril triu trunc unsafe_view where argmax argmin".split()
 )
 # Their kernels subtract terms that only their formulas show.

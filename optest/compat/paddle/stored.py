@@ -104,7 +104,7 @@ class StoredGradients:
 
 
 def _is_no_slope(stored: Arrays, truth: Truth, policy: Policy, precision: str) -> bool:
-    """It is measured in pieces: a fine staircase has the slope of its ramp on the whole, and another at each element."""
+    """It is measured in pieces: a fine staircase has its ramp's slope on the whole, and another at each element."""
     loose = replace(policy, rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
     surface = truth.surface(1, "paddle", loose.rtol, thorough=False)
     assert surface is not None

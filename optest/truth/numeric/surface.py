@@ -15,7 +15,7 @@ _TABLE_SIZE = 2**14
 # Directions keep 20 bits of mantissa, so that a step of a power of two along one is added without rounding.
 _SHORT_MANTISSA = ~np.int64(2**32 - 1)
 # A step of 1 moves a coordinate by at most this many times its own size or its distance from a bound, so that the
-# steps in use cross neither zero nor the bound; and by at least this share of its size, so that they are not rounded away.
+# steps in use cross neither zero nor the bound; and by at least this share of its size, or they are rounded away.
 _MOST_REACH, _LEAST_REACH = 16, 2.0**-8
 
 

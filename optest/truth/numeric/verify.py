@@ -98,7 +98,7 @@ def allows(surface: Surface, claim: Claim, coordinate: int) -> bool:
 
 
 def measure(surface: Surface, claim: Claim, most_groups: int, pieces: int = 1, survey: bool = False) -> Measured:
-    """A coarse allowance needs several `pieces`, so that one wrong element stands out. It stops at the first wrong one."""
+    """A coarse allowance needs several `pieces` for one wrong element to stand out. It stops at the first wrong one."""
     search = _Search(surface, claim)
     work = max(surface.point.size, surface.value.size, 1)
     budget = int(np.clip(_WORK / work, _LEAST_GROUPS, most_groups))
@@ -157,7 +157,8 @@ class _Search:
         heaviest, lightest = float(weight.max(initial=0.0)), float(weight.min(initial=math.inf))
         if heaviest <= _BAND**2 * lightest:
             return [None]
-        rest, bands = self.usable, []
+        rest = self.usable
+        bands: list[np.ndarray] = []
         while rest.size and len(bands) < _MOST_BANDS - 1:
             heavy = ~(weight[rest] < weight[rest].max() / _BAND)
             bands.append(rest[heavy])
@@ -272,12 +273,12 @@ class _Search:
         measured.values[coordinate], measured.bound[coordinate], measured.unresolved[coordinate] = value, bound, False
 
     def survey(self) -> None:
-        """Rough slopes for the coordinates that are left, but not for tied ones or zeros, which may sit on unseen kinks."""
+        """Rough slopes for the other coordinates, but not for tied ones or zeros, which may sit on unseen kinks."""
         surface = self.surface
         _, labels, counts = np.unique(np.abs(surface.point), return_inverse=True, return_counts=True)
         for coordinate in np.flatnonzero(
             self.measured.unresolved & self._finite & (counts[labels] == 1) & (surface.point != 0)
-        ):
+        ).tolist():
             direction = surface.along(coordinate)
             if only := differences(Line(surface, direction), FIRST_STEP):
                 speed = direction[coordinate]
