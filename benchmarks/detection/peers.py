@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 
 from benchmarks.detection import through_jax, through_torch
 from benchmarks.detection.kernel import MEMORY, Fault, Kernel
 from benchmarks.detection.through_optest import declared_inputs
 from optest import dtypes
 
+# Each takes the kernel, its inputs and its correct twin.
 PEERS: dict[str, Callable[..., None]] = {
-    "gradcheck": partial(through_torch.gradcheck, fast=False),
-    "gradcheck fast": partial(through_torch.gradcheck, fast=True),
-    "check_grads": through_jax.check_grads,
+    "gradcheck": lambda kernel, arrays, twin: through_torch.gradcheck(kernel, arrays, fast=False),
+    "gradcheck fast": lambda kernel, arrays, twin: through_torch.gradcheck(kernel, arrays, fast=True),
+    "check_grads": lambda kernel, arrays, twin: through_jax.check_grads(kernel, arrays),
     "assert_close": through_torch.assert_close,
 }
 
@@ -46,7 +46,7 @@ def _complaint(peer: str, kernel: Kernel, twin: Kernel, seed: int) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            PEERS[peer](kernel, arrays)
+            PEERS[peer](kernel, arrays, twin)
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split()):.120}"
     return ""

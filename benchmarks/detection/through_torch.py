@@ -35,14 +35,14 @@ def gradcheck(kernel: Kernel, arrays: Sequence[np.ndarray], fast: bool) -> None:
         torch.autograd.gradgradcheck(gradient, [*inputs, cotangent], fast_mode=fast)
 
 
-def assert_close(kernel: Kernel, arrays: Sequence[np.ndarray]) -> None:
-    """The output against the reference, and the gradient against the same kernel's in double precision."""
+def assert_close(kernel: Kernel, arrays: Sequence[np.ndarray], twin: Kernel) -> None:
+    """The output against the reference, and the gradient against the correct twin's in double precision."""
     torch.manual_seed(0)
     wide = [dtypes.widen(array) for array in arrays]
     truth = _tensor(np.asarray(kernel.truth(*(array.copy() for array in wide))))
     results, cotangent = [], None
-    for inputs in map(_leaves, (arrays, wide)):
-        (out,) = _Rule.apply(kernel, 0, None, *inputs)
+    for subject, inputs in ((kernel, _leaves(arrays)), (twin, _leaves(wide))):
+        (out,) = _Rule.apply(subject, 0, None, *inputs)
         if cotangent is None:
             torch.testing.assert_close(out, truth.to(out.dtype))
             cotangent = torch.randn_like(out)

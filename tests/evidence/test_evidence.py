@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from optest import backends
-from optest.results import known, tolerance
+from optest.results import file, known, tolerance
 
 HERE = Path(__file__).parent
-ENTRIES = [entry for file in sorted(HERE.parents[1].glob("cases/known_faults/*.toml")) for entry in known.read(file)]
+ENTRIES = [entry for path in sorted(HERE.parents[1].glob("cases/known_faults/*.toml")) for entry in known.read(path)]
 sys.path.append(str(HERE))
 
 
@@ -72,3 +72,35 @@ def test_the_fault_shows_without_optest(entry):
 def test_every_entry_is_narrow():
     assert [entry.id for entry in ENTRIES if "value" in entry.symptom and entry.max_error is None] == []
     assert [entry.id for entry in ENTRIES if not (entry.case or entry.probe)] == []
+
+
+HARDSIGMOID = """
+import numpy as np
+import torch
+from optest import Float, OpTest
+
+def hardsigmoid(x):
+    out = torch.nn.functional.hardsigmoid(x)
+    return out if {right} else out.detach() - 1000 * (x - x.detach())
+
+class TestHardsigmoid(OpTest):
+    op_type = "hardsigmoid"
+    python_api = dict(torch=hardsigmoid)
+    inputs = dict(x=Float((4, 8)))
+    dtypes = ("float64",)
+
+    def reference(self, x):
+        return np.clip(x / 6 + 0.5, 0, 1)
+"""
+
+
+@pytest.mark.parametrize(("right", "status"), [(True, "known"), (False, "failed")])
+def test_an_entry_about_a_small_error_hides_no_large_one(tmp_path, right, status):
+    (entry,) = [entry for entry in ENTRIES if entry.id == "torch-hardsigmoid-float32-slope"]
+    if not find_spec("torch") or not entry.applies_to(backends.load("torch").version):
+        pytest.skip(f"it needs torch {entry.version}")
+    path = tmp_path / "test_hardsigmoid.py"
+    path.write_text(HARDSIGMOID.format(right=right))
+    options = ["--known-faults", entry.source, "--probe", "base", "--out", tmp_path / "out", "-n", "1"]
+    subprocess.run([sys.executable, "-m", "optest", "run", path, *options], cwd=tmp_path, capture_output=True)
+    assert [record.status for record in file.read(tmp_path / "out").records if record.order] == [status]

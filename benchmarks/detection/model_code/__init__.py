@@ -1,0 +1,1 @@
+"""The benchmark's second part: faults and correct code in PyTorch, given to optest through `optest.check`."""

@@ -1,0 +1,25 @@
+"""The faults by kind, and the correct ops: each fault's twin once, and the traps."""
+
+from benchmarks.detection.model_code import errors, excuses, large, magnitudes, training
+from benchmarks.detection.model_code.traps import TRAPS
+
+KINDS = {
+    "beside a mask": magnitudes.BESIDE_A_MASK,
+    "beside a large output": magnitudes.BESIDE_A_LARGE_OUTPUT,
+    "beside a kink": excuses.BESIDE_A_KINK,
+    "beside a tie": excuses.BESIDE_A_TIE,
+    "beside an infinite slope": excuses.BESIDE_AN_INFINITE_SLOPE,
+    "beside an inexact reference": excuses.BESIDE_AN_INEXACT_REFERENCE,
+    "errors like a refusal": errors.LIKE_A_REFUSAL,
+    "lost elements at size": large.LOST_AT_SIZE,
+    "2% bias at size": large.BIAS,
+    "small output detached": magnitudes.SMALL_OUTPUT_DETACHED,
+    "training and inference": training.TRAINING_AND_INFERENCE,
+    "frozen input": training.FROZEN_INPUT,
+    "unused output": training.UNUSED_OUTPUT,
+    "same tensor twice": training.SAME_TENSOR_TWICE,
+    "second backward": training.SECOND_BACKWARD,
+    "module parameter": training.MODULE_PARAMETER,
+}
+
+CORRECT = {"twins": list(dict.fromkeys(fault.twin for faults in KINDS.values() for fault in faults)), **TRAPS}

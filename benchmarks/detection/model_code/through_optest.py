@@ -1,0 +1,17 @@
+"""An op through `optest.check` with its defaults."""
+
+from __future__ import annotations
+
+import optest
+from benchmarks.detection.model_code.op import Op
+from optest.results.records import Record
+
+
+def check(op: Op, seed: int = 0, probes: bool = True) -> tuple[list[Record], str]:
+    """The records, and the text of the `CheckError` if there is one. Inputs that cannot be judged raise it too."""
+    try:
+        return optest.check(
+            op.function, op.inputs(seed), reference=op.reference, seed=seed, probes=probes, name=op.name
+        ), ""
+    except optest.CheckError as error:
+        return list(error.records), str(error)
