@@ -149,7 +149,8 @@ class Rounding:
                 continue
             floor = _Floor.of(policy, precision, self._sizes[which], scale, usual[which])
             allowed = np.maximum(self._sizes[which] * policy.rtol, moved)
-            allowed += floor.at(ordinary[which]) if others else floor.everywhere
+            # Each further order splits a formula into more terms, which cancel in part on ordinary inputs too.
+            allowed += floor.at(ordinary[which] * max(self._order, 1)) if others else floor.everywhere
             if effort:
                 context = max(each.own for each in scales) or max(each.terms for each in scales) or 1.0
                 allowed += self._residue(which, moved / (noise or 1), min(context, 1.0), policy, precision)
