@@ -117,11 +117,6 @@ def torch_layer_norm_half_parameter_sums():
     return found[1], np.array([300, -300]) / np.sqrt(1 + EPSILON)
 
 
-def jax_softmax_half_second_order():
-    found = on_jax(jax.nn.log_softmax, [8, 0], order=2, seeds=[[[0, 1]], [[1, 0]]], dtype="float16")
-    return found[0], np.array([-1, 1]) * np.exp(8) / (1 + np.exp(8)) ** 2
-
-
 def jax_standardize_float16_range():
     return on_jax(partial(jax.nn.standardize, algorithm="stable"), [300, -300], dtype="float16")[0], [1, -1]
 
@@ -145,3 +140,9 @@ def paddle_group_norm_tiny_variance():
     x, first = np.array([1e-8, 0, -1e-8]), [1, 0, 0]
     found = on_paddle(paddle_group_norm, x.reshape(1, 1, 3), order=2, seeds=[[first], [first]], variant=FORWARD)
     return found[0].ravel(), second_gradient(x, first, first)
+
+
+def jax_softmax_half_order_2_overflow():
+    """A softmax adds up to 1, so a constant dy gives no gradient of any order."""
+    found = on_jax(jax.nn.softmax, [0] * 64, order=2, seeds=[[16], [[16] + [0] * 63]], dtype="float16")
+    return found[0], [0] * 64
