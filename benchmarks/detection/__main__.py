@@ -1,6 +1,6 @@
 """Planted faults and correct code through optest, torch gradcheck and assert_close, and JAX check_grads.
 
-It exits with 1 if optest fails correct code, or misses a fault that is not one of its stated limits.
+It exits with 1 if optest fails correct code or misses a fault, unless that is one of its stated limits.
 """
 
 from __future__ import annotations
@@ -13,101 +13,108 @@ from typing import Any
 
 from tabulate import tabulate
 
-from benchmarks.detection.correct import CORRECT
-from benchmarks.detection.faults import KINDS
-from benchmarks.detection.kernel import Fault, Kernel
-from benchmarks.detection.through_optest import check
-from optest import dtypes
+from benchmarks.detection.parts import PARTS, Part, is_alarm
 from optest.results.records import Record
 
 Rows = dict[str, Counter[str]]
+Selection = Sequence[tuple[str, Any]]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.detection", description=__doc__)
+    parser.add_argument("--part", choices=PARTS, help="only this part")
     parser.add_argument("-k", default="", metavar="TEXT", help="only what has this text in its kind or title")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the inputs, or the first of several")
     parser.add_argument("--seeds", type=int, metavar="N", help="run correct code through optest alone, at N seeds")
     parser.add_argument("--faults", action="store_true", help="with --seeds: run the faults instead")
     parser.add_argument("-v", "--verbose", action="store_true", help="say what each tool made of each kernel")
     options = parser.parse_args()
-    faults, correct = _selected(KINDS, options.k), _selected(CORRECT, options.k)
     if options.seeds is not None and options.seeds < 1:
         parser.error("--seeds must be 1 or more")
     if options.faults and not options.seeds:
         parser.error("--faults needs --seeds")
-    if not (faults if options.faults else correct if options.seeds else faults or correct):
+    unexpected = []
+    for name in [options.part] if options.part else PARTS:
+        part = PARTS[name]()
+        faults, correct = _selected(part.faults, options.k), _selected(part.correct, options.k)
+        if not (faults if options.faults else correct if options.seeds else faults or correct):
+            continue
+        print(f"# {name}\n")
+        if options.seeds:
+            seeds = range(options.seed, options.seed + options.seeds)
+            run, chosen = (_faults_over_seeds, faults) if options.faults else (_correct_over_seeds, correct)
+            unexpected.append(run(part, chosen, seeds))
+        else:
+            unexpected.append(_compare_on_faults(part, faults, options.seed, options.verbose))
+            unexpected.append(_compare_on_correct(part, correct, options.seed, options.verbose))
+    if not unexpected:
         parser.error(f"nothing to run has {options.k!r} in its kind or title")
-    if options.seeds:
-        seeds = range(options.seed, options.seed + options.seeds)
-        return _faults_over_seeds(faults, seeds) if options.faults else _correct_over_seeds(correct, seeds)
-    missed = _compare_on_faults(faults, options.seed, options.verbose)
-    alarms = _compare_on_correct(correct, options.seed, options.verbose)
-    return int(bool(missed or alarms))
+    return int(any(unexpected))
 
 
-def _selected(kinds: Mapping[str, Sequence[Any]], text: str) -> list[tuple[str, Any]]:
+def _selected(kinds: Mapping[str, Sequence[Any]], text: str) -> Selection:
     return [(kind, item) for kind, items in kinds.items() for item in items if text in kind or text in item.title]
 
 
-def _failure(kernel: Kernel, seed: int, probes: Sequence[str] = ()) -> Record | None:
-    records = check(kernel, seed, until_failure=True, probes=probes)
-    return next((record for record in records if record.status == "failed"), None)
-
-
 def _summary(record: Record) -> str:
-    return f"order {record.order}, probe {record.probe}: {record.message.splitlines()[0]}"
+    return f"{record.status} at order {record.order}, probe {record.probe}: {record.message.splitlines()[0]}"
 
 
-def _missed(fault: Fault) -> str:
-    return f"MISSED, as expected: {fault.limit}" if fault.limit else "MISSED"
+def _missed(limit: str) -> str:
+    return f"MISSED, as expected: {limit}" if limit else "MISSED"
 
 
-def _compare_on_faults(faults: Sequence[tuple[str, Fault]], seed: int, verbose: bool) -> int:
-    # The frameworks take seconds to import, and --seeds runs without them.
-    from benchmarks.detection import peers
-
+def _compare_on_faults(part: Part, faults: Selection, seed: int, verbose: bool) -> int:
+    peers = part.peers
     rows: Rows = {}
     for kind, fault in faults:
-        failure = None if _failure(fault.twin, seed) else _failure(fault.wrong, seed)
-        able = [peer for peer in peers.PEERS if (peer, kind) not in peers.INEXPRESSIBLE]
+        alarm = part.alarm(fault.twin, seed)
+        plain = None if alarm else part.failure(fault.wrong, seed, probes=False)
+        failure = None if alarm else part.failure(fault.wrong, seed)
+        limit = fault.twin.limit if alarm else fault.limit
+        able = [peer for peer in peers.PEERS if peers.applies(peer, kind, fault.twin)]
         seen = [peer for peer in able if peers.catches(peer, fault, seed)]
         row = rows.setdefault(kind, Counter())
-        row.update(["faults", *seen, *(f"{peer}, inexpressible" for peer in peers.PEERS if peer not in able)])
+        row.update(["faults", *seen, *(f"{peer}, n/a" for peer in peers.PEERS if peer not in able)])
         row["optest"] += bool(failure)
-        row["without probes"] += bool(failure and _failure(fault.wrong, seed, ["base"]))
+        row["without probes"] += bool(plain)
         row["any peer"] += bool(seen)
-        row["unexpected"] += not (failure or fault.limit)
+        row["unexpected"] += not (failure or limit)
         if verbose or not failure:
-            print(f"{fault.title}\n  optest: {_summary(failure) if failure else _missed(fault)}")
+            print(f"{fault.title}\n  optest: {_summary(failure) if failure else _missed(limit)}")
+            if alarm:
+                print(f"  on the twin: {_summary(alarm)}")
             print(f"  peers: {', '.join(seen) or 'none'}")
     _table("Faults caught", rows, ["faults", "optest", "without probes", *peers.PEERS, "any peer"])
     return sum(row["unexpected"] for row in rows.values())
 
 
-def _compare_on_correct(correct: Sequence[tuple[str, Kernel]], seed: int, verbose: bool) -> int:
-    from benchmarks.detection import peers
-
+def _compare_on_correct(part: Part, correct: Selection, seed: int, verbose: bool) -> int:
+    peers = part.peers
     rows: Rows = {}
     in_double: Counter[str] = Counter()
     for kind, kernel in correct:
-        failure = _failure(kernel, seed)
-        alarms = {"optest": _summary(failure) if failure else ""}
-        alarms |= {peer: peers.alarm(peer, kernel, seed) for peer in peers.PEERS}
+        record = part.alarm(kernel, seed)
+        able = [peer for peer in peers.PEERS if peers.applies(peer, kind, kernel)]
+        alarms = {"optest": _summary(record) if record else ""}
+        alarms |= {peer: peers.alarm(peer, kernel, seed) for peer in able}
         raised = [tool for tool, alarm in alarms.items() if alarm]
-        rows.setdefault(kind, Counter()).update(["kernels", *raised])
-        if dtypes.wide(kernel.dtype) == kernel.dtype:
+        row = rows.setdefault(kind, Counter())
+        row.update(["kernels", *raised, *(f"{peer}, n/a" for peer in peers.PEERS if peer not in able)])
+        row["unexpected"] += bool(record and not kernel.limit)
+        if kernel.dtype in ("float64", "complex128"):
             in_double.update(["kernels", *raised])
         for tool in raised:
             if verbose or tool == "optest":
                 print(f"{kernel.title}\n  FALSE ALARM of {tool}: {alarms[tool]}")
-    _table("False alarms", rows, ["kernels", "optest", *peers.PEERS], {"all in double precision": in_double})
-    return sum(row["optest"] for row in rows.values())
+    subtotals = {"all in double precision": in_double} if in_double else {}
+    _table("False alarms", rows, ["kernels", "optest", *peers.PEERS], subtotals)
+    return sum(row["unexpected"] for row in rows.values())
 
 
 def _table(title: str, rows: Rows, columns: Sequence[str], parts: Rows | None = None) -> None:
     def cell(row: Counter[str], column: str) -> str:
-        beyond = row[f"{column}, inexpressible"]
+        beyond = row[f"{column}, n/a"]
         return f"{row[column]} ({beyond} n/a)" if beyond else str(row[column])
 
     if rows:
@@ -116,30 +123,37 @@ def _table(title: str, rows: Rows, columns: Sequence[str], parts: Rows | None = 
         print(f"\n{title}\n\n{tabulate(lines, ['kind', *columns], 'github', disable_numparse=True)}\n")
 
 
-def _correct_over_seeds(correct: Sequence[tuple[str, Kernel]], seeds: range) -> int:
+def _correct_over_seeds(part: Part, correct: Selection, seeds: range) -> int:
     statuses: Counter[str] = Counter()
+    unexpected = 0
     for _, kernel in correct:
         for seed in seeds:
-            for record in check(kernel, seed):
+            for record in part.check(kernel, seed, True, False):
                 statuses[record.status] += 1
-                if record.status != "passed":
-                    print(f"{kernel.title}: {record.status} at seed {seed}, {_summary(record)}", flush=True)
+                unexpected += is_alarm(record) and not kernel.limit
+                if record.status not in ("passed", "skipped"):
+                    print(f"{kernel.title}, seed {seed}: {_summary(record)}", flush=True)
     print(
         f"{len(correct)} correct kernels at {len(seeds)} seeds: {statuses.total():,} records, {statuses['failed']} "
-        f"failed, {statuses['inconclusive']} inconclusive ({statuses['inconclusive'] / statuses.total():.3%})"
+        f"failed, {statuses['inconclusive']} inconclusive ({statuses['inconclusive'] / statuses.total():.3%}), "
+        f"{statuses['skipped']} skipped"
     )
-    return int(bool(statuses["failed"]))
+    return unexpected
 
 
-def _faults_over_seeds(faults: Sequence[tuple[str, Fault]], seeds: range) -> int:
+def _faults_over_seeds(part: Part, faults: Selection, seeds: range) -> int:
+    def seen(wrong: Any, seed: int) -> bool:
+        # A failure on the given inputs spares the probes, which take seconds on a large op.
+        return any(part.failure(wrong, seed, probes) for probes in (False, True))
+
     misses = unexpected = 0
     for _, fault in faults:
-        if missed := [seed for seed in seeds if not _failure(fault.wrong, seed)]:
-            print(f"{fault.title}, at seeds {missed}: {_missed(fault)}", flush=True)
+        if missed := [seed for seed in seeds if not seen(fault.wrong, seed)]:
+            print(f"{fault.title}, at seeds {missed}: {_missed(fault.limit)}", flush=True)
             misses += len(missed)
             unexpected += not fault.limit
     print(f"{len(faults)} faults at {len(seeds)} seeds: {len(faults) * len(seeds):,} runs, {misses} missed")
-    return int(bool(unexpected))
+    return unexpected
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ class Kernel:
     dtype: str = "float64"
     # Whether half precision is computed in float32 and rounded once.
     widens: bool = True
+    # Why optest is known not to pass it, though it is correct. It is run and counted like the others.
+    limit: str = ""
 
     @cached_property
     def rules(self) -> list[Rule]:

@@ -19,9 +19,13 @@ PEERS: dict[str, Callable[..., None]] = {
 }
 
 # JAX arrays have no strides and cannot be written to.
-INEXPRESSIBLE = {("check_grads", "strides"), ("check_grads", "mutation")}
+_INEXPRESSIBLE = {("check_grads", "strides"), ("check_grads", "mutation")}
 
 _TWINS: dict[tuple[str, str, int], str] = {}
+
+
+def applies(peer: str, kind: str, kernel: Kernel) -> bool:
+    return (peer, kind) not in _INEXPRESSIBLE
 
 
 def catches(peer: str, fault: Fault, seed: int) -> bool:

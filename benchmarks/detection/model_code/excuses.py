@@ -68,7 +68,13 @@ def sparse_probabilities():
     return [weights / weights.sum(-1, keepdim=True)]
 
 
-angle = fused("angle of clipped cosines", clipped, torch.acos, lambda x, dy: -dy * ((1 - x) * (1 + x)).rsqrt())
+angle = fused(
+    "angle of clipped cosines",
+    clipped,
+    torch.acos,
+    lambda x, dy: -dy * ((1 - x) * (1 + x)).rsqrt(),
+    limit="the gradient is inconclusive where half the slopes are infinite",
+)
 entropy = fused("entropy terms with zeros", sparse_probabilities, torch.special.entr, lambda p, dy: -dy * (p.log() + 1))
 
 BESIDE_AN_INFINITE_SLOPE = [
@@ -93,6 +99,7 @@ log1mexp = fused(
     lambda x, dy: dy / torch.expm1(x),
     torch.float64,
     reference=lambda x: torch.log(1 - torch.exp(-x)),
+    limit="where rounding makes steps of the reference, its slope is taken to be 0",
 )
 asinh = fused(
     "asinh with one far negative x",

@@ -61,6 +61,8 @@ class Op:
     function: Function
     reference: Function
     dtype: torch.dtype = torch.float32
+    # Why optest is known not to pass it, though it is correct. It is run and counted like the others.
+    limit: str = ""
 
     @property
     def title(self) -> str:
@@ -103,9 +105,10 @@ def fused(
     dtype: torch.dtype = torch.float32,
     reference: Function | None = None,
     materializes: bool = True,
+    limit: str = "",
 ) -> Op:
     """Without a reference, the correct forward is one, with the gradient that autograd gives it."""
-    return Op(name, draw, Fused(forward, backward, materializes), reference or forward, dtype)
+    return Op(name, draw, Fused(forward, backward, materializes), reference or forward, dtype, limit)
 
 
 def normal(*shapes: tuple[int, ...]) -> Callable[[], list[Any]]:

@@ -7,11 +7,10 @@ from benchmarks.detection.model_code.op import Op
 from optest.results.records import Record
 
 
-def check(op: Op, seed: int = 0, probes: bool = True) -> tuple[list[Record], str]:
-    """The records, and the text of the `CheckError` if there is one. Inputs that cannot be judged raise it too."""
+def check(op: Op, seed: int = 0, probes: bool = True) -> list[Record]:
     try:
         return optest.check(
-            op.function, op.inputs(seed), reference=op.reference, seed=seed, probes=probes, name=op.name
-        ), ""
+            op.function, op.inputs(seed), reference=op.reference, probes=probes, seed=seed, name=op.name
+        )
     except optest.CheckError as error:
-        return list(error.records), str(error)
+        return list(error.records)

@@ -103,8 +103,16 @@ cross_entropy = Op(
 )
 
 TRAPS = {
-    "attention": [*in_dtypes(causal, torch.float32, torch.bfloat16), grouped],
-    "order of ties": [descending, top, largest],
+    "attention": [
+        replace(causal, limit="the rounding of probabilities that the backward recomputes is not allowed for"),
+        replace(causal, dtype=torch.bfloat16),
+        grouped,
+    ],
+    "order of ties": [
+        descending,
+        replace(top, limit="a valid choice among many tied elements is taken for a wrong gradient"),
+        largest,
+    ],
     "outputs without a gradient": [with_total, with_statistics, with_none],
     "references that call .float()": [
         *in_dtypes(layer_norm, torch.float64, torch.float32, torch.bfloat16),

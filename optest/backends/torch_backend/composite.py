@@ -95,10 +95,13 @@ def _forward(request: Request, found: Survey, inputs: Sequence[Any]) -> Route:
         raise Unsupported(f"nothing to decompose: the function calls only {listing(whole) or 'views and copies'}")
 
     ledger = Ledger()
-    with_decomposed_forward(request.function, wanted, blacklist.keeps, ledger)(*inputs)
+    with_decomposed_forward(request.function, wanted.__contains__, blacklist.keeps, ledger)(*inputs)
     if left := wanted - ledger.replaced():
         raise Unsupported(f"PyTorch's rule for {listing(left)} leads back to the same kernel for these arguments")
-    function = with_decomposed_forward(request.function, wanted, blacklist.keeps, None)
+    # A tracer may call another op in the place of a wanted one, as it does for batch_norm.
+    function = with_decomposed_forward(
+        request.function, lambda op: op in wanted or op not in ledger.kernels, blacklist.keeps, None
+    )
     proof = f"The rule for {listing(wanted)} fired and the op is gone from the forward that autograd differentiates."
     return Route(
         derivative(replace(request, function=function), vjp),

@@ -6,7 +6,7 @@ are reached: going on to `prims` would blame an op for the rules of the ops that
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -131,14 +131,14 @@ class _Twins:
 
 
 def with_decomposed_forward(
-    function: Function, wanted: Collection[Any], kept: Callable[[Any], bool], ledger: Ledger | None
+    function: Function, wanted: Callable[[Any], bool], kept: Callable[[Any], bool], ledger: Ledger | None
 ) -> Function:
     """The function with the wanted ops replaced before autograd sees them, so their backward rules play no part."""
 
     def decomposed(*inputs: Any) -> Sequence[Any]:
         twins = _Twins()
         bare = [twins.bare(tensor) for tensor in inputs]
-        with Lowering(wanted.__contains__, kept, ledger, twins.execute).mode:
+        with Lowering(wanted, kept, ledger, twins.execute).mode:
             outputs = function(*bare)
         return private.map_tensors(twins.twin, tuple(outputs))
 
