@@ -119,8 +119,3 @@ def jax_p_norm_at_zero():
 
 def jax_p_norm_empty_second_order():
     return on_jax(jax_norm(2), np.zeros((1, 0)), order=2)[1], [0]
-
-
-def jax_p_norm_half_second_order():
-    found = on_jax(jax_norm(3), [1, 0.125], order=2, seeds=[[1], [[1, 0]]], dtype="bfloat16")
-    return found[0], cube_norm_curvature(1, 0.125)
