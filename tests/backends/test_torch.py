@@ -189,6 +189,14 @@ def test_a_blacklisted_op_stays_while_another_is_decomposed(on_torch, draw):
     assert "silu" not in program.text
 
 
+def test_an_op_that_the_tracer_renames_is_decomposed_too(on_torch, draw):
+    def normalise(x):
+        return F.batch_norm(x, None, None, training=True)
+
+    assert "batch_norm" in on_torch.build(normalise, [draw(4, 3)], shapes=[("n", 3)]).text
+    assert "batch_norm" not in on_torch.build(normalise, [draw(4, 3)], shapes=[("n", 3)], **FORWARD).text
+
+
 @pytest.mark.parametrize("route", [{}, FORWARD, BACKWARD])
 def test_sizes_zero_and_one_are_traced_again(on_torch, draw, route):
     x = draw(4, 3)
