@@ -70,7 +70,7 @@ def _compare_on_faults(part: Part, faults: Selection, seed: int, verbose: bool) 
     for kind, fault in faults:
         alarm = part.alarm(fault.twin, seed)
         plain = None if alarm else part.failure(fault.wrong, seed, probes=False)
-        failure = None if alarm else part.failure(fault.wrong, seed)
+        failure = None if alarm else plain or part.failure(fault.wrong, seed)
         limit = fault.twin.limit if alarm else fault.limit
         able = [peer for peer in peers.PEERS if peers.applies(peer, kind, fault.twin)]
         seen = [peer for peer in able if peers.catches(peer, fault, seed)]
