@@ -125,4 +125,4 @@ def worst_known(records: list[Record]) -> Record:
 
 
 def _short(number: float | None) -> float | None:
-    return None if number is None else float(f"{number:.3g}")
+    return None if number is None else float(f"{min(number, 1e308):.3g}")

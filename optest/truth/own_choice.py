@@ -20,11 +20,11 @@ _MOST_ELEMENTS = 4
 
 
 def held_to_choice(
-    expected: Expected, actual: Arrays, point: Point, raw: Arrays, kernels: Iterable[Source]
+    expected: Expected, actual: Arrays, point: Point, raw: Arrays | None, kernels: Iterable[Source]
 ) -> Expected:
     """At order 2, judge a few of the cotangents' gradients that a kink had excused.
 
-    `raw` follows the truth's own choice, which is right too, as is that of any float64 kernel of order 1.
+    The choice of any of the backend's float64 routes is right. So is the truth's own, `raw`, where that is given.
     """
     first, inputs = point.stage(1), len(point.sample.arrays)
     weights = point.stage(2).wide[len(first.arguments) :]
@@ -34,9 +34,8 @@ def held_to_choice(
         if KINK not in array.excused or array.values.dtype.kind != "f":
             continue
         room = array.resolution * (np.abs(found) + array.ordinary)
-        for position in np.flatnonzero(array.excused[KINK] & (np.abs(found - raw[which].ravel()) > room))[
-            :_MOST_ELEMENTS
-        ]:
+        suspects = array.excused[KINK] & (raw is None or np.abs(found - raw[which].ravel()) > room)
+        for position in np.flatnonzero(suspects)[:_MOST_ELEMENTS]:
             unit = [np.zeros_like(cotangent) for cotangent in first.wide[inputs:]]
             unit[number].flat[position] = 1
             choices = []

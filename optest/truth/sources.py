@@ -79,8 +79,7 @@ class Sources:
 
     def gradients(self, point: Point, order: int, backend: str) -> Iterator[Source]:
         """The most trustworthy first. The built-in engine precedes a framework, as its work serves every backend."""
-        case, reference = self.case, self.reference
-        transform, arguments = point.transform(order), point.stage(order).wide
+        reference, transform, arguments = self.reference, point.transform(order), point.stage(order).wide
         if not reference.narrowed:
             is_numpy = reference.backend == "numpy"
             yield Source(
@@ -90,9 +89,14 @@ class Sources:
                 traced=is_numpy and not reference.own,
             )
         for name in dict.fromkeys(("numpy", backend)):
-            for route in ("kernel", "composite")[: 1 + case.check_prim] if name in case.python_api else ():
-                for variant in variants(case, backends.for_run(name, self._options.device), route, order):
-                    yield self._kernel(name, route, variant, transform, arguments)
+            yield from self.kernels(point, order, name)
+
+    def kernels(self, point: Point, order: int, backend: str) -> Iterator[Source]:
+        """The float64 gradients of the code under test, on each of a backend's routes."""
+        case = self.case
+        for route in ("kernel", "composite")[: 1 + case.check_prim] if backend in case.python_api else ():
+            for variant in variants(case, backends.for_run(backend, self._options.device), route, order):
+                yield self._kernel(backend, route, variant, point.transform(order), point.stage(order).wide)
 
     def _kernel(self, name: str, route: str, variant: str, transform: Transform, arguments: Arrays) -> Source:
         label = " ".join(filter(None, ("the float64", name, route, variant and f"({variant})")))

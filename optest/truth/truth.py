@@ -171,8 +171,10 @@ class Truth:
             raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
         for expected in expectations:
             if order == 2 and gradient and any(KINK in array.excused for array in expected.arrays):
-                kernels = (each for each in self.sources.gradients(self.point, 1, backend) if not each.independent)
-                expected = held_to_choice(expected, actual, self.point, gradient.values, kernels)
+                kernels = self.sources.kernels(self.point, 1, backend)
+                # The kernel of a narrower dtype need not choose as that of float64 does.
+                raw = None if precision == "float64" else gradient.values
+                expected = held_to_choice(expected, actual, self.point, raw, kernels)
             yield (expected := replace(expected, doubt=_COARSE) if coarse and policy.rtol < ROUGH else expected)
         if lower:
             if max(magnitudes(x).max(initial=0.0) for x in lower.values) > dtypes.limits(precision).largest / 2:

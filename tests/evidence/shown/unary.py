@@ -95,6 +95,10 @@ def torch_sinc_decomposed_tiny():
     return on_torch(torch.sinc, [1.3e-13], order=1, seeds=[[5]], variant="forward")[0], [5 * CURVATURE * 1.3e-13]
 
 
+def jax_angle_real_zero():
+    return on_jax(jnp.angle, 0.0, order=1)[0], 0.0
+
+
 def jax_sinc_tiny():
     return on_jax(jnp.sinc, 1e-16, order=2)[0], CURVATURE
 
