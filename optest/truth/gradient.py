@@ -142,7 +142,8 @@ class Gradient:
             resolution = array.resolution
             if self._bound and not self.source.independent and array.values.size:
                 # An error that the source shares with the op under test shows only in the numeric slopes.
-                unseen = thin(self._bound[which]) / np.maximum(thin(sizes), array.ordinary)
+                judged = ~thin(np.any(list(masks.values()), axis=0))
+                unseen = (thin(self._bound[which]) / np.maximum(thin(sizes), array.ordinary))[judged]
                 resolution = max(resolution, upper_quartile(unseen))
             excused = {reason: mask for reason, mask in masks.items() if mask.any()}
             arrays.append(replace(array, excused=excused, resolution=resolution))

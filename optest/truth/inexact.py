@@ -7,15 +7,19 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from optest import dtypes
+from optest.results.tolerance import POLICIES
 from optest.truth.sizes import magnitudes
 
 Arrays = Sequence[np.ndarray]
 Evaluate = Callable[[Arrays], Arrays]
 
 _SINGLE = dtypes.limits("float32").eps
-# A step that moves a float32 number by a rounding or two, and over which a smooth function is a cubic to 1e-25.
+# A step that moves a float32 number by a rounding or two, and over which a smooth function is a polynomial.
 _STEP = 1.3 * _SINGLE
-# A typical fourth difference below this is float64's rounding, and one above that is a feature of the function.
+# The weights of a sixth difference, scaled so that it is a few times the noise. It starts this many steps from the
+# point, clear of a singularity there.
+_WEIGHTS, _CLEAR = np.array([1, -6, 15, -20, 15, -6, 1]) / 4, 1000
+# A typical difference below this is float64's rounding, and one above that is a feature of the function.
 _LEAST, _MOST = 1e-10, 1e-4
 # An error below this share of an element is float64's rounding.
 _EXACT = 1e-12
@@ -24,13 +28,13 @@ _MOST_ELEMENTS = 2**16
 
 
 def noise(evaluate: Evaluate, inputs: Arrays, moved: Collection[int], outputs: Arrays) -> float:
-    """Its error as a share of the outputs' size, if it rounds to float32 inside, which a fourth difference shows.
+    """Its error as a share of the outputs' size, if it rounds to float32 inside, which a high difference shows.
 
     All inputs are scaled alike, so that ties stay ties and zeros stay zeros, and all one way, past any kink.
     """
     floating = [at for at, output in enumerate(outputs) if dtypes.is_floating(output)]
     differences = [np.zeros(outputs[at].shape) for at in floating]
-    for steps, weight in ((1, 1), (2, -4), (3, 6), (4, -4), (5, 1)) if moved else ():
+    for steps, weight in enumerate(_WEIGHTS, _CLEAR) if moved else ():
         try:
             results = evaluate(
                 [np.asarray(x * (1 - steps * _STEP)) if at in moved else x for at, x in enumerate(inputs)]
@@ -71,3 +75,9 @@ def lost_digits(function: Callable[..., Sequence[np.ndarray]], inputs: Arrays, o
     except Exception:
         pass  # Many numpy functions have no extended precision.
     return errors
+
+
+def cancelled_digits(moves: Arrays, outputs: Arrays) -> list[np.ndarray]:
+    """The same for a framework, which has no extended precision: one of the roundings that made these moves."""
+    errors = [moved / POLICIES["float64"].conditioning for moved in moves]
+    return [np.where(error > _EXACT * magnitudes(x), error, 0.0) for error, x in zip(errors, outputs, strict=True)]

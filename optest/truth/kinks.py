@@ -56,6 +56,8 @@ class Kinks:
     tied: np.ndarray
     # Without allowances.
     sums: TiedSums | None
+    # For each look, the signed terms of those sums.
+    terms: np.ndarray | None
 
     @property
     def found(self) -> bool:
@@ -101,7 +103,8 @@ class Kinks:
         sizes_seen = np.maximum(sizes, np.abs(self.values) + self.slack)
         claim = verify.Claim(claimed, np.maximum(allowed, rtol * sizes), sizes_seen, needed=_SAME)
         misses = np.nan_to_num(np.abs(claimed - self.values) - self.slack, nan=math.inf)
-        valid = np.zeros(claimed.size, bool)
+        valid = self._traded(claimed, claim.allowed, suspects)
+        suspects = suspects[~valid[suspects]]
         for coordinate in suspects[np.argsort(-misses[suspects])][:_APPEALS]:
             if not verify.allows(self.surface, claim, int(coordinate)):
                 break
@@ -109,6 +112,20 @@ class Kinks:
         else:
             valid[suspects] = True
         return expected.excusing(KINK, coordinates.gathered(valid))
+
+    def _traded(self, claimed: np.ndarray, allowed: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+        """The suspects that hold what a look gave to another of their tie, as if the two had traded places in a sort."""
+        valid = np.zeros(claimed.size, bool)
+        if (sums := self.sums) is None or self.terms is None:
+            return valid
+        asked = np.isin(sums.members, suspects)
+        for label in np.unique(sums.labels[asked]):
+            pool, which = np.unique(self.terms[:, sums.labels == label]), asked & (sums.labels == label)
+            places = sums.members[which]
+            found = claimed[places] * sums.signs[which]
+            nearest = pool[np.clip(np.searchsorted(pool, found) + np.array([[-1], [0]]), 0, pool.size - 1)]
+            valid[places] = np.abs(nearest - found).min(0) <= allowed[places]
+        return valid
 
 
 def find(
@@ -183,7 +200,7 @@ def find(
     keep = singular | (~ranged & (np.abs(raw - values) <= slack + span + _SAME**2 * size))
     values, slack = np.where(keep, raw, values), np.where(keep, 0.0, slack + ~ranged * (span + _SAME**2 * size))
 
-    sums = None
+    sums = seen = None
     if coordinates.order == 1 and not any(coordinates.complex) and kinked.any():
         terms = np.stack([*looks[:4], *(np.where(np.isfinite(each), each, looks[0]) for each in looks[4:])]) * outward
         totals = np.stack([np.bincount(labels, row) for row in terms])
@@ -195,4 +212,5 @@ def find(
             numbers = (np.cumsum(exact) - 1)[labels[chosen]]
             allowed = (2 * np.ptp(totals, axis=0) + np.bincount(labels, drift))[exact]
             sums = TiedSums(chosen, numbers, outward[chosen], totals.mean(0)[exact], allowed, levels[exact])
-    return Kinks(coordinates, surface, values, slack, ranged, singular, suspect, tied, sums)
+            seen = terms[:, chosen]
+    return Kinks(coordinates, surface, values, slack, ranged, singular, suspect, tied, sums, seen)

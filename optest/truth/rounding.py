@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,8 @@ _OWN_NOISE = POLICIES["float64"].conditioning * dtypes.limits("float64").eps
 _FLOOR_REACH = 4
 # How many roundings remain of a sum that cancels, in an accumulator of float32 at least.
 _ACCUMULATED = 8
+# A sum of this many terms may lose more in its partial sums than its terms can: so many roundings of all terms' sizes.
+_LONG_SUM, _PARTIAL_SUMS = 1024, 2
 # Steps among float16's subnormal numbers each lose up to one of the smallest.
 _SUBNORMAL_STEPS = 16
 # Fewer elements than this do not average their rounding out.
@@ -70,9 +73,18 @@ def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> It
         counts = [int(np.count_nonzero(each > 1)) for each in errors]
         far_off = max(each.max(initial=0.0) for each in errors) > _WITHIN_REACH
         widespread = any(count > 1 + each.size // 4 for count, each in zip(counts, errors, strict=True))
-        if far_off and sum(counts) > _PROGRESS * before and effort >= _LEAST_EFFORT - widespread:
+        stuck = far_off and sum(counts) > _PROGRESS * before and effort >= _LEAST_EFFORT - widespread
+        if stuck and (widespread or not _only_at_zeros(errors, expected)):
             return
         before = sum(counts)
+
+
+def _only_at_zeros(errors: Arrays, expected: Expected) -> bool:
+    """Errors that cancel exactly leave a zero unmoved in half of the draws, so a few draws say little about one."""
+    return all(
+        (magnitudes(array.values)[each > 1] <= _VANISHED * array.ordinary).all() and np.isfinite(each).all()
+        for each, array in zip(errors, expected.arrays, strict=True)
+    )
 
 
 class _Scale(NamedTuple):
@@ -154,6 +166,10 @@ class Rounding:
             if effort:
                 context = max(each.own for each in scales) or max(each.terms for each in scales) or 1.0
                 allowed += self._residue(which, moved / (noise or 1), min(context, 1.0), policy, precision)
+            if effort > 1 and self._summed_sizes:
+                lost = _PARTIAL_SUMS * _accumulator(precision) * self._summed_sizes[which]
+                # What is far beyond the measured move is a jump.
+                allowed += np.minimum(lost, _ACCUMULATED * moved)
             some = np.maximum(thin(self._sizes[which]), floor.ordinary)
             widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort]) + floor.at(math.inf)
             bias = (
@@ -185,13 +201,25 @@ class Rounding:
         self, which: int, terms: np.ndarray, context: float, policy: Policy, precision: str
     ) -> np.ndarray | float:
         """What remains of terms that cancel in another formula than the reference's, though not in that one."""
-        accumulated = _ACCUMULATED * min(dtypes.limits(precision).eps, dtypes.limits("float32").eps)
+        accumulated = _ACCUMULATED * _accumulator(precision)
         zero = self._sizes[which] <= _VANISHED * terms
         if not self._order:
             return policy.scale * context * (not self._steps_seen and bool(zero.all()))
         # Beyond order 1, autodiff of nearly any formula makes a true zero as a difference.
         share = accumulated if self._order == 1 and self._steps_seen else policy.scale
         return zero * (share * context) + self._collected(which, accumulated)
+
+    @cached_property
+    def _summed_sizes(self) -> list[np.ndarray]:
+        """For a long sum of arguments, the sum of their sizes: its slope when each rises by its own size."""
+        if all(argument.size < _LONG_SUM for argument in self._arguments):
+            return []
+        raised = [
+            np.clip(x + _LINEAR_NOISE * np.abs(x), *bounds) if x.dtype.kind == "f" else x
+            for x, bounds in zip(self._arguments, self._point.bounds(self._order), strict=True)
+        ]
+        results = self._alike(self._run(raised)) or []
+        return [magnitudes(_difference(*pair)) / _LINEAR_NOISE for pair in zip(results, self.values, strict=False)]
 
     def own_error(self, draws: int) -> list[np.ndarray]:
         """How far float64's rounding may have moved the values themselves."""
@@ -309,6 +337,10 @@ class Rounding:
             max(policy.rtol / _SHARED, min(policy.rtol, _SINGLE_BIAS))
             + max(moved / 2, math.sqrt(by_chance @ by_chance)),
         )
+
+
+def _accumulator(precision: str) -> float:
+    return min(dtypes.limits(precision).eps, dtypes.limits("float32").eps)
 
 
 def _scaled(argument: np.ndarray, noise: Noise, bounds: tuple[float, float]) -> np.ndarray:

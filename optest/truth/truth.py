@@ -112,11 +112,11 @@ class Truth:
     def _errors(self) -> list[np.ndarray]:
         point = self.point
         errors = inexact.spread(self.noise, point.outputs)
-        if self.sources.reference.backend != "numpy":
-            return errors
-        lost = inexact.lost_digits(
-            point.transform(0).sharing(self.sources.function), point.stage(0).wide, point.outputs
-        )
+        if self.sources.reference.backend == "numpy":
+            function = point.transform(0).sharing(self.sources.function)
+            lost = inexact.lost_digits(function, point.stage(0).wide, point.outputs)
+        else:
+            lost = inexact.cancelled_digits(self.rounding.own_error(2), point.outputs)
         return [np.maximum(*pair) for pair in zip(errors, lost, strict=True)]
 
     def _forward(self, policy: Policy, precision: str, effort: int) -> Expected:

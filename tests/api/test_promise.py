@@ -311,6 +311,17 @@ def test_an_error_in_a_users_jax_rule_is_no_refusal(outcome):
     assert statuses(outcome(jax.lax.floor, x, reference=lambda x: x, probes=False)) == {"unsupported"}
 
 
+@pytest.mark.parametrize("lost", [0, 1])
+def test_partial_sums_may_round_but_lose_no_term(torch, failures, lost):
+    x = (torch.randn(20_000) + 1000) * torch.tensor([1, -1]).repeat(10_000)
+
+    def in_two_lanes(x):
+        # Each lane adds terms of one sign. This one errs by three roundings of its result.
+        return x[2 * lost :: 2].sum() + 3 + x[1::2].sum()
+
+    assert bool(failures(in_two_lanes, x, reference=lambda x: x.sum(), order=0, probes=False)) == bool(lost)
+
+
 def test_empty_outputs_prove_nothing(torch, outcome):
     records = outcome(lambda x: -x[x > 3], torch.rand(20, requires_grad=True), reference=lambda x: x[x > 3])
     assert statuses(records, probe="base") == {"inconclusive"}

@@ -73,7 +73,6 @@ angle = fused(
     clipped,
     torch.acos,
     lambda x, dy: -dy * ((1 - x) * (1 + x)).rsqrt(),
-    limit="the gradient is inconclusive where half the slopes are infinite",
 )
 entropy = fused("entropy terms with zeros", sparse_probabilities, torch.special.entr, lambda p, dy: -dy * (p.log() + 1))
 
@@ -99,7 +98,6 @@ log1mexp = fused(
     lambda x, dy: dy / torch.expm1(x),
     torch.float64,
     reference=lambda x: torch.log(1 - torch.exp(-x)),
-    limit="where rounding makes steps of the reference, its slope is taken to be 0",
 )
 asinh = fused(
     "asinh with one far negative x",

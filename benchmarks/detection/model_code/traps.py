@@ -104,13 +104,13 @@ cross_entropy = Op(
 
 TRAPS = {
     "attention": [
-        replace(causal, limit="the rounding of probabilities that the backward recomputes is not allowed for"),
+        causal,
         replace(causal, dtype=torch.bfloat16),
         grouped,
     ],
     "order of ties": [
         descending,
-        replace(top, limit="a valid choice among many tied elements is taken for a wrong gradient"),
+        top,
         largest,
     ],
     "outputs without a gradient": [with_total, with_statistics, with_none],

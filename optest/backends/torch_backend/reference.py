@@ -31,6 +31,8 @@ _EXACT = frozenset(
 _OPENED = frozenset(
     "gelu gelu_backward silu_backward mish_backward softmax_backward_data log_softmax_backward_data".split()
 )
+# A backward may compute these again, as flash attention's does, so that the weights no longer add up to 1.
+_RECOMPUTED = frozenset({"softmax", "safe_softmax"})
 # Lifting that moves a result by more than this share has broken the function, as it does a C kernel given float32.
 _SAME_FUNCTION = 1e-2
 
@@ -43,13 +45,15 @@ def _name(op: Any) -> str:
 class _Steps:
     """Stands between the function and PyTorch's kernels."""
 
-    def __init__(self, lifts: bool, smooth: bool, shake: Shake | None = None) -> None:
-        self.lifts, self.smooth, self.shake = lifts, smooth, shake
+    def __init__(
+        self, lifts: bool, smooth: bool, shake: Shake | None = None, opened: frozenset[str] = frozenset()
+    ) -> None:
+        self.lifts, self.smooth, self.shake, self._opened = lifts, smooth, shake, opened
         self.lifted = False
         self.narrow: set[str] = set()
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if self.shake and _name(op) in _OPENED and op in private.rules():
+        if _name(op) in self._opened and op in private.rules():
             with private.intercept(self):
                 return private.rules()[op](*args, **kwargs)
         if op.is_view:
@@ -100,6 +104,7 @@ class _Steps:
 class ReferenceProgram(Program):
     def __init__(self, request: Request, examples: Sequence[np.ndarray], device: torch.device, smooth: bool) -> None:
         self._function, self._device, self._smooth = derivative(request, vjp), device, smooth
+        self._opened = _OPENED | _RECOMPUTED if request.order else _OPENED
         self.lifted = self._may_lift(request.function, examples[: request.arity])
 
     def _may_lift(self, forward: Function, inputs: Sequence[np.ndarray]) -> bool:
@@ -123,7 +128,7 @@ class ReferenceProgram(Program):
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
         def run(shake: Shake) -> Sequence[np.ndarray]:
-            return self._run(self._function, arrays, _Steps(self.lifted, self._smooth, shake)).results
+            return self._run(self._function, arrays, _Steps(self.lifted, self._smooth, shake, self._opened)).results
 
         return noise.through(run, torch.where, lambda array: torch.from_numpy(array).to(self._device))
 
