@@ -1,6 +1,7 @@
 """The built-in catalogue over many seeds, in one process. Its ops are right, so every failure is a false alarm."""
 
 import argparse
+import gc
 import sys
 import unittest
 from collections import Counter
@@ -37,6 +38,8 @@ def main():
     found = tests(unittest.defaultTestLoader.discover(ROOT / "cases", top_level_dir=ROOT))
     # A case that another file imports is found twice.
     chosen = {test.id(): test for test in found if ".test_numpy_" in test.id() and options.k in test.id()}.values()
+    gc.freeze()
+    gc.set_threshold(20_000)
     tally, result = Tally(), unittest.TestResult()
     for tally.seed in range(options.seed, options.seed + options.seeds):
         with running(Runner(Options(seed=tally.seed, shrink=False, observer=tally))):

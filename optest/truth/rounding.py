@@ -177,9 +177,8 @@ class Rounding:
                 if scale.own
                 else None
             )
-            arrays.append(
-                ExpectedArray(name, values, allowed, floor.ordinary, upper_quartile(widest / some), bias=bias)
-            )
+            resolution = upper_quartile((widest / some)[np.isfinite(thin(values.ravel()))])
+            arrays.append(ExpectedArray(name, values, allowed, floor.ordinary, resolution, bias=bias))
         return arrays
 
     def _scale(self, which: int, moved: np.ndarray, noise: float) -> _Scale:

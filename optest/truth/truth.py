@@ -116,7 +116,7 @@ class Truth:
             function = point.transform(0).sharing(self.sources.function)
             lost = inexact.lost_digits(function, point.stage(0).wide, point.outputs)
         else:
-            lost = inexact.cancelled_digits(self.rounding.own_error(2), point.outputs)
+            lost = inexact.cancelled_digits(self.rounding.own_error(4), point.outputs)
         return [np.maximum(*pair) for pair in zip(errors, lost, strict=True)]
 
     def _forward(self, policy: Policy, precision: str, effort: int) -> Expected:
