@@ -114,7 +114,7 @@ class Kinks:
         return expected.excusing(KINK, coordinates.gathered(valid))
 
     def _traded(self, claimed: np.ndarray, allowed: np.ndarray, suspects: np.ndarray) -> np.ndarray:
-        """The suspects that hold what a look gave to another of their tie, as if the two had traded places in a sort."""
+        """The suspects that hold what a look gave to another of their tie, as if they traded places in a sort."""
         valid = np.zeros(claimed.size, bool)
         if (sums := self.sums) is None or self.terms is None:
             return valid
