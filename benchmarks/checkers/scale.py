@@ -19,9 +19,9 @@ def _one_check(position, size):
     tools.optest_record(ops.OPS[position], 100)
     before, times, added = _megabytes(), [], 0.0
     for _ in range(4):
-        started = time.perf_counter()
+        started = time.process_time()
         assert tools.optest_record(ops.OPS[position], size).status == "passed"
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
         added = added or _megabytes() - before
     # The best of several, because a virtual machine's first touch of its memory can take longer than the check.
     return ops.OPS[position].name, min(times), added
@@ -31,10 +31,10 @@ def _large_gather():
     from cases.founding.test_gather_nd import TestGatherNdLarge
 
     names = [name for name in unittest.TestLoader().getTestCaseNames(TestGatherNdLarge) if "numpy" in name]
-    started, result = time.perf_counter(), unittest.TestResult()
+    started, result = time.process_time(), unittest.TestResult()
     unittest.TestSuite(map(TestGatherNdLarge, names)).run(result)
     assert result.wasSuccessful()
-    return len(names) - len(result.skipped), time.perf_counter() - started, _megabytes()
+    return len(names) - len(result.skipped), time.process_time() - started, _megabytes()
 
 
 def _apart(function, *arguments):

@@ -1,4 +1,4 @@
-"""Seconds for one check of a correct op."""
+"""CPU seconds for one check of a correct op."""
 
 import math
 import time
@@ -25,9 +25,9 @@ def seconds(check):
     """The median of warm runs. A check that takes seconds is run once: it has nothing to warm up."""
     times = []
     while len(times) < 21 and (sum(times) < 1 or (len(times) < 4 and times[-1] < 1.5)):
-        started = time.perf_counter()
+        started = time.process_time()
         check()
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return median(times[1:] or times)
 
 
