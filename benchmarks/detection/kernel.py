@@ -79,8 +79,9 @@ class Fault:
     """`wrong` differs from `twin` by one mistake. They have the same name, and so get the same inputs."""
 
     mistake: str
-    wrong: Kernel
-    twin: Kernel
+    # Two kernels, or two ops of model code.
+    wrong: Any
+    twin: Any
     # Whether it shows as an exception.
     raises: bool = False
     # Why optest is known to miss it. It is run and counted like the others.

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from benchmarks.detection.kernel import Fault
+
 Function = Callable[..., Any]
 
 
@@ -80,23 +82,6 @@ class Op:
         return Fault(mistake, replace(self, function=function or replace(self.function, **rules)), self, raises, limit)
 
 
-@dataclass(frozen=True, eq=False)
-class Fault:
-    """`wrong` differs from `twin` by one mistake."""
-
-    mistake: str
-    wrong: Op
-    twin: Op
-    # Whether it shows as an exception.
-    raises: bool = False
-    # Why optest is known to miss it. It is run and counted like the others.
-    limit: str = ""
-
-    @property
-    def title(self) -> str:
-        return f"{self.twin.title}: {self.mistake}"
-
-
 def fused(
     name: str,
     draw: Callable[[], Sequence[Any]],
@@ -105,10 +90,9 @@ def fused(
     dtype: torch.dtype = torch.float32,
     reference: Function | None = None,
     materializes: bool = True,
-    limit: str = "",
 ) -> Op:
     """Without a reference, the correct forward is one, with the gradient that autograd gives it."""
-    return Op(name, draw, Fused(forward, backward, materializes), reference or forward, dtype, limit)
+    return Op(name, draw, Fused(forward, backward, materializes), reference or forward, dtype)
 
 
 def normal(*shapes: tuple[int, ...]) -> Callable[[], list[Any]]:
