@@ -22,7 +22,7 @@ from optest.plugin.journal import Job
 from optest.plugin.setup import Setup, as_pytest_error
 from optest.results import file as results
 from optest.results import known
-from optest.results.records import Check
+from optest.results.records import Check, split_sweep
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Declared:
 
     def check(self, method: str) -> Check | None:
         check = self.methods.get(method)
-        return check if check is None or check.case == self.case else check._replace(case=self.case)
+        return check and check._replace(case=self.case + split_sweep(check.case)[1])
 
     @property
     def case(self) -> str:
@@ -94,6 +94,8 @@ class Collection:
             return []  # Imported, or a second name: it is collected where it is defined.
         if inspect.isabstract(cls) or not getattr(cls, "__test__", True):
             return []
+        if prepare := getattr(cls, "_prepare_for_run", None):
+            prepare(self.setup.settings.routes)
         methods = _test_methods(cls)
         # A class that a function made is known by the name that it was given here.
         label = (
@@ -111,11 +113,7 @@ class Collection:
         return None
 
     def _allows(self, check: Check | None) -> bool:
-        settings = self.setup.settings
-        return check is None or (
-            (not settings.backends or check.backend in settings.backends)
-            and (not settings.dtypes or check.dtype in settings.dtypes)
-        )
+        return check is None or self.setup.settings.selects(check)
 
     def _owner(self, item: pytest.Item) -> Declared | None:
         return self.declared.get(getattr(item, "cls", object))
@@ -181,7 +179,7 @@ class Collection:
                     plan.append((check, name in here or (None if name in anywhere else False)))
                     continue
                 tests.setdefault(name, "deselected")
-                if name not in anywhere or self.setup.settings.dtypes:
+                if name not in anywhere or self.setup.settings.dtypes or self.setup.settings.routes:
                     partial.add(getattr(owner.cls, "op_type", None))
         yield from results.plan_lines(plan)
         for name, status in tests.items():

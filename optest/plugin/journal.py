@@ -252,7 +252,7 @@ class Journal(Observer):
     def _named(self, check: Check) -> Check:
         job = self.history.job
         assert job is not None
-        case = job.case if job.check else job.prefix + check.case
+        case = job.check.case if job.check else job.prefix + check.case
         return check if case == check.case else check._replace(case=case)
 
     def _next_step(self, check: Check, variant: str, probe: str) -> Step:

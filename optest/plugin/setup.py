@@ -14,6 +14,7 @@ from optest.plugin import options
 from optest.plugin.common import catalog
 from optest.report.gates import Gates
 from optest.results.options import Options
+from optest.results.records import ROUTES
 
 _KEY = pytest.StashKey["Setup"]()
 
@@ -60,7 +61,9 @@ def _read(config: pytest.Config) -> Setup:
         device=option.optest_device or "cpu",
         backends=backends,
         dtypes=_dtypes(option.optest_dtype or []),
+        routes=_routes(option.optest_route or []),
         probes=_probes(option.optest_probe or []),
+        all_probes=option.optest_all_probes,
         shrink=not option.optest_no_shrink,
         strength=option.optest_strength,
         max_elements=option.optest_max_elements,
@@ -85,6 +88,13 @@ def _read(config: pytest.Config) -> Setup:
 def _words(values: list[str]) -> tuple[str, ...]:
     """`--dtype a,b` is `--dtype a --dtype b`."""
     return tuple(dict.fromkeys(word.strip() for value in values for word in value.split(",")))
+
+
+def _routes(values: list[str]) -> tuple[str, ...]:
+    for name in _words(values):
+        if name not in ROUTES:
+            raise UsageError(f"unknown route {name!r}; {suggest(name, ROUTES)}")
+    return _words(values)
 
 
 # The imports below need numpy, which a controller can otherwise do without.
@@ -121,8 +131,8 @@ def _probes(values: list[str]) -> tuple[str, ...]:
         return ()
     from optest.samples import probes
 
-    known = {"base", *probes.NAMES}
+    known = {"base", *probes.GROUPS}
     for name in _words(values):
         if name not in known:
             raise UsageError(f"unknown probe {name!r}; {suggest(name, known)}")
-    return _words(values)
+    return tuple(dict.fromkeys(probe for name in _words(values) for probe in probes.GROUPS.get(name, [name])))

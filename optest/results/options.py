@@ -49,8 +49,12 @@ class Options:
     # The backends and dtypes to run; empty means all that the case declares. A backend named here must be installed.
     backends: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
-    # The probes to run, "base" among them; empty means all.
+    # The routes to run, whether a case declares them or not; empty means those that it declares.
+    routes: tuple[str, ...] = ()
+    # The probes to run, "base" among them; empty means all that the case asks for.
     probes: tuple[str, ...] = ()
+    # Run the probes too that are off by default.
+    all_probes: bool = False
     shrink: bool = True
     # Plant faults in the results on the declared inputs, and record how many are seen.
     strength: bool = False
@@ -64,4 +68,5 @@ class Options:
     observer: Observer = field(default_factory=Observer)
 
     def selects(self, check: Check) -> bool:
-        return check.backend in (self.backends or [check.backend]) and check.dtype in (self.dtypes or [check.dtype])
+        choices = (check.backend, self.backends), (check.dtype, self.dtypes), (check.route, self.routes)
+        return all(not chosen or value in chosen for value, chosen in choices)

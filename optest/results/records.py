@@ -5,11 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-ROUTES = ("kernel", "composite")
+ROUTES = ("kernel", "composite", "jvp", "vmap", "compiled")
 STATUSES = ("passed", "failed", "known", "inconclusive", "unsupported", "skipped", "crashed", "not_run")
 
 # How a check went wrong. A known-fault entry names these, so that it cannot hide a failure of another kind.
-SYMPTOMS = ("value", "nonfinite", "shape", "dtype", "error", "fallback", "mutation", "unrepeatable", "crash")
+SYMPTOMS = (
+    *("value", "nonfinite", "shape", "dtype", "error", "fallback", "mutation", "unrepeatable", "crash"),
+    # A custom op's schema or fake kernel does not match its kernel.
+    "registration",
+    # For inputs that must raise.
+    *("no_error", "error_type", "error_message"),
+)
 
 
 # How the message of a probe starts that was skipped through no choice of the user's.
@@ -30,7 +36,14 @@ class Check(NamedTuple):
     @property
     def test_name(self) -> str:
         order = {0: "forward", 1: "grad"}.get(self.order, f"grad{self.order}")
-        return "_".join(("test", self.backend, self.dtype, self.route, order, *["dynamic"] * self.dynamic))
+        name = "_".join(("test", self.backend, self.dtype, self.route, order, *["dynamic"] * self.dynamic))
+        return name + split_sweep(self.case)[1]
+
+
+def split_sweep(case: str) -> tuple[str, str]:
+    """A case's name, and apart from it the ending such as `[x=3x4,axis=0]` that names one variant of its sweep."""
+    name, bracket, label = case.rpartition("[")
+    return (name, bracket + label) if bracket and label.endswith("]") and "=" in label else (case, "")
 
 
 @dataclass(slots=True)
