@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from optest.backends.lazy import lazy_import
     from optest.errors import CaseError, CheckError, OptestError
     from optest.results.tolerance import Tolerance
-    from optest.samples.specs import Bool, Built, Float, Index, Int
+    from optest.samples.errors import Raises
+    from optest.samples.specs import Bool, Built, Float, Index, Int, Size
 
 __version__ = "0.1.0"
 
@@ -29,6 +30,8 @@ __all__ = [
     "Int",
     "OpTest",
     "OptestError",
+    "Raises",
+    "Size",
     "Tolerance",
     "check",
     "lazy_import",
@@ -39,9 +42,10 @@ _HOMES = {
     "OpTest": "api.op_test",
     "check": "api.function",
     "Tolerance": "results.tolerance",
+    "Raises": "samples.errors",
     "lazy_import": "backends.lazy",
     **dict.fromkeys(("CaseError", "CheckError", "OptestError"), "errors"),
-    **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int"), "samples.specs"),
+    **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int", "Size"), "samples.specs"),
 }
 
 

@@ -12,19 +12,25 @@ import numpy as np
 
 from optest.errors import UsageError, suggest
 
-REAL = ("float64", "float32", "float16", "bfloat16")
+# These only store numbers: nothing computes in them.
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+REAL = ("float64", "float32", "float16", "bfloat16", *FLOAT8)
+# numpy lacks these, and frameworks exchange them as their bits.
+BORROWED = ("bfloat16", *FLOAT8)
 COMPLEX = ("complex128", "complex64")
 FLOATING = REAL + COMPLEX
 EXACT = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8", "bool")
 ALL = FLOATING + EXACT
 
-_NUMPY = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL}
+_NUMPY = {name: np.dtype(getattr(ml_dtypes, name) if name in BORROWED else name) for name in ALL}
 _NAMES = {dtype: name for name, dtype in _NUMPY.items()}
 _SPELLINGS = {
     "float64": "fp64 f64 double",
     "float32": "fp32 f32 single",
     "float16": "fp16 f16 half",
     "bfloat16": "bf16 bfp16",
+    "float8_e4m3fn": "e4m3fn e4m3 fp8_e4m3fn fp8_e4m3",
+    "float8_e5m2": "e5m2 fp8_e5m2",
     "complex128": "c128 cdouble",
     "complex64": "c64 cfloat",
     "int64": "i64 long",
@@ -70,8 +76,8 @@ def name_of(array: np.ndarray) -> str:
 
 
 def is_floating(array: np.ndarray) -> bool:
-    """Whether the array is real or complex floating. numpy's own test leaves out bfloat16."""
-    return array.dtype.kind in "fc" or array.dtype == _NUMPY["bfloat16"]
+    """Whether the array is real or complex floating. numpy's own test leaves out the borrowed dtypes."""
+    return array.dtype.kind in "fc" or _NAMES.get(array.dtype) in BORROWED
 
 
 def wide(name: str) -> str:
@@ -107,6 +113,17 @@ def limits(name: str) -> Limits:
 
 
 def coarsest(names: Iterable[str]) -> str:
-    """The real dtype with the fewest digits among the floating ones named, or float64 if there is none."""
-    floating = [real_part(name) for name in names if name in FLOATING]
+    """The real dtype with the fewest digits among the floating ones named, or float64 if there is none.
+
+    A float8 stands for bfloat16, the coarsest dtype that its values may have been computed in.
+    """
+    floating = ["bfloat16" if name in FLOAT8 else real_part(name) for name in names if name in FLOATING]
     return max(floating, key=lambda name: limits(name).eps, default="float64")
+
+
+def half_step(sizes: np.ndarray, name: str) -> np.ndarray:
+    """How far rounding to the nearest number of a dtype can move values of these magnitudes."""
+    held = limits(name)
+    # Just below a power of two, the steps are those of the smaller numbers.
+    exponents = np.frexp(np.maximum(sizes * (1 - 2**-30), held.smallest_normal))[1]
+    return np.ldexp(held.eps / 4, exponents)

@@ -39,6 +39,10 @@ class Refusal(Unsupported):
     """The framework raised an error that declines a dtype or a derivative. It must do so for all inputs or for none."""
 
 
+class ToolMissing(Exception):
+    """A route needs a program that this machine lacks, such as a C++ compiler."""
+
+
 class RouteNotTaken(Exception):
     """A program is not what its route claims: it fell back to a kernel, or fixed an unknown size."""
 

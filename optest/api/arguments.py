@@ -49,7 +49,8 @@ class Arguments:
             self._sources[name] = leaf
             return Hole(len(self._sources) - 1)
         framework = backends.framework_of(leaf)
-        if framework is None:
+        if framework is None or str(leaf.dtype).startswith("key<"):
+            # A random key of JAX's is passed on as it is.
             if "sparse" in type(leaf).__module__:
                 raise CaseError(f"argument {name}: it is sparse; pass a dense one, and convert it inside the function")
             return leaf

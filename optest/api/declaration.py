@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from optest import backends, dtypes
+from optest.api import sweep
 from optest.backends import modules
 from optest.errors import CaseError, OptestError, suggest
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
-from optest.samples.case import Case, Origin, Reference
+from optest.samples.case import FURTHER_ROUTES, Case, Origin, Reference
+from optest.samples.errors import BadCall, Raises
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
 from optest.samples.specs import Built, Float
@@ -42,10 +44,14 @@ OPTIONAL = (
     "skip_probes",
     "reference_backend",
     "mutates",
+    "sweep",
+    "routes",
+    "errors",
+    "extra_probes",
 )
 ATTRIBUTES = (*REQUIRED, *OPTIONAL)
 # A short word is like too many that a case may have for its own use.
-_SPELT = tuple(name for name in ATTRIBUTES if name != "mutates")
+_SPELT = tuple(name for name in ATTRIBUTES if name not in ("mutates", "sweep", "routes", "errors"))
 # Words from other tools, or short for ours, that are too far from the right spelling to be found by likeness.
 _MISTAKEN = {
     "no_grad": "no_grad_set",
@@ -66,27 +72,50 @@ def check_spelling(namespace: Mapping[str, Any]) -> None:
         if name.startswith(("_", "test")) or name in ATTRIBUTES or name in ("check_grad", "check_output"):
             continue
         close = difflib.get_close_matches(name.lower(), _SPELT, n=1, cutoff=0.8)
-        meant = _MISTAKEN.get(name) or (close[0] if close else None)
+        meant = _MISTAKEN.get(name) or (close[0] if close else _meant_by_value(name, namespace[name]))
         if meant and meant not in namespace:
             raise CaseError(f"unknown attribute {name!r}; did you mean {meant!r}? If it is your own, name it '_{name}'")
 
 
-def read(case: Any, name: str) -> Case:
-    """Read a class or an instance. A class gives a Case whose reference is not yet bound."""
+def _meant_by_value(name: str, value: Any) -> str | None:
+    """For names that are close to a short one, which a case may also have for its own use."""
+    items = several(value) if type(value) in (list, tuple, str, Raises) else ()
+    if name in ("error", "raises") and items and all(type(item) is Raises for item in items):
+        return "errors"
+    if name == "route" and items and all(type(item) is str and item in FURTHER_ROUTES for item in items):
+        return "routes"
+    return "sweep" if name == "sweeps" and type(value) is dict else None
+
+
+def read(case: Any, name: str) -> list[Case]:
+    """A Case for each variant of a class or an instance. A class gives ones whose reference is not yet bound."""
     for attribute, example in REQUIRED.items():
         if not hasattr(case, attribute) or (getattr(case, attribute) is None and attribute != "reference"):
             raise Incomplete(f"{attribute} is missing; add for example: {example}")
     try:
-        return _read(case, name)
+        given = _mapping(case.inputs, "inputs"), _mapping(case.attrs, "attrs")
+        return [_read_variant(case, name, each) for each in sweep.variants(_newer(case, "sweep") or {}, *given)]
     except OptestError as error:
         raise CaseError(str(error)) from None
 
 
-def _read(case: Any, name: str) -> Case:
+def _newer(case: Any, attribute: str) -> Any:
+    """A case may have had a method of this name before the attribute had a meaning."""
+    value = getattr(case, attribute)
+    return None if inspect.isroutine(value) else value
+
+
+def _read_variant(case: Any, name: str, variant: sweep.Variant) -> Case:
+    try:
+        return _read(case, name + variant.label, variant)
+    except OptestError as error:
+        raise CaseError(f"{error}{variant.label and f' (in the variant {variant.label} of sweep)'}") from None
+
+
+def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
     if not isinstance(case.op_type, str) or not case.op_type.strip():
         raise CaseError(f"op_type must be the op's name as text, not {case.op_type!r}")
-    signature = Signature(_mapping(case.inputs, "inputs"))
-    attrs = _mapping(case.attrs, "attrs")
+    signature, attrs = Signature(variant.inputs), variant.attrs
     if both := set(attrs) & set(signature.places):
         raise CaseError(f"{min(both)!r} is in both inputs and attrs; keep one")
     keywords = [*signature.places, *attrs]
@@ -136,11 +165,14 @@ def _read(case: Any, name: str) -> Case:
         ),
         check_prim=case.check_prim,
         blacklist=blacklist,
-        patterns=tuple(_pattern(variant, signature) for variant in several(case.dynamic_shapes)),
+        patterns=tuple(_pattern(each, signature) for each in several(case.dynamic_shapes)),
         tolerances=tolerances(case.tolerance),
         skipped_probes=_skipped_probes(case.skip_probes),
         mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
-        origin=Origin(Path(source).resolve() if source else None, cls._namespace, cls.__qualname__),
+        routes=routes(_newer(case, "routes")),
+        errors=tuple(_bad_call(each, signature, attrs) for each in several(_newer(case, "errors"))),
+        extra_probes=frozenset(probes.named(several(case.extra_probes), "extra_probes")),
+        origin=Origin(Path(source).resolve() if source else None, cls._namespace, cls.__qualname__, variant.sources),
     )
 
 
@@ -264,7 +296,9 @@ def _pattern(variant: Any, signature: Signature) -> Pattern:
         problem = f"dynamic_shapes gives {slot.name!r} the shape {shape}, but it is declared as {declared}"
         if len(shape) != len(declared):
             raise CaseError(f"{problem}, of rank {len(declared)}; give one entry for each axis")
-        for size, actual in zip(shape, declared, strict=True):
+        for size, actual in zip(shape, slot.source.shape, strict=True):
+            if getattr(actual, "fixed", False) and (size is None or isinstance(size, str)):
+                raise CaseError(f"{problem}; {actual!r} cannot be unknown, so write {actual} in its place")
             if isinstance(size, str) and named.setdefault(size, actual) != actual:
                 raise CaseError(f"{problem}; the name {size!r} ties sizes {named[size]} and {actual}, which differ")
             if size is not None and not isinstance(size, str) and size != actual:
@@ -275,12 +309,28 @@ def _pattern(variant: Any, signature: Signature) -> Pattern:
     return tuple(pattern)
 
 
+def routes(given: Any) -> tuple[str, ...]:
+    for route in several(given):
+        if route == "composite":
+            raise CaseError("routes has 'composite', which is asked for with check_prim = True in a class")
+        if route != "kernel" and route not in FURTHER_ROUTES:
+            raise CaseError(f"routes has the unknown route {route!r}; {suggest(route, FURTHER_ROUTES)}")
+    return tuple(route for route in FURTHER_ROUTES if route in several(given))
+
+
+def _bad_call(given: Any, signature: Signature, attrs: Mapping[str, Any]) -> BadCall:
+    if not isinstance(given, Raises):
+        raise CaseError(f'errors must be a list such as [Raises(ValueError, attrs={{"axis": 9}})], not {given!r:.80}')
+    return given.call(signature, attrs)
+
+
 def tolerances(given: Any) -> tuple[Tolerance, ...]:
     overrides = several(given)
     for override in overrides:
         if not isinstance(override, Tolerance):
             raise CaseError(f'tolerance must be Tolerance(rtol=..., reason="...") or a list of them, not {override!r}')
         override.validate()
+        probes.named(override.selection("probe"), "tolerance")
         for backend in override.selection("backend"):
             require_backend(backend, "tolerance")
     return overrides

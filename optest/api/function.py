@@ -12,7 +12,7 @@ from optest import engine
 from optest.api import declaration, outcome, runner
 from optest.api.arguments import Arguments
 from optest.backends import modules
-from optest.errors import BackendMissing, CaseError, CheckError, OptestError, suggest
+from optest.errors import BackendMissing, CaseError, CheckError, OptestError
 from optest.results.options import Options
 from optest.results.records import Record
 from optest.samples import probes as all_probes
@@ -48,7 +48,7 @@ def check(
     """
     active = runner.active()
     try:
-        _require_plain(function, reference, order, routes, seed, name)
+        _require_plain(function, reference, order, seed, name)
         arguments = Arguments(function, args, kwargs, backend)
         op = name or _name_of(function)
         origin = _origin(active, sys._getframe(1).f_globals, seed)
@@ -63,11 +63,14 @@ def check(
             examples=True,
             grad_order=order,
             no_grad=arguments.no_grad(order),
+            routes=declaration.routes(routes),
             tolerances=declaration.tolerances(tolerance),
             kept_sizes=frozenset() if probes == "all" else arguments.tensors,
             mutates=arguments.positions(mutates),
             origin=origin,
         )
+        if "jvp" in case.routes and not order:
+            raise CaseError("routes has 'jvp', which checks derivatives, but order is 0; pass order=1")
         options = _options(active.options, arguments, probes, seed)
     except BackendMissing:
         raise
@@ -84,7 +87,7 @@ def check(
     return records
 
 
-def _require_plain(function: Any, reference: Any, order: Any, routes: Any, seed: Any, name: Any) -> None:
+def _require_plain(function: Any, reference: Any, order: Any, seed: Any, name: Any) -> None:
     if not callable(function):
         raise CaseError(f"function must be callable, not {function!r:.80}; pass the op itself, and its inputs as args")
     if reference is not None and not callable(reference):
@@ -94,8 +97,6 @@ def _require_plain(function: Any, reference: Any, order: Any, routes: Any, seed:
             raise CaseError(f"{argument} must be a whole number from 0, not {value!r}")
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise CaseError(f"name must be the op's name as text, not {name!r}")
-    if further := [route for route in declaration.several(routes) if route != "kernel"]:
-        raise CaseError(f"routes has {further[0]!r}, but only the kernel route can be checked here; leave routes out")
 
 
 def _name_of(function: Any) -> str:
@@ -125,14 +126,11 @@ def _reference(function: Any, backend: Any, arguments: Arguments) -> Reference |
 
 
 def _options(run: Options, arguments: Arguments, probes: Any, seed: int) -> Options:
-    """A run's `--seed` and `--probe` hold here too, but its choice of backends and dtypes is one among cases."""
+    """A run's `--seed` and `--probe` hold here too, but its backends, dtypes and routes are a choice among cases."""
     wanted: Sequence[str] = all_probes.NAMES
     if probes is not True and probes != "all":
         names = () if probes is False else declaration.several(probes)
-        for name in names:
-            if not isinstance(name, str) or name not in (*all_probes.GROUPS, "base"):
-                raise CaseError(f"probes names the unknown probe {name!r}; {suggest(name, all_probes.GROUPS)}")
-        wanted = ["base", *(probe for name in names for probe in all_probes.GROUPS.get(name, ()))]
+        wanted = ["base", *all_probes.named(names, "probes")]
     chosen = tuple(probe for probe in wanted if probe in (run.probes or wanted)) or ("base",)
     return replace(
         run,
@@ -140,7 +138,9 @@ def _options(run: Options, arguments: Arguments, probes: Any, seed: int) -> Opti
         device=arguments.device or run.device,
         backends=(arguments.backend,),
         dtypes=(),
+        routes=(),
         probes=() if chosen == all_probes.NAMES else chosen,
+        all_probes=run.all_probes or probes == "all",
     )
 
 
@@ -155,10 +155,19 @@ def _conclude(records: list[Record]) -> None:
             )
     outcome.raise_failures(records)
     declared = [record for record in records if record.probe == "base"]
-    unjudged = [record for record in declared if record.status in ("inconclusive", "unsupported")]
+    # A framework may offer only some of the variants of a further route.
+    offered = {record.check for record in declared if record.route != "kernel" and record.status != "unsupported"}
+    unjudged = [
+        record
+        for record in declared
+        if record.status == "inconclusive"
+        or (record.status == "unsupported" and record.check not in offered)
+        or (record.status == "skipped" and record.route != "kernel")
+    ]
     if unjudged or (declared and not any(record.status in ("passed", "known") for record in declared)):
         lines = [
-            f"{record.op}: {record.backend}, {record.dtype}, order {record.order} is {record.status}: {record.message}"
+            f"{record.op}: {record.backend}, {record.route} route, {record.dtype}, order {record.order} "
+            f"is {record.status}: {record.message}"
             for record in unjudged or declared
         ]
         raise CheckError("\n".join(["the given inputs could not be judged", *lines]), records)

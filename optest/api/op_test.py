@@ -15,7 +15,7 @@ from typing import Any
 from optest import engine
 from optest.api import declaration, outcome, runner
 from optest.errors import CaseError
-from optest.results.records import Check, Record
+from optest.results.records import Check, Record, split_sweep
 from optest.samples.case import Case
 
 __unittest = __tracebackhide__ = True
@@ -51,11 +51,15 @@ class OpTest(unittest.TestCase):
     tolerance: Any = ()
     skip_probes: Mapping[str, str] = {}
     mutates: Collection[str] = ()
+    sweep: Mapping[Any, Sequence[Any]] = {}
+    routes: Collection[str] = ()
+    errors: Sequence[Any] = ()
+    extra_probes: Collection[str] = ()
 
     _namespace: Mapping[str, Any] = {}
     _incomplete = False
     _generated: Collection[str] = ()
-    _optest_case: Case
+    _optest_cases: Mapping[str, Case]
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -70,6 +74,12 @@ class OpTest(unittest.TestCase):
                 setattr(cls, name, None)
         if not abstract:
             _generate(cls)
+
+    @classmethod
+    def _prepare_for_run(cls, routes: Collection[str]) -> None:
+        """Add the tests of the routes that a run asks for."""
+        if routes and vars(cls).get("_generated"):
+            _generate(cls, routes)
 
     def check_output(self, *, check_prim: bool | None = None) -> None:
         """Check the forward result from a hand-written test method, on every declared backend and dtype."""
@@ -87,20 +97,28 @@ class OpTest(unittest.TestCase):
     ) -> None:
         """Check gradients up to `order`: by default of all inputs, from all outputs, up to `grad_order`."""
         with _naming(type(self)):
-            case = declaration.narrow(self._declared(check_prim), inputs_to_check, output_names, no_grad_set, order)
-            self._run_by_hand(case, orders=range(1, case.grad_order + 1))
+            cases = [
+                declaration.narrow(case, inputs_to_check, output_names, no_grad_set, order)
+                for case in self._declared(check_prim)
+            ]
+            self._run_by_hand(cases, orders=range(1, cases[0].grad_order + 1))
 
-    def _declared(self, check_prim: bool | None) -> Case:
-        case = declaration.read(self, _case_name(type(self), self._testMethodName))
-        case = replace(case, origin=replace(case.origin, test=self._testMethodName))
-        return case if check_prim is None else replace(case, check_prim=check_prim)
+    def _declared(self, check_prim: bool | None) -> list[Case]:
+        _refuse_parametrize(self)
+        changes: dict[str, Any] = {} if check_prim is None else {"check_prim": check_prim}
+        return [
+            replace(case, origin=replace(case.origin, test=self._testMethodName), **changes)
+            for case in declaration.read(self, _case_name(type(self), self._testMethodName))
+        ]
 
-    def _run_by_hand(self, case: Case, orders: Collection[int]) -> None:
+    def _run_by_hand(self, cases: Sequence[Case], orders: Collection[int]) -> None:
         options = runner.for_cases().options
-        checks = [check for check in case.checks() if check.order in orders]
-        if not checks:
-            raise CaseError(f"dtypes {case.dtypes} has no floating one, so there is no gradient to check")
-        records = list(engine.run(case, options, filter(options.selects, checks)))
+        records: list[Record] = []
+        for case in (each.with_routes(options.routes) for each in cases):
+            checks = [check for check in case.checks() if check.order in orders]
+            if not checks:
+                raise CaseError(f"dtypes {case.dtypes} has no floating one, so there is no gradient to check")
+            records += engine.run(case, options, filter(options.selects, checks))
         outcome.raise_failures(records)
         # A later call in the same method may still judge something, so whether to skip is settled at its end.
         if "_records" not in vars(self):
@@ -109,13 +127,13 @@ class OpTest(unittest.TestCase):
         self._records += records
 
 
-def _generate(cls: type[OpTest]) -> None:
+def _generate(cls: type[OpTest], routes: Collection[str] = ()) -> None:
     try:
         with _naming(cls):
             for parent in cls.__mro__:
                 if parent not in OpTest.__mro__:
                     declaration.check_spelling(vars(parent))
-            case = declaration.read(cls, _case_name(cls))
+            cases = declaration.read(cls, _case_name(cls))
     except declaration.Incomplete as error:
         # Hand-written methods may fill in the rest, and are told what is missing when they run.
         declares_some = any(hasattr(cls, attribute) for attribute in declaration.REQUIRED)
@@ -126,8 +144,9 @@ def _generate(cls: type[OpTest]) -> None:
     except CaseError as error:
         _add(cls, "test_declaration", _broken(str(error)))
     else:
-        cls._generated = frozenset(check.test_name for check in case.checks())
-        for check in case.checks():
+        checks = [check for case in cases for each in (case, case.with_routes(routes)) for check in each.checks()]
+        cls._generated = frozenset(check.test_name for check in checks)
+        for check in dict.fromkeys(checks):
             _add(cls, check.test_name, _checking(check))
 
 
@@ -160,13 +179,25 @@ def _words(code: CodeType) -> set[str]:
     return {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}.union(*inner)
 
 
-def _read_after_set_up(test: OpTest, check: Check) -> Case:
+def _refuse_parametrize(test: OpTest) -> None:
+    """pytest ignores that mark on a unittest class, which would pass with none of its values tried."""
+    owners = [*type(test).__mro__, getattr(type(test), test._testMethodName, None)]
+    marks = [mark for owner in owners for mark in declaration.several(getattr(owner, "__dict__", {}).get("pytestmark"))]
+    if any(getattr(mark, "name", "") == "parametrize" for mark in marks):
+        raise CaseError(
+            "pytest.mark.parametrize has no effect on a case; declare the values with sweep, "
+            'as in sweep = {"x": [(3, 4), (1, 257)], "axis": [0, 1]}'
+        )
+
+
+def _read_after_set_up(test: OpTest, check: Check) -> dict[str, Case]:
     """A check that setUp adds has no test, and must not go missing in silence."""
-    case = declaration.read(test, check.case)
-    missing = [each.test_name for each in case.checks() if each.test_name not in test._generated]
+    _refuse_parametrize(test)
+    cases = declaration.read(test, split_sweep(check.case)[0])
+    missing = [each.test_name for case in cases for each in case.checks() if each.test_name not in test._generated]
     if missing and not _has_own_tests(type(test)):
         raise CaseError(f"setUp calls for {missing[0]}, which would never run; {_TOO_LATE}")
-    return case
+    return {case.name: case for case in cases}
 
 
 def _add(cls: type[OpTest], name: str, method: Callable[[OpTest], None]) -> None:
@@ -183,14 +214,15 @@ def _checking(check: Check) -> Callable[[OpTest], None]:
         cls = type(self)
         with _naming(cls):
             if any(attribute in vars(self) for attribute in declaration.ATTRIBUTES):
-                case = _read_after_set_up(self, check)
+                cases: Mapping[str, Case] = _read_after_set_up(self, check)
             else:
-                if "_optest_case" not in vars(cls):
-                    cls._optest_case = _read_after_set_up(self, check)
-                case = cls._optest_case
-            if check._replace(op=case.op) not in case.checks():
+                if "_optest_cases" not in vars(cls):
+                    cls._optest_cases = _read_after_set_up(self, check)
+                cases = cls._optest_cases
+            case, active = cases.get(check.case), runner.for_cases()
+            wanted = check._replace(op=case.op) if case else None
+            if not case or wanted not in {*case.checks(), *case.with_routes(active.options.routes).checks()}:
                 raise unittest.SkipTest("setUp leaves this check out")
-            active = runner.for_cases()
             records = list(engine.run(case, active.options, [check], active.cache(case)))
         outcome.conclude(records)
 

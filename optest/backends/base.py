@@ -2,13 +2,13 @@
 
 Everything is flat and positional. The function of order 0 maps the inputs to the outputs. The function of order n
 takes the arguments of order n-1 followed by a cotangent for each of its differentiable results, and returns a gradient
-for each of its differentiable arguments, the earlier cotangents among them.
+for each of its differentiable arguments, the earlier cotangents among them. `forward.py` lays out forward mode.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +18,15 @@ import numpy as np
 from optest.backends.noise import Noise
 
 Function = Callable[..., Sequence[Any]]
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 Vjp = Callable[[Function, Sequence[Any], Sequence[int], Sequence[Any]], Sequence[Any]]
 
 # The forward with gradients recorded and with recording turned off, and the second of two backward passes.
 RECORDED, INFERENCE, TWICE = "recorded", "inference", "twice"
+# A call that is meant to raise, on any route.
+RAISING = "raising"
+# Every run starts the framework's generator from this, so that a random op draws the same each time.
+SEED = 20_250_101
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,9 @@ class Unknown:
     named: bool = False
     # The size never changes, because it must equal a known one.
     pinned: bool = False
+    # What the case says that the op supports.
+    least: int = 0
+    multiple: int = 1
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,18 @@ class Request:
     shapes: tuple[tuple[int | Unknown, ...], ...] | None = None
     # Empty, or one of the backend's `paths`.
     path: str = ""
+    # Empty, or the forward-mode derivative to take in place of the reverse one.
+    nesting: str = ""
+    # On the vmap route: for each argument, cotangents too, the axis that holds the batch. Results have it first.
+    axes: tuple[int | None, ...] = ()
+    # Gives `function` again, with something such as a compiler applied to the user's own function inside it.
+    wrapped: Callable[[Wrap], Function] | None = None
+    # For a reference: the dtype under test, since random numbers depend on the dtype that they are drawn in.
+    drawn_in: str = "float64"
+
+
+class Unaligned(np.ndarray):
+    """An argument that the code under test gets one element past the start of its memory."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +105,10 @@ class Program(ABC):
     text: str = ""
     # Whether the code under test sees the strides of the arrays given.
     strided: bool = False
+    # Once it has run: each new shape, layout or mode costs a compilation of seconds.
+    compiled: bool = False
+    # For a reference: its random numbers depend on `drawn_in` and on the layout of its arguments.
+    draws: bool = False
     # For a reference: the coarsest dtype that its own casts round to, if any.
     rounds_to: str = ""
     # For a reference: whether it has casts to float32 that were lifted.
@@ -110,6 +134,8 @@ class Backend(ABC):
     compiles = False
     # The further paths of the kernel route that it can take. It is never asked for another.
     paths: frozenset[str] = frozenset()
+    # The routes that it offers. It is never asked for another, nor for a `nesting` unless "jvp" is among them.
+    routes: frozenset[str] = frozenset({"kernel", "composite"})
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
@@ -132,6 +158,10 @@ class Backend(ABC):
     def without_gradient(self, request: Request, examples: Sequence[np.ndarray], declared: bool) -> frozenset[int]:
         """The outputs that carry no gradient. With `declared`, only those that the framework marks as having none."""
         return frozenset()
+
+    def misregistered(self, request: Request, examples: Sequence[np.ndarray]) -> Mapping[str, str]:
+        """For each custom op that a run calls: what it declares to the framework and its kernel belies, or ""."""
+        return {}
 
     @staticmethod
     def given(tensor: Any) -> Given:
@@ -166,24 +196,31 @@ def derivative(request: Request, vjp: Vjp) -> Function:
     """
     if request.order == 0:
         return request.function
-
-    def differentiable_outputs(*inputs: Any) -> Sequence[Any]:
-        outputs = request.function(*inputs)
-        return tuple(outputs[position] for position in request.outputs)
-
-    def pull_back(function: Function, arity: int, wrt: tuple[int, ...]) -> Function:
-        return lambda *arguments: tuple(vjp(function, arguments[:arity], wrt, arguments[arity:]))
-
-    function: Function = differentiable_outputs
+    function = differentiable_outputs(request)
     arity, wrt, results = request.arity, request.wrt, len(request.outputs)
     for _ in range(request.order):
-        function = pull_back(function, arity, wrt)
+        function = stepped(vjp, function, arity, wrt)
         arity, wrt, results = arity + results, (*wrt, *range(arity, arity + results)), len(wrt)
     return function
 
 
+def differentiable_outputs(request: Request) -> Function:
+    def function(*inputs: Any) -> Sequence[Any]:
+        outputs = request.function(*inputs)
+        return tuple(outputs[position] for position in request.outputs)
+
+    return function
+
+
+def stepped(step: Vjp, function: Function, arity: int, wrt: Sequence[int]) -> Function:
+    """One step of differentiation, as a function of the arguments and then of their weights."""
+    return lambda *arguments: tuple(step(function, arguments[:arity], wrt, arguments[arity:]))
+
+
 def copy_with_strides(array: np.ndarray) -> np.ndarray:
     """A writable copy with the same strides, whether transposed, gapped or broadcast. Strides are never negative."""
+    if isinstance(array, Unaligned):
+        return np.insert(np.asarray(array).ravel(), 0, array.flat[0])[1:].reshape(array.shape)
     return array.copy() if array.flags.c_contiguous else with_strides(array, array.strides)
 
 

@@ -21,7 +21,7 @@ def parameters(candidate: Any) -> dict[str, Any]:
     return dict(candidate.named_parameters()) if framework_of_module(candidate) else {}
 
 
-def functional(module: Any) -> Callable[..., Any]:
+def functional(module: Any, wrap: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
     """A function of a mapping from the parameters' names to tensors, and then of the module's own arguments."""
     own = copy.deepcopy(module)
     buffers = dict(own.named_buffers())
@@ -39,6 +39,8 @@ def functional(module: Any) -> Callable[..., Any]:
     held = {id(buffer): buffer for buffer in buffers.values()}
     buffer_places = [(x._buffers, key, value) for x in layers for key, value in x._buffers.items() if id(value) in held]
 
+    run = wrap(own)
+
     def call(given: Mapping[str, Any], /, *arguments: Any, **keywords: Any) -> Any:
         dtype = given[first].dtype
         for home, key, name in places:
@@ -47,6 +49,6 @@ def functional(module: Any) -> Callable[..., Any]:
         for home, key, buffer in buffer_places:
             follows = buffer.dtype == original.dtype
             home[key] = (buffer.to(dtype) if follows else buffer).clone()
-        return own(*arguments, **keywords)
+        return run(*arguments, **keywords)
 
     return call

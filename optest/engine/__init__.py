@@ -4,7 +4,9 @@ run         plans a case's checks
 parts       a case as one backend sees it
 cache       the samples, truths and programs that its checks share
 outputs     the dtypes of its outputs, and which have no gradient
-probing     takes one check through its probes
+selection   which probes a route gets
+probing     takes one check through its probes; `errors` and `registration` are those that judge no values
+batching    puts a sample into a batch, for the vmap route
 trial       runs one sample and has it judged; `form`, `repeat` and `strength` are further looks at the results
 recording   turns verdicts into a record
 """

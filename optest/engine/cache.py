@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optest import backends
+from optest import backends, dtypes
 from optest.backends import Backend, Program, Request, Unknown
-from optest.engine import outputs
+from optest.engine import batching, outputs
 from optest.engine.parts import parts
-from optest.errors import CaseError, RouteNotTaken, Unsupported
+from optest.errors import CaseError, RouteNotTaken, ToolMissing, Unsupported
 from optest.results import config
 from optest.results.options import Options
 from optest.samples import probes
 from optest.samples.case import Case
-from optest.samples.point import Outputs, Point, Transform
+from optest.samples.point import Outputs, Point, TangentPoint, Transform
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.shapes import Resizing, resizing
 from optest.samples.signature import Shapes, element_count
 from optest.truth.sources import Sources, route_request
+from optest.truth.tangent import TangentTruth
 from optest.truth.truth import Truth
 
 # Above this many elements, only the declared inputs of one dtype are kept.
@@ -68,18 +69,34 @@ class Part:
     """What is kept for a case that has a reference."""
 
     def __init__(self, case: Case, options: Options) -> None:
-        self.case, self.options, self.sources = case, options, Sources(case, options)
+        assert case.reference is not None
+        self.case, self.options, self.reference = case, options, case.reference
+        self._references: dict[Any, Program] = {}
+        self._sources: dict[str, Sources] = {}
         self.config = config.load(case.origin.file.parent) if case.origin.file else None
+        self._draws: dict[str, bool] = {}
         self._samplers: dict[str, Sampler] = {}
         self._probes: dict[tuple[str, str], probes.Probe] = {}
         self._rejections: dict[tuple[str, str], tuple[str, ...]] = {}
         self._resizings: dict[str, list[Resizing]] = {}
         self._outputs: dict[tuple[str, str, bool], Outputs] = {}
-        self._truths: dict[tuple[Sample, Outputs], Truth] = {}
+        self._truths: dict[tuple[Sample, Outputs, bool], Truth] = {}
         self._programs: dict[Any, Program | Exception] = {}
 
     def backend(self, name: str) -> Backend:
         return backends.for_run(name, self.options.device)
+
+    def sources(self, dtype: str) -> Sources:
+        if dtype not in self._sources:
+            self._sources[dtype] = Sources(self.case, self.options, dtype, self._references)
+        return self._sources[dtype]
+
+    def draws(self, dtype: str) -> bool:
+        """Whether the reference draws random numbers."""
+        if dtype not in self._draws:
+            inputs = [dtypes.widen(array) for array in self.sampler(dtype).ordinary.arrays]
+            self._draws[dtype] = self.sources(dtype).forward(inputs).draws
+        return self._draws[dtype]
 
     def clear(self) -> None:
         """Free the arrays now. Truths refer to themselves, and the cycle collector does not weigh what they hold."""
@@ -96,16 +113,18 @@ class Part:
                 self.clear()
             sampler = Sampler(
                 case.signature,
-                self.sources.evaluate,
+                self.sources(dtype).evaluate,
                 dtype,
                 # A call of `check` is named after its test, and must draw the same wherever it is made.
                 (self.options.seed, case.op if case.examples else case.name),
                 case.template.numbers(),
                 case.patterns,
-                resizable=not any(name in case.skipped_probes for name in probes.GROUPS["shapes"]),
+                resizable=not any(name in case.skipped_probes for name in ("past_block", "whole_blocks")),
+                least_size=2 if {"size_0", "size_1"} <= case.skipped_probes.keys() else 0,
                 kept_sizes={*case.parameters, *case.kept_sizes},
                 no_grad=case.no_grad,
                 written_to=case.mutates,
+                shows_overflow=self.reference.backend == "numpy",
             )
             outputs.require_sound(case, sampler)
             self._samplers[dtype] = sampler
@@ -141,30 +160,40 @@ class Part:
     def outputs(self, backend: str, dtype: str, order: int) -> Outputs:
         if (key := (backend, dtype, order > 0)) not in self._outputs:
             self._outputs[key] = outputs.find(
-                self.sources, self.sampler(dtype), self.backend(backend), self.options, order > 0
+                self.sources(dtype), self.sampler(dtype), self.backend(backend), self.options, order > 0
             )
         return self._outputs[key]
 
     @contextmanager
     def truth(
-        self, sampler: Sampler, sample: Sample, form: Outputs, cotangents: Sequence[Sequence[np.ndarray]] | None = None
+        self,
+        sampler: Sampler,
+        sample: Sample,
+        form: Outputs,
+        cotangents: Sequence[Sequence[np.ndarray]] | None = None,
+        tangents: bool = False,
     ) -> Iterator[Truth]:
         """With `cotangents`, even none, it is for one use."""
         sample = sample.twin or sample
         is_base = sample is sampler.base
         keep = cotangents is None and (is_base or element_count(sample.shapes) <= _WORTH_KEEPING)
-        truth = self._truths.get((sample, form)) if keep else None
+        truth = self._truths.get((sample, form, tangents)) if keep else None
         if truth is None:
-            given = [self.case.cotangents] if self.case.cotangents and is_base else cotangents or ()
-            truth = Truth(self.sources, Point(self.case, sampler, sample, form, given))
+            given = [self.case.cotangents] if self.case.cotangents and is_base and not tangents else cotangents or ()
+            kinds = (TangentTruth, TangentPoint) if tangents else (Truth, Point)
+            truth = kinds[0](self.sources(sampler.dtype), kinds[1](self.case, sampler, sample, form, given))
         if keep:
-            self._truths[sample, form] = truth
+            self._truths[sample, form, tangents] = truth
         yield truth
         if not keep:
             truth.clear()
 
     def request(self, mode: Mode, transform: Transform) -> Request:
-        return route_request(self.case, mode.backend, mode.route, mode.variant, transform, shapes=mode.shapes)
+        count = len(self.case.signature.slots) + transform.order * len(transform.outputs)
+        axes = batching.axes(self.case, mode.variant, count) if mode.route == "vmap" else ()
+        return route_request(
+            self.case, mode.backend, mode.route, mode.variant, transform, shapes=mode.shapes, axes=axes
+        )
 
     def program(self, mode: Mode, transform: Transform, arguments: Sequence[np.ndarray]) -> Program:
         """The program for arguments like these. One with unknown sizes is built once for all of them."""
@@ -172,7 +201,7 @@ class Part:
         if key not in self._programs:
             try:
                 self._programs[key] = self.backend(mode.backend).build(self.request(mode, transform), arguments)
-            except (Unsupported, RouteNotTaken) as refusal:
+            except (Unsupported, RouteNotTaken, ToolMissing) as refusal:
                 self._programs[key] = refusal
         program = self._programs[key]
         if isinstance(program, Exception):

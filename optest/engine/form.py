@@ -1,10 +1,8 @@
-"""What can be wrong with a run apart from its values: an error, a shape, a dtype, an overwritten argument."""
+"""What can be wrong with a run apart from its values: a shape, a dtype, an overwritten argument."""
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +11,6 @@ from optest.judge.verdict import Verdict, describe, failure
 from optest.samples.point import Point, Stage
 
 _KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
-_PACKAGE = Path(__file__).parents[1]
-_MOST_FRAMES = 4
 
 
 def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verdict | None:
@@ -28,7 +24,7 @@ def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verd
             return failure("shape", f"{describe(name, stage.order)} has shape {result.shape}, not {shape}", name)
         if dtype is None:
             kind = _KINDS[point.outputs[position].dtype.kind]
-            if kind != _KINDS.get("f" if found == "bfloat16" else result.dtype.kind):
+            if kind != _KINDS.get("f" if found in dtypes.BORROWED else result.dtype.kind):
                 return failure("dtype", f"{name} has dtype {found}, but the reference's is {kind}", name)
         elif found != dtype:
             hint = "; if that is meant, declare it in out_dtypes"
@@ -51,16 +47,3 @@ def _same_bits(before: np.ndarray, after: np.ndarray) -> bool:
     if before.size > 4096 and before.itemsize == after.itemsize <= 8:
         return np.array_equal(before.view(f"u{before.itemsize}"), after.view(f"u{before.itemsize}"))
     return before.tobytes() == after.tobytes()
-
-
-def raised(error: BaseException) -> Verdict:
-    """The error, the innermost lines outside optest and the frameworks, which are the user's own, and its cause."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "site-packages" not in frame.filename and not Path(frame.filename).is_relative_to(_PACKAGE)
-    ]
-    lines = [f"  {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames[-_MOST_FRAMES:]]
-    if (cause := error.__cause__) is not None:
-        lines.append(f"  caused by {type(cause).__name__}: {str(cause).strip():.500}")
-    return failure("error", "\n".join([f"raised {type(error).__name__}: {str(error).strip():.1500}", *lines]))

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from optest import dtypes
 from optest.backends import Unknown
-from optest.backends.base import RECORDED
 from optest.engine.cache import Mode, Part
+from optest.engine.errors import judge_errors
 from optest.engine.recording import Recorder, worst_known
+from optest.engine.registration import judge_registration
+from optest.engine.selection import SPARED, Selection
 from optest.engine.trial import Trial
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
@@ -39,19 +41,13 @@ class Probing:
         shapes = [_unknown(*pair) for pair in zip(self.case.patterns, self.resizings, strict=False)]
         modes = [mode._replace(shapes=each) for each in shapes] or [mode._replace(shapes=None)]
         self.trials = [Trial(part, check, each, self.recorder.tolerances) for each in modes]
-        self.is_plain = mode.route == "kernel" and not mode.variant and not check.dynamic
-        # The forward would only be compared with itself.
-        self.is_its_truth = (
-            part.sources.reference.own
-            and not (check.order or self.case.referee or mode.route != "kernel")
-            and dtypes.wide(check.dtype) == check.dtype
-        )
+        self.selection = Selection(part, check, mode)
 
     def records(self) -> Iterator[Record]:
         options, variant = self.part.options, self.recorder.variant
         base: Record | None = None
         for probe in probes.NAMES:
-            if base and not self._applies(probe, base):
+            if base and not self.selection.applies(probe, bool(base.symptom)):
                 continue
             chosen = not options.probes or probe in options.probes
             wanted = chosen and options.observer.begin_probe(self.check, variant, probe)
@@ -67,13 +63,10 @@ class Probing:
             if probe == "base":
                 if not record or record.status == "unsupported" or record.symptom in _FINAL_SYMPTOMS:
                     return
-                base = record
-
-    def _applies(self, probe: str, base: Record) -> bool:
-        if probe in probes.GROUPS["training"]:
-            # These look for a difference from the plain path, which must itself be right.
-            return self.is_plain and not base.symptom and self.check.order <= 1
-        return not self.is_its_truth or probe in ("unchanged", "repeatable", *probes.GROUPS["layouts"])
+                if record.status == "skipped" and record.message != _OWN_TRUTH:
+                    return
+                self.selection.compiled = any(trial.program and trial.program.compiled for trial in self.trials)
+                base, self.recorder.declared_passed = record, not record.symptom
 
     def _quietly_run_base(self) -> Record | None:
         """Its outcome decides which probes run."""
@@ -90,21 +83,7 @@ class Probing:
 
     def _samples(self, probe: str) -> Iterator[tuple[Trial, Sample]]:
         of_shapes = probe in probes.GROUPS["shapes"]
-        # Where each new program means a compilation, most are tried in the first dtype only.
-        later_dtype = self.check.dtype != self.case.dtypes[0]
-        compiles = later_dtype and self.backend.compiles
-        if of_shapes and ((later_dtype and self.check.dynamic) or (compiles and probe != "past_block")):
-            return
-        samples = self.part.probe(self.check.dtype, probe).samples
-        for sample in samples:
-            if compiles and (sample.frozen or sample.unused or (of_shapes and sample.shapes != samples[-1].shapes)):
-                continue
-            if sample.path and not (self.is_plain and sample.path in self.backend.paths):
-                continue
-            if sample.path == RECORDED and not (self.case.grad_order and self.sampler.differentiated):
-                continue
-            if self.case.referee and probe == "base" and sample is not self.sampler.base:
-                continue
+        for sample in self.selection.samples(probe):
             fitting = [
                 trial
                 for trial in self.trials
@@ -116,9 +95,24 @@ class Probing:
         if probe == "base":
             for trial, resizing in zip(self.trials, self.resizings, strict=False):
                 yield from ((trial, sample) for sample in resizing.samples)
+            if (self.mode.route, self.check.order) == ("jvp", 1):
+                yield replace(self.trials[0], check=self.check._replace(order=0)), self.sampler.base
 
     def _probe(self, probe: str) -> Record | None:
         started = time.perf_counter()
+        record: Record | None
+        if probe == "errors":
+            record = self.recorder.bare(probe, judge_errors(self.part, self.mode, self.check.dtype))
+        elif probe == "registration":
+            verdict = judge_registration(self.trials[0])
+            record = self.recorder.bare(probe, verdict) if verdict else None
+        else:
+            record = self._of_samples(probe)
+        if record:
+            record.seconds = round(time.perf_counter() - started, 6)
+        return record
+
+    def _of_samples(self, probe: str) -> Record | None:
         done: list[tuple[Attempt, Trial]] = []
         record = None
         for trial, sample in self._samples(probe):
@@ -131,12 +125,13 @@ class Probing:
                     break
             else:
                 done.append((attempt, trial))
-                if probe == "base" and len(self.trials) == 1 and done[0][0].verdict.status == "unsupported":
+                if (
+                    probe == "base"
+                    and len(self.trials) == 1
+                    and done[0][0].verdict.status in ("unsupported", "skipped")
+                ):
                     break
-        record = record or (self._of_base(done) if probe == "base" else self._of_probe(probe, done))
-        if record:
-            record.seconds = round(time.perf_counter() - started, 6)
-        return record
+        return record or (self._of_base(done) if probe == "base" else self._of_probe(probe, done))
 
     def _of_probe(self, probe: str, done: list[tuple[Attempt, Trial]]) -> Record | None:
         verdicts = [attempt.verdict for attempt, _ in done]
@@ -145,7 +140,7 @@ class Probing:
             message = NOT_APPLICABLE + "; ".join(rejections)
             return self.recorder.record(probe, Verdict("skipped", message)) if rejections else None
         verdict = _gravest(verdicts)
-        if verdict.status == "passed" and self.is_its_truth:
+        if verdict.status == "passed" and self.selection.is_its_truth:
             return None
         left_out = [
             *rejections,
@@ -158,29 +153,32 @@ class Probing:
 
     def _of_base(self, done: list[tuple[Attempt, Trial]]) -> Record:
         """Further samples of the declared inputs can fail the check, but it stands or falls with the first."""
-        main = [pair for pair in done if pair[0].sample is self.sampler.base]
+        main = [pair for pair in done if pair[0].sample is self.sampler.base and pair[1].check == self.check]
         verdict = _gravest([attempt.verdict for attempt, _ in main])
         attempt, trial = min(main, key=lambda pair: _GRAVITY.index(pair[0].verdict.status))
         forward, notes = attempt.point.stage(0), list(verdict.notes)
-        notes += dict.fromkeys(each.verdict.message for each, _ in done if each.verdict.status == "skipped")
+        notes += dict.fromkeys(each.verdict.message for each, _ in done[1:] if each.verdict.status == "skipped")
         if self.check.dtype not in (*forward.dtypes, *map(dtypes.name_of, forward.arguments)):
             notes.append(f"no input or output has dtype {self.check.dtype}; set dtypes to one that they have")
         if constant := [forward.names[at] for at in sorted(attempt.point.form.constant)]:
             notes.append(f"marked as not differentiable, and so given no cotangent: {', '.join(constant)}")
         if (
-            self.is_plain
+            self.selection.is_plain
             and not self.check.order
             and not self.part.options.probes
             and (needless := probes.needless(self.sampler))
         ):
             notes.append(f"probes that do not apply: {', '.join(f'{name} ({why})' for name, why in needless.items())}")
+        if trial.program and trial.program.compiled and verdict.status == "passed":
+            notes.append(SPARED)
         verdict = replace(verdict, notes=notes)
         proof = trial.program.proof if trial.program else ""
-        if verdict.status == "passed" and self.is_its_truth:
+        if verdict.status == "passed" and self.selection.is_its_truth:
             verdict = Verdict("skipped", _OWN_TRUTH, oracle=verdict.oracle, notes=notes)
         elif verdict.status == "passed" and self.check.dynamic:
             verdict, sizes = self._at_several_sizes(verdict, done)
-            proof = f"{proof} Each program was built once and was right at: {sizes}.".strip()
+            built = "compiled with unknown sizes" if self.mode.route == "compiled" else "built once"
+            proof = f"{proof} Each program was {built} and was right at: {sizes}.".strip()
         record = self.recorder.record("base", verdict)
         record.proof, record.program = proof, trial.program.text if trial.program else ""
         return record
@@ -218,7 +216,9 @@ def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown,
     def size(place: tuple[int, int], declared: int | str | None) -> int | Unknown:
         if isinstance(declared, int):
             return declared
-        return Unknown(resizing.groups[place], declared is not None, resizing.groups[place] in resizing.pinned)
+        group = resizing.groups[place]
+        limits = resizing.limits[group]
+        return Unknown(group, declared is not None, group in resizing.pinned, limits.min, limits.multiple)
 
     return tuple(
         tuple(size((position, axis), each) for axis, each in enumerate(shape)) for position, shape in enumerate(pattern)

@@ -7,12 +7,14 @@ from functools import cached_property, partial
 
 from optest.engine.cache import Mode, Part
 from optest.engine.trial import Trial
-from optest.explain import messages
+from optest.explain import limits, messages
 from optest.explain.reproduce import reproduce
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.results import known
 from optest.results.records import Check, Record
+from optest.results.tolerance import Tolerance
+from optest.samples import probes
 from optest.truth.sources import variants
 
 
@@ -28,8 +30,18 @@ class Recorder:
         self._overrides = [
             (source, each) for source, overrides in sources for each in overrides if each.applies(**facts)
         ]
-        self.tolerances = [override for _, override in self._overrides]
         self._shrunk: set[tuple[str, str]] = set()
+        self.declared_passed = False
+
+    def _in_force(self, probe: str) -> list[tuple[str, Tolerance]]:
+        return [
+            (source, each)
+            for source, each in self._overrides
+            if each.probe is None or probe in probes.named(each.selection("probe"), f"the {source}'s tolerance")
+        ]
+
+    def tolerances(self, probe: str) -> list[Tolerance]:
+        return [override for _, override in self._in_force(probe)]
 
     def record(self, probe: str, verdict: Verdict) -> Record:
         return Record(
@@ -50,7 +62,8 @@ class Recorder:
                 *(f"{count} of the elements excused: {why}" for why, count in verdict.excused.items()),
             ],
             overrides=[
-                {"source": source, "reason": each.reason, "values": each.values} for source, each in self._overrides
+                {"source": source, "reason": each.reason, "values": each.values}
+                for source, each in self._in_force(probe)
             ],
             symptom=verdict.symptom,
             worst=verdict.worst,
@@ -83,10 +96,27 @@ class Recorder:
                 break
         return worst_known(explained), entry is not None and entry.max_error is None
 
+    def bare(self, probe: str, verdict: Verdict) -> Record:
+        """For a verdict that is about no single sample, and so is not shrunk."""
+        if not verdict.failed:
+            return self.record(probe, verdict)
+        records = [self.record(probe, each) for each in (verdict, *verdict.others)]
+        entries = [known.match(self._entries, record, self.backend.version) for record in records]
+        record = next((record for record, entry in zip(records, entries, strict=True) if not entry), records[0])
+        record.message += "".join(f"\nAlso, {other.message}" for other in records if other is not record)
+        record.command = self._command(probe)
+        if entries[0] and all(entries):
+            record.status, record.fault = "known", entries[0].id
+            record.message = f"{entries[0].reason}\n{record.message}"
+        return record
+
+    def _command(self, probe: str) -> str:
+        return messages.command(self.part.case.origin, self.part.options, self.test, probe, self.check.route)
+
     def _failed(self, probe: str, verdict: Verdict, attempt: Attempt, trial: Trial) -> Record:
         record = self.record(probe, verdict)
         record.message += "\n" + messages.inputs(attempt, trial.mode.shapes)
-        record.command = messages.command(self.part.case.origin, self.part.options, self.test, probe)
+        record.command = self._command(probe)
         if trial.program:
             record.proof, record.program = trial.program.proof, trial.program.text
         return record
@@ -95,23 +125,27 @@ class Recorder:
         options = self.part.options
         if other := self._other_route(record.probe, attempt, trial):
             record.message += f"\n{other}"
+        if record.symptom == "error" and self.declared_passed and self.mode.route == "kernel":
+            with options.observer.aid("a look at other sizes") as allowed:
+                again = partial(replace(trial).attempt, probe=record.probe)
+                record.message += limits.advice(attempt, record.probe, again) if allowed else ""
         if options.shrink and (manner := (record.symptom, attempt.verdict.name)) not in self._shrunk:
             self._shrunk.add(manner)
-            transform = attempt.point.transform(self.check.order, attempt.sample.path)
             again = partial(replace(trial).attempt, probe=record.probe)
-            reproduce(record, attempt, again, self.backend, self.part.request(trial.mode, transform), options.observer)
+            request = self.part.request(trial.mode, trial.transform(attempt.point, attempt.sample))
+            slow = bool(trial.program and trial.program.compiled) and not self.backend.compiles
+            reproduce(record, attempt, again, self.backend, request, options.observer, slow)
 
     def _other_route(self, probe: str, attempt: Attempt, trial: Trial) -> str:
         """Say whether the other route is right on the same inputs."""
         case, mode = self.part.case, trial.mode
-        if not case.check_prim or attempt.sample.path:
+        if (mode.route == "kernel" and not case.check_prim) or attempt.sample.path:
             return ""
-        route = "kernel" if mode.route == "composite" else "composite"
+        route = "composite" if mode.route == "kernel" else "kernel"
         with self.part.options.observer.aid(f"a look at the {route} route") as allowed:
-            names = variants(case, self.backend, route, self.check.order) if allowed else ()
-            trials = [replace(trial, mode=Mode(mode.backend, route, variant)) for variant in names]
-            # Its refusal of these inputs is taken as one of the route, as it would be on the declared ones.
-            attempts = [other.attempt(attempt.sample, probe if probe == "repeatable" else "base") for other in trials]
+            names = variants(case, self.backend, route, trial.check.order) if allowed else ()
+            trials = [replace(trial, mode=Mode(mode.backend, route, variant), proven=False) for variant in names]
+            attempts = [other.attempt(attempt.sample, probe) for other in trials]
         statuses = {each.verdict.status for each in attempts if each}
         if "failed" in statuses:
             outcome = "is right in one of its variants" if "passed" in statuses else "is wrong too"

@@ -10,12 +10,14 @@ from contextlib import ExitStack
 import numpy as np
 
 from optest import backends
+from optest.backends import Backend
+from optest.engine import batching
 from optest.engine.cache import Cache, Mode
 from optest.engine.probing import Probing
 from optest.errors import BackendMissing
 from optest.results.options import Options
 from optest.results.records import Check, Record
-from optest.samples.case import Case
+from optest.samples.case import FURTHER_ROUTES, Case
 from optest.truth.sources import variants
 
 # The frameworks' switches, random generators and warning filters belong to the process, so checks take turns.
@@ -57,7 +59,7 @@ def _run_check(cache: Cache, check: Check) -> list[Record]:
 
 
 def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) -> list[Record]:
-    """A variant that is not supported gets a record only if none is."""
+    """A variant of the composite route that is not supported gets a record only if none is."""
     options = cache.options
     backend = backends.for_run(check.backend, options.device)
     records: list[Record] = []
@@ -66,7 +68,7 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
         (part, Mode(check.backend, check.route, variant))
         for part in cache.parts(check.backend)
         if check.order or not part.case.variant
-        for variant in variants(part.case, backend, check.route, check.order)
+        for variant in _variants(part.case, backend, check)
     ]
     for part, mode in plans:
         for record in Probing(part, check, mode, test).records():
@@ -75,6 +77,8 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
                 refusals.append(record)
             else:
                 records.append(_publish(options, record))
+    if check.route in FURTHER_ROUTES and len(refusals) < len(plans):
+        records += [_publish(options, record) for record in refusals]
     if len(refusals) == len(plans) and not optional:
         reasons = "; ".join(dict.fromkeys(record.message for record in refusals))
         reasons = reasons or f"{check.backend} has no {check.route} route for this op at order {check.order}"
@@ -83,6 +87,11 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
             _publish(options, Record(*check, "base", "unsupported", reasons, seconds, device=backend.device))
         )
     return records
+
+
+def _variants(case: Case, backend: Backend, check: Check) -> tuple[str, ...]:
+    offered = variants(case, backend, check.route, check.order)
+    return batching.variants(case, check.order) if offered and check.route == "vmap" else offered
 
 
 def _publish(options: Options, record: Record) -> Record:

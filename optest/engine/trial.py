@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from optest import dtypes
 from optest.backends import Program
 from optest.backends.base import RECORDED
+from optest.backends.forward import JVP, JVP_OF_JVP
 from optest.engine import form, repeat, strength
+from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
-from optest.errors import Refusal, RouteNotTaken, Unsupported
+from optest.errors import Refusal, RouteNotTaken, ToolMissing, Unsupported
+from optest.explain.raised import raised
 from optest.explain.shrink import Attempt
 from optest.judge import Expected, Verdict, judge
 from optest.judge.expected import UNRESOLVED
@@ -20,7 +24,7 @@ from optest.judge.verdict import describe, failure
 from optest.results import tolerance
 from optest.results.records import NOT_APPLICABLE, Check
 from optest.results.tolerance import Policy, Tolerance
-from optest.samples.point import Point
+from optest.samples.point import Point, Transform
 from optest.samples.sampler import Sample
 from optest.truth.truth import NoTruth, Truth
 
@@ -39,7 +43,10 @@ class Trial:
     part: Part
     check: Check
     mode: Mode
-    overrides: Sequence[Tolerance] = ()
+    # Given a probe.
+    overrides: Callable[[str], Sequence[Tolerance]]
+    # The declared inputs have run in this mode, so the framework does offer this dtype and this route.
+    proven: bool = True
     # The program of the latest run on the plain path.
     program: Program | None = None
 
@@ -48,8 +55,9 @@ class Trial:
         part, check = self.part, self.check
         if not sample.orders[0] <= check.order <= sample.orders[1] or not self.mode.fits(sample.shapes):
             return None
-        outputs = part.outputs(check.backend, check.dtype, check.order)
-        with part.truth(part.sampler(check.dtype), sample, outputs, cotangents) as truth:
+        outputs = part.outputs(check.backend, check.dtype, check.order or self.mode.route == "jvp")
+        tangents = self._nesting in (JVP, JVP_OF_JVP)
+        with part.truth(part.sampler(check.dtype), sample, outputs, cotangents, tangents) as truth:
             forward = truth.point.stage(0)
             if check.order and not (forward.wrt and forward.differentiable):
                 if not truth.point.is_declared:
@@ -60,20 +68,39 @@ class Trial:
                 return None
             else:
                 verdict = self._run(truth, arguments, sample, probe)
-            return Attempt(truth.point, sample, verdict)
+            batch = self.program_for(truth.point, sample) if self.mode.route == "vmap" else None
+            return Attempt(truth.point, sample, verdict, batch)
+
+    @property
+    def _nesting(self) -> str:
+        return (self.mode.variant or JVP) if self.mode.route == "jvp" and self.check.order else ""
+
+    def transform(self, point: Point, sample: Sample) -> Transform:
+        if self.mode.route == "jvp" and not self.check.order:
+            # The outputs that forward mode returns beside their tangents.
+            return point.transform(1)._replace(order=0)
+        return point.transform(self.check.order, sample.path)._replace(nesting=self._nesting)
+
+    def program_for(self, point: Point, sample: Sample) -> Program:
+        build = partial(self.part.program, self.mode, self.transform(point, sample))
+        if self.mode.route == "vmap":
+            return Batched(build, self.part.case, point.sampler, sample, self.mode.variant)
+        return build(point.stage(self.check.order).arguments)
 
     def _run(self, truth: Truth, arguments: Arrays, sample: Sample, probe: str) -> Verdict:
         point, order, case = truth.point, self.check.order, self.part.case
         stage = point.stage(order)
         try:
-            program = self.part.program(self.mode, point.transform(order, sample.path), stage.arguments)
+            program = self.program_for(point, sample)
             self.program = program if sample is point.sampler.base or probe != "base" else self.program
             outcome = program.run(arguments, audit="unchanged" not in case.skipped_probes)
             if wrong := form.misshapen(outcome.results, stage, point):
                 return wrong
+            if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
+                return _by_form("the batch is empty")
             overwritten = form.overwritten(arguments, outcome.arguments, stage, case.mutates)
             precision = self._precision(point, outcome.results)
-            policy = tolerance.resolve(precision, self.overrides)
+            policy = tolerance.resolve(precision, self.overrides(probe))
             # Copies, since judging may call the op again and it may reuse its memory.
             actual = [
                 dtypes.widen(x.copy() if x.itemsize >= 8 or not dtypes.is_floating(x) else x) for x in outcome.results
@@ -84,17 +111,18 @@ class Trial:
                     self.part, self.mode, truth, order, program, results, actual, policy, precision
                 )
         except Refusal as refusal:
-            # The declared inputs ran, so the framework does offer this dtype and this route.
-            return (
-                Verdict("unsupported", str(refusal)) if probe == "base" else form.raised(refusal.__cause__ or refusal)
-            )
+            if self.proven and probe != "base":
+                return raised(refusal.__cause__ or refusal)
+            return Verdict("unsupported", str(refusal))
         except Unsupported as refusal:
             return Verdict("unsupported", str(refusal))
+        except ToolMissing as missing:
+            return Verdict("skipped", str(missing))
         except RouteNotTaken as fallback:
             return failure("fallback", str(fallback))
         except Exception as error:
             # The check of the gradient meets the same error.
-            return Verdict("unsupported", "") if sample.path == RECORDED else form.raised(error)
+            return Verdict("unsupported", "") if sample.path == RECORDED else raised(error)
         del outcome
         if probe in ("unchanged", "repeatable"):
             judged = sum(argument.size for argument in arguments)
@@ -125,15 +153,11 @@ class Trial:
             if all(array.size for array in point.sample.arrays):
                 return _unjudged(declared, "the outputs are empty, so there is nothing to compare")
             if not any(result.size for result in actual):
-                return Verdict(
-                    "passed",
-                    used=0.0,
-                    oracle="shapes and dtypes alone: the results are empty",
-                    judged=0,
-                    resolution=0.0,
-                )
+                return _by_form("the results are empty")
         try:
-            verdict, expected = closest_look(truth, order, self.check.backend, actual, policy, precision)
+            verdict, expected = closest_look(
+                truth, order, self.check.backend, actual, policy, precision, not self._nesting
+            )
         except NoTruth as reason:
             return _unjudged(declared, str(reason))
         if verdict.status == "inconclusive" and not expected.doubt and UNRESOLVED not in verdict.excused:
@@ -155,15 +179,19 @@ class Trial:
 
 
 def closest_look(
-    truth: Truth, order: int, backend: str, actual: Arrays, policy: Policy, precision: str
+    truth: Truth, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool = True
 ) -> tuple[Verdict, Expected]:
     """Results are wrong only if the closest look finds them so."""
-    for number, expected in enumerate(truth.expectations(order, backend, actual, policy, precision)):
+    for number, expected in enumerate(truth.expectations(order, backend, actual, policy, precision, reverse)):
         verdict = judge(actual, expected)
         # A lone result may be small by chance, which the first look at large inputs does not know.
         if not verdict.failed and (number or not truth.point.is_declared or (verdict.resolution or 0) < 1):
             break
     return verdict, expected
+
+
+def _by_form(reason: str) -> Verdict:
+    return Verdict("passed", used=0.0, oracle=f"shapes and dtypes alone: {reason}", judged=0, resolution=0.0)
 
 
 def _unjudged(declared: bool, reason: str) -> Verdict:

@@ -25,7 +25,7 @@ _COTANGENTS = {
 }
 
 
-def command(origin: Origin, options: Options, test: str, probe: str) -> str:
+def command(origin: Origin, options: Options, test: str, probe: str, route: str) -> str:
     """The command that reruns one probe of one check."""
     if origin.file is None or not (origin.class_name or origin.test):
         return ""
@@ -33,6 +33,8 @@ def command(origin: Origin, options: Options, test: str, probe: str) -> str:
     node = "::".join(filter(None, (str(path), origin.class_name.replace(".", "::"), test)))
     words = ["optest", "run", f"./{node}" if node.startswith("-") else node]
     words += ["--seed", str(options.seed - origin.own_seed), "--probe", probe]
+    if route in options.routes:
+        words += ["--route", route]
     if options.device != "cpu" and origin.class_name:
         words += ["--device", options.device]
     if options.max_elements:

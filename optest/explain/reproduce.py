@@ -16,15 +16,15 @@ _MOST_WRITTEN = 20_000
 
 
 def reproduce(
-    record: Record, attempt: Attempt, again: Again, backend: Backend, request: Request, observer: Observer
+    record: Record, attempt: Attempt, again: Again, backend: Backend, request: Request, observer: Observer, slow: bool
 ) -> None:
     """Add the smallest failing input to the record's message, and the script to the record."""
     if record.symptom == "fallback" or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
     with observer.aid("shrinking") as allowed:
-        smallest = shrink(attempt, record.order, again) if allowed else attempt
-    stage = smallest.point.stage(record.order)
+        smallest = shrink(attempt, request.order, again, slow) if allowed else attempt
+    stage = smallest.point.stage(request.order)
     size = sum(array.size for array in stage.arguments)
     if size <= _MOST_SHOWN:
         values = "; ".join(

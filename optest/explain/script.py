@@ -10,6 +10,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends import Backend, Request
+from optest.backends.base import Unaligned
 from optest.explain.shrink import Attempt
 from optest.explain.source import CannotWrite, Writer
 from optest.judge.verdict import describe
@@ -29,9 +30,9 @@ def evaluate(function, arrays, audit=False):
     return outcome.arguments if audit else outcome.results
 """
 
-_FUNCTION = """def function(*tensors):
+_FUNCTION = """def function(*tensors, op=op):
 {keep}    result = op({arguments})
-    return tuple(flatten(result))
+    return {returned}
 
 
 def flatten(result):
@@ -41,6 +42,8 @@ def flatten(result):
         return [leaf for item in result if item is not None for leaf in flatten(item)]
     return [result]
 """
+
+_RECORDED = 'getattr(x, "requires_grad", not getattr(x, "stop_gradient", True))'
 
 _ERROR = """try:
     evaluate(function, arrays)
@@ -59,7 +62,8 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
     # A script can look again only at the inputs of an eager call.
     eager = request.route == "kernel" and request.shapes is None
     hidden = record.symptom == "mutation" and (stage.argument_names.index(name) >= request.arity or not eager)
-    own = None if hidden or request.path else backend.script(request)
+    unaligned = failure.sample.layout == "unaligned"
+    own = None if hidden or request.path or unaligned else backend.script(request)
     evaluate = own or _through_optest(request, backend.name, backend.device)
     places = list(range(request.arity))
     if failure.sample.shared:
@@ -71,9 +75,18 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
         return ""
 
     keep = "    global seen\n    seen = tensors\n" if record.symptom == "mutation" and own else ""
+    returned = "tuple(flatten(result))"
+    if mutates := point.case.mutates:
+        keep += f"    tensors = [x * 1 if i in {list(mutates)} and {_RECORDED} else x for i, x in enumerate(tensors)]\n"
+        returned = f"(*flatten([result]), *(tensors[i] for i in {list(point.case.written)}))"
     arrays = point.arguments(request.order, failure.sample) or stage.arguments
+    member = ""
+    if failure.batched:
+        arrays = failure.batched.batch(arrays)
+        member = f"[{failure.batched.member}]" if failure.batched.member >= 0 else ""
     lines = [f"    {_array(array)},  # {label}" for label, array in zip(stage.argument_names, arrays, strict=True)]
-    imports += ["import ml_dtypes"] * any(dtypes.name_of(array) == "bfloat16" for array in arrays)
+    imports += ["import ml_dtypes"] * any(dtypes.name_of(array) in dtypes.BORROWED for array in arrays)
+    imports += ["from optest.backends.base import Unaligned"] * unaligned
     head, _, body = evaluate.partition("\n\n\n")
     imports = (
         list(dict.fromkeys(["import numpy as np", *head.splitlines(), *imports]))
@@ -87,9 +100,9 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
         + "\n"
         + "\n".join(filter(None, imports)),
         *definitions,
-        _FUNCTION.format(keep=keep, arguments=", ".join(arguments)),
+        _FUNCTION.format(keep=keep, arguments=", ".join(arguments), returned=returned),
         body,
-        "\n".join(["arrays = [", *lines, "]", _observation(record, failure, stage.order, bool(own))]),
+        "\n".join(["arrays = [", *lines, "]", _observation(record, failure, stage.order, bool(own), member)]),
     ]
     ending = 'print("The fault shows." if shows else "The fault does not show.")'
     return "\n\n\n".join(part.strip("\n") for part in parts if part.strip()) + f"\n{ending}\n"
@@ -112,22 +125,26 @@ def _through_optest(request: Request, backend: str, device: str) -> str:
         "blacklist",
         "shapes",
         "path",
+        "nesting",
+        "axes",
     ):
         if (value := getattr(request, name)) or name in ("arity", "wrt", "outputs"):
             fields.append(f"{name}={value!r}")
+    if request.route == "compiled":
+        fields.append("wrapped=lambda wrap: (lambda op: lambda *x: function(*x, op=op))(wrap(op))")
     return _THROUGH_OPTEST.format(backend=backend, device=device, fields=", ".join(fields))
 
 
 _TAKEN = frozenset(
     "evaluate function flatten arrays vjp derivative pull_back tensor tensors values to_tensor to_array decomposed "
-    "observed right".split()
+    "observed right jvp of_wrt".split()
 )
 
 
 def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[list[str], list[str], list[str]]:
     """Imports, definitions that end by naming the function `op`, and the arguments of its call."""
     origin, template = case.origin, case.template
-    if origin.file is None or not origin.namespace or case.parameters or case.mutates:
+    if origin.file is None or not origin.namespace or case.parameters:
         raise CannotWrite
     packages = frozenset(
         {"numpy", "ml_dtypes", "scipy", backend, *["jaxlib"] * (backend == "jax"), *["optest"] * (backend == "numpy")}
@@ -156,7 +173,13 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
         pass
     definition = _import_case(origin, f"op = case.{attribute}[{backend!r}]")
     inputs = [keyword(name, value) for name, value in template.kwargs.items() if _has_holes(value)]
-    return ["import importlib.util", "import sys"], [definition], [*inputs, "**case.attrs"]
+    swept = [
+        f"{name!r}: case.sweep{''.join(f'[{key!r}]' for key in keys)}"
+        for name, keys in origin.swept.items()
+        if not _has_holes(template.kwargs[name])
+    ]
+    attrs = f"**{{**case.attrs, {', '.join(swept)}}}" if swept else "**case.attrs"
+    return ["import importlib.util", "import sys"], [definition], [*inputs, attrs]
 
 
 def _has_holes(value: Any) -> bool:
@@ -186,8 +209,8 @@ def _import_case(origin: Origin, ending: str) -> str:
     )
 
 
-def _observation(record: Record, failure: Attempt, order: int, standalone: bool) -> str:
-    """Source that prints what is wrong, and sets `shows`."""
+def _observation(record: Record, failure: Attempt, order: int, standalone: bool, member: str) -> str:
+    """Source that prints what is wrong, and sets `shows`. `member` picks the sample's results from a batch."""
     verdict, stage = failure.verdict, failure.point.stage(order)
     name = verdict.name
     if record.symptom == "error":
@@ -205,7 +228,7 @@ def _observation(record: Record, failure: Attempt, order: int, standalone: bool)
         before = f"before = arrays[{position}].copy()\n"
         return before + _report(f"{name} after the call", after, "before", "not np.array_equal(observed, right)")
     position = stage.names.index(name)
-    result, what = f"evaluate(function, arrays)[{position}]", describe(name, order)
+    result, what = f"evaluate(function, arrays)[{position}]{member}", describe(name, order)
     if record.symptom == "shape":
         return _report(f"the shape of {what}", f"{result}.shape", str(stage.shapes[position]), "observed != right")
     if record.symptom == "dtype":
@@ -216,7 +239,7 @@ def _observation(record: Record, failure: Attempt, order: int, standalone: bool)
     worst = verdict.worst or {}
     index, allowed = tuple(worst["index"]), float(worst["allowed"])
     if verdict.terms:
-        terms = " + ".join(f"{sign} * results[{which}].ravel()[{at}]" for sign, which, at in verdict.terms)
+        terms = " + ".join(f"{sign} * results[{which}]{member}.ravel()[{at}]" for sign, which, at in verdict.terms)
         report = _report(
             "the sum over the tied values",
             f"float({terms})",
@@ -225,6 +248,12 @@ def _observation(record: Record, failure: Attempt, order: int, standalone: bool)
         )
         return f"results = evaluate(function, arrays)\nprint({what + ':'!r}, results[{position}].tolist())\n{report}"
     element, right = f"[{', '.join(map(str, index)) or '()'}]", _number(worst["expected"])
+    if isinstance(worst["expected"], str) or worst["expected"] == worst["actual"]:
+        # NaN, an infinity, or a zero of the other sign.
+        right, shows = f"complex({worst['expected']!r}).real", "str(observed.real) != str(right)"
+        if "j" not in str(worst["expected"]):
+            return _report(f"{what} at {list(index)}", f"{result}{element}.item()", right, shows)
+        right = _number(worst["expected"])
     if verdict.right is None or verdict.right.size > 1024:
         shows = f"not abs(observed - right) <= {allowed:.3g}"
         return _report(f"{what} at {list(index)}", f"{result}{element}.item()", right, shows)
@@ -252,9 +281,11 @@ def _number(value: Any) -> str:
 
 def _array(array: np.ndarray) -> str:
     name = dtypes.name_of(array)
-    dtype = "ml_dtypes.bfloat16" if name == "bfloat16" else repr(name)
+    dtype = f"ml_dtypes.{name}" if name in dtypes.BORROWED else repr(name)
     if not array.size:
         return f"np.zeros({array.shape}, {dtype})"
+    if isinstance(array, Unaligned):
+        return f"np.array({literal(np.asarray(array))}, {dtype}).view(Unaligned)"
     if array.flags.c_contiguous:
         return f"np.array({literal(array)}, {dtype})"
     if 0 in array.strides:
@@ -262,6 +293,9 @@ def _array(array: np.ndarray) -> str:
         return f"np.broadcast_to(np.array({literal(once)}, {dtype}), {array.shape})"
     if array.flags.f_contiguous:
         return f"np.array({literal(array.T)}, {dtype}).T"
+    order = np.argsort(array.strides, kind="stable")[::-1].tolist()
+    if array.transpose(order).flags.c_contiguous:
+        return f"np.array({literal(array.transpose(order))}, {dtype}).transpose({np.argsort(order).tolist()})"
     spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)
     spaced[..., ::2] = array
     return f"np.array({literal(spaced)}, {dtype})[..., ::2]"

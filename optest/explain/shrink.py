@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from optest.samples.sizes import Sizes
 from optest.samples.specs import Built, Float, Index
 
 # Counts, not seconds, so that every machine finds the same input.
-_MOST_SHAPES = 60
+_MOST_SHAPES, _FEW_SHAPES = 60, 4
 _MOST_ELEMENTS = 300_000
 
 Arrays = Sequence[np.ndarray]
@@ -34,6 +35,8 @@ class Attempt:
     point: Point
     sample: Sample
     verdict: Verdict
+    # On the vmap route: has `batch(arguments)`, and the sample's place in that as `member`.
+    batched: Any = None
 
 
 # Runs the check on another sample, with `cotangents=` for those of the first orders.
@@ -47,29 +50,30 @@ def _manner(verdict: Verdict) -> tuple[str, str]:
     return verdict.symptom, verdict.name
 
 
-def shrink(failure: Attempt, order: int, again: Again) -> Attempt:
-    search = _Search(failure, order, again)
+def shrink(failure: Attempt, order: int, again: Again, slow: bool = False) -> Attempt:
+    """`slow` says that each new shape takes seconds to compile."""
+    search = _Search(failure, order, again, _FEW_SHAPES if slow else _MOST_SHAPES)
     search.shapes()
-    if element_count(search.best.sample.shapes) <= 4096:
+    if element_count(search.best.sample.shapes) <= 4096 and not failure.sample.extreme:
         search.values()
         search.cotangents()
     return search.best
 
 
 class _Search:
-    def __init__(self, failure: Attempt, order: int, again: Again) -> None:
+    def __init__(self, failure: Attempt, order: int, again: Again, most_shapes: int) -> None:
         self.best, self.order, self.again = failure, order, again
         case = failure.point.case
         self.sampler, self.slots = failure.point.sampler, case.signature.slots
-        self.sizes = Sizes(case.signature, case.patterns, case.parameters)
-        self.shapes_left, self.elements_left = _MOST_SHAPES, _MOST_ELEMENTS
+        self.sizes = Sizes(case.signature, case.patterns, case.parameters, self.sampler.least_size)
+        self.shapes_left, self.elements_left = most_shapes, _MOST_ELEMENTS
 
     def attempt(self, arrays: Arrays, cotangents: Sequence[Arrays] = ()) -> bool:
         """Keep these inputs if they fail as the best so far do."""
         best, arrays = self.best, list(arrays)
         if best.sample.shared:
             arrays[best.sample.shared[1]] = arrays[best.sample.shared[0]]
-        if (accepted := self.sampler.accept(arrays)) is None:
+        if (accepted := self.sampler.accept(arrays, best.sample.extreme)) is None:
             return False
         sample = replace(best.sample, arrays=arrays, outputs=accepted.outputs, twin=None)
         if len(sample.outputs) != len(best.sample.outputs) or (
@@ -88,13 +92,17 @@ class _Search:
             return
         groups = list(self.sizes.groups)
         for length in (1, 2, 4, 8):
-            if self._crop({group: self._windows(group, length)[0] for group in groups if self._size(group) > length}):
+            lengths = {group: self.sizes.nearest(group, length) for group in groups}
+            if self._crop({group: self._windows(group, n)[0] for group, n in lengths.items() if self._size(group) > n}):
                 break
         for group in sorted(groups, key=self._size, reverse=True):
             # Bisect between a length that has passed and one that fails.
             passed = 0
-            while (size := self._size(group)) > passed + 1 and self.shapes_left > 0:
-                length = passed + 1 if passed < 3 else (passed + size) // 2
+            while (size := self._size(group)) > (following := self.sizes.nearest(group, passed + 1)):
+                if self.shapes_left <= 0:
+                    return
+                middle = self.sizes.nearest(group, (passed + size) // 2)
+                length = following if passed < 3 or middle >= size else middle
                 if not any(self._crop({group: window}) for window in self._windows(group, length)):
                     passed = length
 
@@ -137,6 +145,11 @@ class _Search:
                 starts = np.array([kept.get((target, axis), range(1))[0] for axis in axes])
                 index = arrays[position]
                 moved = (index % before - starts) % after - after * (index < 0)
+                if spec.outside:
+                    beyond = np.where(index < 0, index + before - after, index - before + after)
+                    moved = np.where((index >= before) | (index < -before), beyond, moved)
+                if spec.ignore is not None:
+                    moved = np.where(index == spec.ignore, index, moved)
                 arrays[position] = moved.astype(index.dtype).reshape(index.shape)
         return self.attempt(arrays)
 

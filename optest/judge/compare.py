@@ -22,7 +22,7 @@ def judge(actual: Arrays, expected: Expected) -> Verdict:
         errors = shares(actual, expected)
         used = max((float(share.max(initial=0.0)) for share in errors), default=0.0)
         wrong = list(_wrong_values(actual, expected, errors)) if used > 1 else []
-        wrong = wrong or [*_wrong_sums(actual, expected), *_biases(actual, expected)]
+        wrong = wrong or [*_wrong_sums(actual, expected), *_biases(actual, expected), *_wrong_signs(actual, expected)]
     if wrong:
         return replace(wrong[0], others=wrong[1:], oracle=expected.oracle)
 
@@ -134,6 +134,18 @@ def _biases(actual: Arrays, expected: Expected) -> Iterator[Verdict]:
             bias = common_error(found.ravel() - array.values.ravel(), array.bias.weights)
             if abs(bias) > array.bias.allowed:
                 yield failures.biased(found, array, expected.order, bias)
+
+
+def _wrong_signs(actual: Arrays, expected: Expected) -> Iterator[Verdict]:
+    for found, array in zip(actual, expected.arrays, strict=True):
+        if array.signed is not None:
+            wrong = array.signed & ((found == 0) & (np.signbit(found) != np.signbit(array.values))).ravel()
+            if wrong.any():
+                verdict = failures.wrong_value(found, array, expected.order, wrong * 2.0, wrong * 2.0)
+                right = float(array.values.flat[wrong.argmax()])
+                where = (verdict.worst or {})["index"]
+                text = f"{array.name} has the wrong sign of zero at {where}: expected {right}, got {-right}"
+                yield replace(verdict, message=f"{text}; so have {wrong.sum()} of {found.size} elements.", used=None)
 
 
 def common_error(errors: np.ndarray, weights: np.ndarray) -> float:

@@ -15,6 +15,7 @@ INEXACT = "inexact reference"
 UNRESOLVED = "no sharp numeric slope"
 OVERFLOW = "too large for the dtype"
 TIE = "tie"
+UNDEFINED = "the reference has no value"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class ExpectedArray:
     ranged: Mapping[str, np.ndarray] = field(default_factory=dict)
     bias: Bias | None = None
     ties: TiedIndices | None = None
+    # The zeros whose sign counts.
+    signed: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from optest.results.records import TANGENT_OF
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -49,7 +51,8 @@ def failure(symptom: str, message: str, name: str | None = None) -> Verdict:
 
 
 def describe(name: str, order: int) -> str:
-    return name if not order else f"the gradient of {name}" if order == 1 else f"the order-{order} gradient of {name}"
+    derivative = name if name.startswith(TANGENT_OF) else f"gradient of {name}"
+    return name if not order else f"the {derivative}" if order == 1 else f"the order-{order} {derivative}"
 
 
 def plain(number: Any) -> Any:

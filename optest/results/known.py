@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 from optest.errors import UsageError, suggest
 from optest.results import tomlfile
 from optest.results.file import BAD, Run
-from optest.results.records import ROUTES, SYMPTOMS, Check, Record
+from optest.results.records import ROUTES, SYMPTOMS, Check, Record, split_sweep
 
 KINDS = ("wrong", "precision", "crash", "refusal", "fallback")
 
@@ -33,6 +33,8 @@ _SINGLE: dict[str, type] = {
     "intermittent": bool,
     "max_error": float,
 }
+# What an entry that names no route is about. A failure on another has a cause of its own until someone has looked.
+_FIRST_ROUTES = ("kernel", "composite")
 _BACKENDS = ("numpy", "paddle", "torch", "jax")
 _SPELLINGS = {"pytorch": "torch", "paddlepaddle": "paddle"}
 _REQUIRED = ("id", "backend", "op", "symptom", "reason")
@@ -48,7 +50,7 @@ _TYPE_NAMES = {
 
 @dataclass(frozen=True)
 class KnownFault:
-    """One `[[fault]]` entry. An empty tuple stands for any value."""
+    """One `[[fault]]` entry. An empty tuple stands for any value, except that of `route`."""
 
     id: str
     backend: str
@@ -88,13 +90,18 @@ class KnownFault:
         return (
             check.backend == self.backend
             and check.op in self.op
-            and _among(check.route, self.route)
+            and check.route in (self.route or _FIRST_ROUTES)
             and _among(check.order, self.order)
             and _among(check.dtype, self.dtype)
             and _among(check.dynamic, self.dynamic)
-            # A case may be named without its module.
-            and (_like(check.case, self.case) or _like(check.case, [f"*.{pattern}" for pattern in self.case]))
+            and self._names_case(check.case)
         )
+
+    def _names_case(self, case: str) -> bool:
+        """A case may be named without its module, and without the variant of its sweep."""
+        names = case, split_sweep(case)[0]
+        patterns = [*self.case, *(f"*.{pattern}" for pattern in self.case)]
+        return any(_like(name, patterns) for name in names) or case.endswith(tuple(f".{x}" for x in self.case))
 
     def names_record(self, record: Record) -> bool:
         return (

@@ -20,6 +20,8 @@ SYMPTOMS = (
 
 # How the message of a probe starts that was skipped through no choice of the user's.
 NOT_APPLICABLE = "does not apply: "
+# How the name of a result of forward mode starts.
+TANGENT_OF = "tangent of "
 
 
 class Check(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 
 from optest import dtypes
 from optest.errors import UsageError
+from optest.results.records import ROUTES
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ POLICIES = {
 class Tolerance:
     """An override of the policy, with the reason that reports show.
 
-    `dtype`, `backend`, `op`, `route` and `order` each take a value or a list, and narrow where it applies.
+    `dtype`, `backend`, `op`, `route`, `order` and `probe` each take a value or a list, and narrow where it applies.
+    A probe may be named by its family.
     """
 
     reason: str = ""
@@ -53,6 +55,7 @@ class Tolerance:
     op: Any = None
     route: Any = None
     order: Any = None
+    probe: Any = None
 
     @property
     def values(self) -> dict[str, float]:
@@ -76,8 +79,8 @@ class Tolerance:
             raise UsageError(f"a tolerance override must set one of {', '.join(FIELDS)}")
         if any(name not in dtypes.FLOATING for name in self.selection("dtype")):
             raise UsageError(f"tolerance dtype={self.dtype!r}: integers and bool are always compared exactly")
-        if any(route not in ("kernel", "composite") for route in self.selection("route")):
-            raise UsageError(f"tolerance route={self.route!r} must be 'kernel' or 'composite'")
+        if any(route not in ROUTES for route in self.selection("route")):
+            raise UsageError(f"tolerance route={self.route!r} must be among {', '.join(map(repr, ROUTES))}")
         if any(type(order) is not int for order in self.selection("order")):
             raise UsageError(f"tolerance order={self.order!r} must be a whole number")
 

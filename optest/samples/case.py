@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends import modules
-from optest.backends.base import Function
+from optest.backends.base import Function, Wrap
 from optest.results.records import Check
 from optest.results.tolerance import Tolerance
+from optest.samples.errors import BadCall
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
 from optest.samples.template import Template, leaves
+
+# The routes that a case may ask for, with the lowest and the highest order that each checks.
+FURTHER_ROUTES = {"jvp": (1, 2), "vmap": (0, 1), "compiled": (0, 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,8 @@ class Origin:
     file: Path | None = None
     namespace: Mapping[str, Any] = field(default_factory=dict)
     class_name: str = ""
+    # For each name that is swept, the keys that lead to its value in the class's `sweep`.
+    swept: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     # The test that runs it, where that is not one generated for each check.
     test: str = ""
     # What the code itself adds to the run's seed.
@@ -70,6 +76,10 @@ class Case:
     # The outputs that get a cotangent; None for all floating ones.
     grad_outputs: tuple[int, ...] | None = None
     check_prim: bool = False
+    routes: tuple[str, ...] = ()
+    errors: tuple[BadCall, ...] = ()
+    # Those that are off by default.
+    extra_probes: frozenset[str] = frozenset()
     blacklist: tuple[str, ...] = ()
     patterns: tuple[Pattern, ...] = ()
     tolerances: tuple[Tolerance, ...] = ()
@@ -95,17 +105,32 @@ class Case:
         """Unknown sizes are checked on the composite route if there is one, since that is where rules meet them."""
         routes = ("kernel", "composite") if self.check_prim else ("kernel",)
         ways = [(route, False) for route in routes] + [(routes[-1], True)] * bool(self.patterns)
+        ways += [(route, False) for route in self.routes]
+        ways += [("compiled", True)] * bool(self.patterns and "compiled" in self.routes)
         for backend in self.python_api:
             for dtype in self.dtypes:
                 for order in range(self.grad_order + 1 if dtype in dtypes.FLOATING else 1):
                     for route, dynamic in ways:
-                        yield Check(self.name, self.op, backend, dtype, route, order, dynamic)
+                        lowest, highest = FURTHER_ROUTES.get(route, (0, order))
+                        if lowest <= order <= highest:
+                            yield Check(self.name, self.op, backend, dtype, route, order, dynamic)
 
-    def flat(self, function: Callable[..., Any]) -> Function:
-        """A function with the op's arguments, as one that takes the inputs by position and returns a tuple."""
+    def with_routes(self, routes: Collection[str]) -> Case:
+        """As if it declared these too."""
+        further = tuple(route for route in FURTHER_ROUTES if route in (*self.routes, *routes))
+        check_prim = self.check_prim or "composite" in routes
+        same = (further, check_prim) == (self.routes, self.check_prim)
+        return self if same else replace(self, routes=further, check_prim=check_prim)
+
+    def flat(self, function: Callable[..., Any], wrap: Wrap = lambda function: function) -> Function:
+        """A function with the op's arguments, as one that takes the inputs by position and returns a tuple.
+
+        `wrap` is applied to the user's own function or module, as they would apply a compiler.
+        """
         fill, mutates, written = self.template.fill, self.mutates, self.written
         places = {name: self.signature.position(name) for name in self.parameters}
-        module = modules.functional(function) if places and modules.parameters(function) else None
+        module = modules.functional(function, wrap) if places and modules.parameters(function) else None
+        function = function if module else wrap(function)
 
         def call(*given: Any) -> Sequence[Any]:
             inputs = [_writable(x) if at in mutates else x for at, x in enumerate(given)] if mutates else given
@@ -122,4 +147,7 @@ class Case:
 def _writable(tensor: Any) -> Any:
     """No framework lets an op write to a leaf that gets a gradient."""
     wants_gradient = getattr(tensor, "requires_grad", False) or not getattr(tensor, "stop_gradient", True)
+    if wants_gradient and hasattr(tensor, "new_empty_strided") and all(tensor.stride()):
+        # A clone would close the gaps.
+        return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
     return tensor.clone() if wants_gradient else tensor

@@ -44,6 +44,18 @@ def same_index(sampler: Sampler) -> list[Sample]:
     return _repeating(sampler, "same_index", np.zeros_like, shortest=2)
 
 
+def all_ignored(sampler: Sampler) -> list[Sample]:
+    """As in a batch that is all padding."""
+    pairs = enumerate(zip(sampler.signature.slots, sampler.ordinary.arrays, strict=True))
+    return sampler.replacing(
+        {
+            position: np.full_like(array, slot.source.ignore)
+            for position, (slot, array) in pairs
+            if isinstance(slot.source, Index) and slot.source.ignore is not None
+        }
+    )
+
+
 def negative_index(sampler: Sampler) -> list[Sample]:
     rng, arrays, changes = sampler.rng("negative_index"), sampler.ordinary.arrays, {}
     for position, slot in enumerate(sampler.signature.slots):

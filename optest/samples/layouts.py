@@ -1,4 +1,4 @@
-"""Probes of memory layout: the same values, transposed, with gaps, or broadcast."""
+"""Probes of memory layout: the same values, transposed, channels last, with gaps, unaligned, or broadcast."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from optest import dtypes
+from optest.backends.base import Unaligned
 from optest.samples.sampler import GRADIENTS, Sample, Sampler
 from optest.samples.specs import Float
 
@@ -24,6 +25,14 @@ def transposed(sampler: Sampler) -> list[Sample]:
 
 def strided(sampler: Sampler) -> list[Sample]:
     return _in_layout(sampler.ordinary, "strided")
+
+
+def channels_last(sampler: Sampler) -> list[Sample]:
+    return _in_layout(sampler.ordinary, "channels_last")
+
+
+def unaligned(sampler: Sampler) -> list[Sample]:
+    return _in_layout(sampler.ordinary, "unaligned")[:1]
 
 
 def broadcast(sampler: Sampler) -> list[Sample]:
@@ -61,7 +70,7 @@ def arrange(arrays: Sequence[np.ndarray], layout: str, positions: Sequence[int])
     for position in positions:
         arranged[position] = _arrange(arrays[position], layout)
         arranged[position].flags.writeable = False
-    return None if all(array.flags.c_contiguous for array in arranged) else arranged
+    return None if all(x.flags.c_contiguous and not isinstance(x, Unaligned) for x in arranged) else arranged
 
 
 def _arrange(array: np.ndarray, layout: str) -> np.ndarray:
@@ -70,6 +79,10 @@ def _arrange(array: np.ndarray, layout: str) -> np.ndarray:
         return array
     if layout == "transposed":
         return np.asfortranarray(array)
+    if layout == "channels_last":
+        return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1) if array.ndim > 2 else array
+    if layout == "unaligned":
+        return array.view(Unaligned)
     if layout == "strided":
         spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)[..., ::2]
         spaced[...] = array

@@ -12,6 +12,8 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.base import Function, Request, with_strides
+from optest.backends.forward import JVP, JVP_OF_JVP
+from optest.results.records import TANGENT_OF
 from optest.samples import layouts
 from optest.samples.case import Case
 from optest.samples.sampler import Sample, Sampler
@@ -30,12 +32,13 @@ class Transform(NamedTuple):
     # The second of these inputs is the very tensor of the first.
     shared: tuple[int, int] | None = None
     path: str = ""
+    # Empty, or the forward-mode derivative that is taken instead.
+    nesting: str = ""
 
     def request(self, case: Case, function: Function, **fields: Any) -> Request:
         arity = len(case.signature.slots)
-        return Request(
-            case.op, self.sharing(function), arity, self.wrt, self.outputs, self.order, path=self.path, **fields
-        )
+        fields |= {"path": self.path, "nesting": self.nesting}
+        return Request(case.op, self.sharing(function), arity, self.wrt, self.outputs, self.order, **fields)
 
     def sharing(self, function: Function) -> Function:
         if self.shared is None:
@@ -68,6 +71,8 @@ class Stage:
     shapes: list[tuple[int, ...]]
     # None where any dtype of the right kind will do.
     dtypes: list[str | None]
+    # Its results are tangents of the outputs, and not gradients of the arguments.
+    tangents: bool = False
 
     @cached_property
     def wide(self) -> list[np.ndarray]:
@@ -123,27 +128,22 @@ class Point:
 
     def stage(self, order: int) -> Stage:
         while len(self._stages) <= order:
-            lower = self._stages[-1]
-            cotangents = self._cotangents(lower)
-            suffix = "_grad_grad" if lower.order else "_grad"
-            names = [
-                f"{lower.names[position]}{suffix}{lower.order if lower.order > 1 else ''}"
-                for position in lower.differentiable
-            ]
-            first = len(lower.arguments)
-            self._stages.append(
-                Stage(
-                    lower.order + 1,
-                    [*lower.arguments, *map(_frozen, cotangents)],
-                    lower.argument_names + names,
-                    (*lower.wrt, *range(first, first + len(cotangents))),
-                    tuple(range(len(lower.wrt))),
-                    [lower.argument_names[position] for position in lower.wrt],
-                    [lower.arguments[position].shape for position in lower.wrt],
-                    [dtypes.name_of(lower.arguments[position]) for position in lower.wrt],
-                )
-            )
+            self._stages.append(self._above(self._stages[-1]))
         return self._stages[order]
+
+    def _above(self, lower: Stage) -> Stage:
+        cotangents, first = self._cotangents(lower), len(lower.arguments)
+        suffix = f"_grad_grad{lower.order if lower.order > 1 else ''}" if lower.order else "_grad"
+        return Stage(
+            lower.order + 1,
+            [*lower.arguments, *map(_frozen, cotangents)],
+            lower.argument_names + [lower.names[position] + suffix for position in lower.differentiable],
+            (*lower.wrt, *range(first, first + len(cotangents))),
+            tuple(range(len(lower.wrt))),
+            [lower.argument_names[position] for position in lower.wrt],
+            [lower.arguments[position].shape for position in lower.wrt],
+            [dtypes.name_of(lower.arguments[position]) for position in lower.wrt],
+        )
 
     def transform(self, order: int, path: str = "") -> Transform:
         forward = self.stage(0)
@@ -156,7 +156,8 @@ class Point:
             return None
         arguments, inputs = self.stage(order).arguments, len(sample.arrays)
         if not sample.layout:
-            strides = self.case.signature.strides if self.is_declared else {}
+            given = self.case.signature.strides if self.is_declared else {}
+            strides = {at: steps for at, steps in given.items() if all(steps) or at not in self.case.mutates}
             return [with_strides(x, strides[at]) if at in strides else x for at, x in enumerate(arguments)]
         positions = {"all": range(len(arguments)), "cotangents": range(inputs, len(arguments))}.get(
             str(sample.layout_of), [sample.layout_of] if len(arguments) > 1 else []
@@ -166,16 +167,27 @@ class Point:
         return layouts.arrange(arguments, sample.layout, [int(at) for at in positions if at not in overlapping])
 
     def _cotangents(self, lower: Stage) -> Sequence[np.ndarray]:
-        """Random, of both signs and never near zero, so that no element of a result goes unweighted."""
         if lower.order < len(self.cotangents):
             return self.cotangents[lower.order]
         sample = self.sample
+        forms = [(lower.shapes[at], lower.dtypes[at] or "float64") for at in lower.differentiable]
+        drawn = self._weights(lower.order, forms)
+        for number, position in enumerate(() if lower.order else lower.differentiable):
+            output = self.outputs[position]
+            weighed = ~np.isnan(output) if sample.cotangents == "everywhere" else np.isfinite(output)
+            if position in sample.unweighted or not weighed.all():
+                zero = np.zeros((), drawn[number].dtype)
+                drawn[number] = np.where(weighed & (position not in sample.unweighted), drawn[number], zero)
+        return drawn
+
+    def _weights(self, order: int, forms: Sequence[tuple[tuple[int, ...], str]]) -> list[np.ndarray]:
+        """Random, of both signs and never near zero, so that no element of a result goes unweighted."""
+        sample = self.sample
         is_base = sample.arrays is self.sampler.base.arrays
         salt = 0 if is_base else [array.flat[:4].tobytes() for array in sample.arrays]
-        rng = self.sampler.rng("cotangents", lower.order, salt)
+        rng = self.sampler.rng("cotangents", order, salt)
         drawn = []
-        for position in lower.differentiable:
-            shape, dtype = lower.shapes[position], lower.dtypes[position] or "float64"
+        for shape, dtype in forms:
             values = each_part(partial(_signed, rng, shape, is_base), dtype)
             if sample.cotangents == "zeros":
                 values = np.where(rng.permutation(values.size).reshape(shape) % 2, values, 0)
@@ -185,10 +197,6 @@ class Point:
                 values = np.ones_like(values)
             elif sample.cotangents == "negative":
                 values = -np.abs(values)
-            if not lower.order:
-                output = self.outputs[position]
-                weighed = ~np.isnan(output) if sample.cotangents == "everywhere" else np.isfinite(output)
-                values = np.where(weighed & (position not in sample.unweighted), values, 0)
             drawn.append(dtypes.round_to(values, dtype))
         return drawn
 
@@ -200,13 +208,38 @@ class Point:
     def precision(self) -> str:
         """The coarsest floating dtype involved, which sets the tolerance."""
         forward = self.stage(0)
+        given = [self.sampler.dtype, *map(dtypes.name_of, forward.arguments)]
+        # An input in float8 is exact, and says nothing of what the op computes in.
         return dtypes.coarsest(
-            [self.sampler.dtype, *map(dtypes.name_of, forward.arguments), *filter(None, forward.dtypes)]
+            [*("float32" if name in dtypes.FLOAT8 else name for name in given), *filter(None, forward.dtypes)]
         )
 
     def bounds(self, order: int) -> list[tuple[float, float]]:
         declared = [slot.bounds for slot in self.case.signature.slots]
         return declared + [_UNBOUNDED] * (len(self.stage(order).arguments) - len(declared))
+
+
+class TangentPoint(Point):
+    """A sample with tangents, for forward mode once and twice. `cotangents` gives those."""
+
+    def _above(self, lower: Stage) -> Stage:
+        forward, order = self.stage(0), lower.order + 1
+        forms = [(forward.arguments[at].shape, dtypes.name_of(forward.arguments[at])) for at in forward.wrt]
+        given = self.cotangents[lower.order : order]
+        return Stage(
+            order,
+            [*lower.arguments, *map(_frozen, given[0] if given else self._weights(lower.order, forms))],
+            lower.argument_names + [f"{forward.argument_names[at]}_tangent{'2' * (order > 1)}" for at in forward.wrt],
+            forward.wrt,
+            tuple(range(len(forward.differentiable))),
+            [TANGENT_OF + forward.names[at] for at in forward.differentiable],
+            [forward.shapes[at] for at in forward.differentiable],
+            [forward.dtypes[at] or "float64" for at in forward.differentiable],
+            tangents=True,
+        )
+
+    def transform(self, order: int, path: str = "") -> Transform:
+        return super().transform(order, path)._replace(nesting=("", JVP, JVP_OF_JVP)[order])
 
 
 def _signed(rng: np.random.Generator, shape: tuple[int, ...], first_negative: bool) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from optest.samples import indices, layouts, shapes, training, values
+from optest.errors import CaseError, suggest
+from optest.samples import extremes, indices, layouts, shapes, training, values
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.specs import Float, Index
 
@@ -29,15 +30,30 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
         values.tiny,
         values.zero_cotangent,
     ),
-    "indices": (indices.adjacent_repeats, indices.distant_repeats, indices.same_index, indices.negative_index),
+    "indices": (
+        indices.adjacent_repeats,
+        indices.distant_repeats,
+        indices.same_index,
+        indices.negative_index,
+        indices.all_ignored,
+    ),
     "shapes": (shapes.size_1, shapes.size_0, shapes.past_block, shapes.whole_blocks),
-    "layouts": (layouts.transposed, layouts.strided, layouts.broadcast),
+    "layouts": (layouts.transposed, layouts.channels_last, layouts.strided, layouts.unaligned, layouts.broadcast),
     "training": (
         training.frozen_inputs,
         training.same_tensor,
         training.unused_output,
         training.second_backward,
         training.one_sign,
+    ),
+    "extremes": (
+        extremes.nan,
+        extremes.infinities,
+        extremes.signed_zeros,
+        extremes.subnormals,
+        extremes.near_maximum,
+        extremes.near_root,
+        extremes.near_overflow,
     ),
 }
 
@@ -46,6 +62,9 @@ PROBES: dict[str, Callable[[Sampler], list[Sample]]] = {
     # These come first, because an op that keeps state would otherwise seem to fail on some special value.
     "unchanged": _ordinary,
     "repeatable": _ordinary,
+    # The engine has steps of their own for these.
+    "registration": _ordinary,
+    "errors": _ordinary,
     **{probe.__name__: probe for family in FAMILIES.values() for probe in family},
 }
 
@@ -57,6 +76,18 @@ GROUPS: dict[str, tuple[str, ...]] = {
     **{family: tuple(probe.__name__ for probe in probes) for family, probes in FAMILIES.items()},
     "all": NAMES[1:],
 }
+
+# Not every kernel promises these.
+OFF_BY_DEFAULT = GROUPS["extremes"]
+
+
+def named(names: Collection[object], where: str) -> list[str]:
+    """The probes that some names of probes and families stand for."""
+    groups = {"base": ("base",), **GROUPS}
+    for name in names:
+        if not isinstance(name, str) or name not in groups:
+            raise CaseError(f"{where} names the unknown probe {name!r}; {suggest(name, groups)}")
+    return [probe for name in names for probe in groups[str(name)]]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Sample:
     outputs: Sequence[np.ndarray]
     # "random", "zeros" (half of them), "broadcast", "ones", "negative", or "everywhere" (on infinite outputs too).
     cotangents: str = "random"
-    # The strides that the code under test gets: "", "transposed", "strided" or "broadcast".
+    # The strides that the code under test gets: "", or the name of a probe of layouts.
     layout: str = ""
     # On "all" arguments, the "cotangents", or the input at one position.
     layout_of: str | int = "all"
@@ -47,6 +47,12 @@ class Sample:
     shared: tuple[int, int] | None = None
     # Empty, or one of a backend's paths.
     path: str = ""
+    # The group of sizes that a probe of shapes is about.
+    varied: str = ""
+    # Empty, or the probe of extreme values that made it.
+    extreme: str = ""
+    # On the vmap route, its place in the batch.
+    member: int = 1
     # A sample that differs only in layout or path, and so has the same truth.
     twin: Sample | None = None
 
@@ -66,12 +72,16 @@ class Sampler:
     # The plain values among the op's arguments.
     attrs: Sequence[Any] = ()
     patterns: Sequence[Pattern] = ()
-    # False where the case has turned a shape probe off, and so may hold only at its declared sizes.
+    # False where the case has turned a probe of larger sizes off, and so may hold only at its declared ones.
     resizable: bool = True
+    # Below this, the case has turned the probes of sizes off.
+    least_size: int = 0
     # The inputs whose sizes stay, those that get no gradient, and the positions of those that the op may write to.
     kept_sizes: Collection[str] = ()
     no_grad: Collection[str] = ()
     written_to: Collection[int] = ()
+    # Whether an overflow inside the reference can be seen, as it can in numpy.
+    shows_overflow: bool = False
     # Why samples were turned down, since the list was last emptied.
     rejections: list[str] = field(default_factory=list)
     # By group of sizes, the shapes of the outputs when it is doubled.
@@ -95,7 +105,7 @@ class Sampler:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes(self.signature, self.patterns, self.kept_sizes)
+        return Sizes(self.signature, self.patterns, self.kept_sizes, self.least_size)
 
     @cached_property
     def ordinary(self) -> Sample:
@@ -120,15 +130,19 @@ class Sampler:
     def evaluate(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return self.reference([dtypes.widen(array) for array in arrays])
 
-    def accept(self, arrays: Sequence[np.ndarray]) -> Sample | None:
-        """A sample, unless the reference rejects the inputs or its result does not fit the dtype."""
+    def accept(self, arrays: Sequence[np.ndarray], extreme: str = "") -> Sample | None:
+        """A sample, unless the reference rejects the inputs or the result of ordinary ones does not fit the dtype."""
         try:
             outputs = self.evaluate(arrays)
         except Exception as error:
             return self._reject(f"the reference raised {type(error).__name__}: {first_line(error)}")
         if not outputs:
             return self._reject("the reference returned no output")
-        largest = dtypes.limits(self.dtype).largest / 2 if self.dtype in dtypes.FLOATING else np.inf
+        if extreme:
+            return Sample(arrays, outputs, orders=FORWARD, extreme=extreme)
+        # The outputs for float8 inputs are wider as a rule.
+        held = "float32" if self.dtype in dtypes.FLOAT8 else self.dtype
+        largest = dtypes.limits(held).largest / 2 if held in dtypes.FLOATING else np.inf
         for output in outputs:
             if output.dtype.kind in "fc" and not np.abs(output).max(initial=0.0) < largest:
                 odd = np.zeros(output.shape, bool)

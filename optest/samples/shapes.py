@@ -10,6 +10,7 @@ from optest import dtypes
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.signature import Shapes, element_count
 from optest.samples.sizes import Pattern, Place, with_sizes
+from optest.samples.specs import Size
 
 # One more than a multiple of every usual block size; the later ones are for inputs that would grow too large.
 _PAST_BLOCK = (257, 129, 33)
@@ -27,12 +28,17 @@ def size_0(sampler: Sampler) -> list[Sample]:
 
 
 def _shrunk_to(sampler: Sampler, size: int) -> list[Sample]:
-    shapes = sampler.ordinary.shapes
-    resized = ((group, sampler.sizes.change(shapes, {group: size})) for group in sampler.sizes.groups)
+    """Each size in turn. In place of 1 the least that is supported is tried."""
+    shapes, sizes = sampler.ordinary.shapes, sampler.sizes
+    groups = [group for group in sizes.groups if size or not sizes.nearest(group, 0)]
+    resized = [(group, sizes.change(shapes, {group: size})) for group in groups]
+    if sizes.groups and not groups:
+        sampler.rejections.append("every size is declared to be 1 at least")
     return [
-        sample
+        replace(sample, varied=group)
         for group, smaller in resized
-        if (sample := _away_from_zero(sampler, sampler.resized(smaller, "smaller")))
+        if smaller != shapes
+        and (sample := _away_from_zero(sampler, sampler.resized(smaller, "smaller")))
         and shrinks_evenly(sampler, group, sample)
     ]
 
@@ -76,17 +82,23 @@ def past_block(sampler: Sampler) -> list[Sample]:
     found = []
     for group in sampler.sizes.groups:
         if sample := _grown(sampler, group, _PAST_BLOCK):
-            found += [sample, *(_telling_tails(sampler, sample) if group == _innermost(sampler) else ())]
+            found += [sample, *(_telling_tails(sampler, sample) if group == innermost(sampler) else ())]
     return found
 
 
 def whole_blocks(sampler: Sampler) -> list[Sample]:
-    group = _innermost(sampler)
+    group = innermost(sampler)
     sample = group and _grown(sampler, group, _WHOLE_BLOCKS, _MOST_ELEMENTS // 4)
     return [sample] if sample else []
 
 
-def _innermost(sampler: Sampler) -> str | None:
+def longer(sampler: Sampler, size: int) -> Sample | None:
+    """Ordinary values, with the innermost size at this if it may change."""
+    group = innermost(sampler)
+    return _grown(sampler, group, (size,)) if group else None
+
+
+def innermost(sampler: Sampler) -> str | None:
     """The group of the first input's last size that can change: where kernels work in vectors and blocks."""
     groups = sampler.sizes.groups
     return min(groups, key=lambda group: min((position, -axis) for position, axis in groups[group]), default=None)
@@ -99,7 +111,7 @@ def _grown(sampler: Sampler, group: str, choices: tuple[int, ...], most: int = 2
         if element_count([*larger, *(output.shape for output in sampler.ordinary.outputs)]) <= most:
             sample = sampler.resized(larger, "larger")
             if sample and sum(output.size for output in sample.outputs) <= most:
-                return sample
+                return replace(sample, varied=group)
     return None
 
 
@@ -131,6 +143,7 @@ class Resizing:
     # The group of each unknown size, and the groups that no sample could change.
     groups: dict[Place, str]
     pinned: frozenset[str]
+    limits: dict[str, Size]
 
 
 def resizing(sampler: Sampler, pattern: Pattern) -> Resizing:
@@ -142,11 +155,13 @@ def resizing(sampler: Sampler, pattern: Pattern) -> Resizing:
         if not isinstance(size, int)
     }
     sizes = {group: declared[position][axis] for (position, axis), group in groups.items()}
+    limits = {group: sampler.sizes.limits[labels[place]] for place, group in groups.items()}
     large = element_count(declared) > _MOST_ELEMENTS
     samples: list[Sample] = []
     changed: set[str] = set()
 
     def attempt(new: dict[str, int]) -> bool:
+        new = {group: limits[group].nearest(size) for group, size in new.items() if not limits[group].fixed}
         shapes: Shapes = with_sizes(declared, {place: new[group] for place, group in groups.items() if group in new})
         sample = sampler.resized(shapes, "dynamic") if shapes != declared else None
         if sample and all(
@@ -171,4 +186,4 @@ def resizing(sampler: Sampler, pattern: Pattern) -> Resizing:
     for group, size in sizes.items():
         if group not in changed:
             any(attempt({group: other}) for other in choices(size, 0))
-    return Resizing(samples, groups, frozenset(sizes) - changed)
+    return Resizing(samples, groups, frozenset(sizes) - changed, limits)

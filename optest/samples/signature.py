@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,14 @@ import numpy as np
 from optest import dtypes
 from optest.errors import CaseError, suggest
 from optest.samples.specs import Bool, Built, Exact, Example, Float, Index, Int, Shape, Spec
-from optest.samples.template import Hole, Template
+from optest.samples.template import Hole, Template, mapped
 
 Shapes = tuple[Shape, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """One array among the inputs. The members of a list input `x` are named `x[0]`, `x[1]` and so on."""
+    """One array among the inputs. The members of a list input `x` are named `x[0]`, those of a dict `x['w']`."""
 
     name: str
     input: str
@@ -34,27 +35,27 @@ class Slot:
 class Signature:
     def __init__(self, inputs: Mapping[str, Any]) -> None:
         self.slots: list[Slot] = []
-        self.places: dict[str, int | slice] = {}
+        # Each input with a hole for every array in it.
+        self.places: dict[str, Any] = {}
         for name, given in inputs.items():
-            first = len(self.slots)
-            if isinstance(given, list | tuple):
-                self.slots += [_slot(f"{name}[{position}]", name, member) for position, member in enumerate(given)]
-                self.places[name] = slice(first, len(self.slots))
-            else:
-                self.slots.append(_slot(name, name, given))
-                self.places[name] = first
+            self.places[name] = mapped(partial(self._add, name), given, name)
         for slot in self.slots:
             try:
                 self._validate(slot.source)
             except CaseError as error:
                 raise CaseError(f"input {slot.name!r}: {error}") from None
-        self.shapes: Shapes = tuple(slot.source.shape for slot in self.slots)
+        self.shapes: Shapes = tuple(tuple(map(int, slot.source.shape)) for slot in self.slots)
         # By position, the strides of the tensors that were given with other than the usual ones.
         self.strides = {
             position: slot.source.values.strides
             for position, slot in enumerate(self.slots)
             if isinstance(slot.source, Example | Exact) and not slot.source.values.flags.c_contiguous
         }
+
+    def _add(self, input_name: str, source: Any, name: str) -> Hole:
+        # Arithmetic on a 0-d array gives a numpy scalar.
+        self.slots.append(Slot(name, input_name, np.asarray(source) if isinstance(source, np.generic) else source))
+        return Hole(len(self.slots) - 1)
 
     def _validate(self, source: Any) -> None:
         if isinstance(source, np.ndarray):
@@ -83,12 +84,12 @@ class Signature:
 
     def by_keyword(self, attrs: Mapping[str, Any]) -> Template:
         """The call that passes each input and attribute by its name."""
-        holes = [Hole(position) for position in range(len(self.slots))]
-        return Template((), {**{name: holes[at] for name, at in self.places.items()}, **attrs})
+        holes = {name: list(place) if type(place) is tuple else place for name, place in self.places.items()}
+        return Template((), {**holes, **attrs})
 
     def with_more(self, inputs: Mapping[str, Any]) -> Signature:
-        sources = [slot.source for slot in self.slots]
-        return Signature({**{name: sources[at] for name, at in self.places.items()}, **inputs})
+        """With further inputs, or others of the same names."""
+        return Signature({**mapped(lambda hole, _: self.slots[hole.position].source, self.places), **inputs})
 
     def draw(self, rng: np.random.Generator, dtype: str, shapes: Shapes, declared: bool = False) -> list[np.ndarray]:
         """With `declared`, an example gives its own values."""
@@ -137,11 +138,6 @@ def generator(*parts: object) -> np.random.Generator:
 
 def element_count(shapes: Sequence[Shape]) -> int:
     return sum(map(math.prod, shapes))
-
-
-def _slot(name: str, input_name: str, source: Any) -> Slot:
-    # Arithmetic on a 0-d array gives a numpy scalar.
-    return Slot(name, input_name, np.asarray(source) if isinstance(source, np.generic) else source)
 
 
 def _build(spec: Built, rng: np.random.Generator, shape: Shape) -> np.ndarray:

@@ -22,6 +22,43 @@ _ORDINARY_INTEGER = 9
 _NEARLY = 0.97
 
 
+class Size(int):
+    """A size in a shape, with what the op supports: at least `min`, a `multiple`, or `fixed` as it is."""
+
+    min: int
+    multiple: int
+    fixed: bool
+
+    def __new__(cls, size: int, min: int = 0, multiple: int = 1, fixed: bool = False) -> Size:
+        if not isinstance(size, int | np.integer):
+            raise CaseError(f"Size({size!r}) needs a whole number first: the size that is declared")
+        self = super().__new__(cls, size)
+        self.min, self.multiple, self.fixed = min, multiple, fixed
+        return self
+
+    @property
+    def limits(self) -> tuple[int, int, bool]:
+        return self.min, self.multiple, self.fixed
+
+    def validate(self) -> None:
+        whole = all(isinstance(each, int | np.integer) for each in (self.min, self.multiple))
+        if not whole or self.min < 0 or self.multiple < 1 or not isinstance(self.fixed, bool):
+            raise CaseError(f"in {self!r}, min must be a whole number from 0, multiple one from 1, and fixed a bool")
+        if self.nearest(self) != self:
+            raise CaseError(f"{self!r} rules out its own size; declare one that the op supports")
+
+    def nearest(self, size: int) -> int:
+        """The first supported size from this one on."""
+        return -(-max(size, self.min) // self.multiple) * self.multiple
+
+    def __repr__(self) -> str:
+        given = zip(("min", "multiple", "fixed"), self.limits, (0, 1, False), strict=True)
+        return f"Size({int(self)}{''.join(f', {name}={value!r}' for name, value, usual in given if value != usual)})"
+
+    def __str__(self) -> str:
+        return str(int(self))
+
+
 @dataclass(frozen=True)
 class Spec:
     """An input that optest draws. Mistakes are raised by `validate`, so that they name the case."""
@@ -36,8 +73,11 @@ class Spec:
     def validate(self) -> None:
         if isinstance(self.shape, tuple) and None in self.shape:
             raise CaseError(f"shape {self.shape} holds None; give real sizes here and put None in dynamic_shapes")
-        if not isinstance(self.shape, tuple) or not all(type(size) is int and size >= 0 for size in self.shape):
+        if not isinstance(self.shape, tuple) or not all(type(n) in (int, Size) and n >= 0 for n in self.shape):
             raise CaseError(f"shape {self.shape!r} must be a tuple of whole numbers, none negative")
+        for size in self.shape:
+            if isinstance(size, Size):
+                size.validate()
 
 
 @dataclass(frozen=True)
@@ -141,7 +181,8 @@ class Float(Spec):
 class Index(Spec):
     """Positions along an axis of another input. With a tuple of axes, the last axis holds coordinates along them.
 
-    `unique` rules out repeats: in the whole array where there is room, else along `axis`.
+    `unique` rules out repeats: in the whole array where there is room, else along `axis`. Some entries hold the value
+    `ignore` if one is given, and with `outside` some lie out of range.
     """
 
     into: str = "x"
@@ -150,9 +191,13 @@ class Index(Spec):
     _: KW_ONLY
     unique: bool = False
     dtype: Any = "int64"
+    ignore: int | None = None
+    outside: bool = False
 
     def validate(self) -> None:
         super().validate()
+        if self.ignore is not None and (type(self.ignore) is bool or not isinstance(self.ignore, int | np.integer)):
+            raise CaseError(f"ignore={self.ignore!r} must be the whole number that the op ignores, such as -100")
         if not all(isinstance(axis, int | np.integer) for axis in self.axes):
             raise CaseError(f"axis={self.axis!r} must be a whole number or a tuple of them")
         if self.holds_coordinates and self.shape[-1:] != (len(self.axes),):
@@ -161,6 +206,9 @@ class Index(Spec):
             )
         if not _dtype_name(self.dtype).startswith("int" if self.negative else ("int", "uint")):
             raise CaseError(f"dtype {self.dtype!r} cannot hold these indices; use 'int64' or 'int32'")
+        held = np.iinfo(dtypes.canonical(self.dtype))
+        if not held.min <= (self.ignore or 0) <= held.max:
+            raise CaseError(f"dtype {self.dtype!r} cannot hold ignore={self.ignore}")
 
     @property
     def holds_coordinates(self) -> bool:
@@ -198,7 +246,21 @@ class Index(Spec):
         dtype = dtypes.canonical(self.dtype)
         if sizes.max() - 1 > np.iinfo(dtype).max:
             raise CaseError(f"{dtype} cannot hold indices into {self.into} of shape {target}")
+        if self.outside or self.ignore is not None:
+            self._mark(rng, indices.reshape(-1, len(sizes)), sizes, np.iinfo(dtype))
         return np.asarray(indices if self.holds_coordinates else indices[..., 0]).astype(dtype)
+
+    def _mark(self, rng: np.random.Generator, rows: np.ndarray, sizes: np.ndarray, held: np.iinfo[Any]) -> None:
+        """A quarter of the entries each, and at least one as long as another stays in range."""
+        order, count = rng.permutation(len(rows)), max(1, len(rows) // 4)
+        if self.ignore is not None:
+            ignored, order = np.split(order, [min(count, max(len(order) - 1, 0))])
+            rows[ignored] = self.ignore
+        for turn, row in enumerate(order[: min(max(count, 2), len(order) - 1)] if self.outside else ()):
+            # The first past the end, where an off-by-one goes wrong, then the other end, then further out.
+            axis = int(rng.integers(len(sizes)))
+            beyond = sizes[axis] + turn // 2 * 3 + turn % 2 * (1 if self.negative else 2)
+            rows[row, axis] = max(-beyond, held.min) if self.negative and turn % 2 else min(beyond, held.max)
 
 
 @dataclass(frozen=True)

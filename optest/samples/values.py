@@ -18,10 +18,11 @@ Change = Callable[[Float, np.ndarray, str], "np.ndarray | None"]
 
 # Past where exp overflows and, in float16, where a square does. The second is for ops whose result would not fit.
 _LARGE = {"float64": (750.0, 100.0), "float32": (100.0, 20.0), "bfloat16": (100.0, 20.0), "float16": (300.0, 12.0)}
+_LARGE |= dict.fromkeys(dtypes.FLOAT8, (100.0, 12.0))
 # Rows this far apart overflow an exponential, while the dtype still tells their values apart.
-_OFFSET = {"float64": 1000.0, "float32": 300.0, "bfloat16": 16.0, "float16": 16.0}
+_OFFSET = {"float64": 1000.0, "float32": 300.0, "bfloat16": 16.0, "float16": 16.0, **dict.fromkeys(dtypes.FLOAT8, 4.0)}
 # Below the usual epsilons and near the rounding of 1; in float16, where a square underflows.
-_TINY = {"float64": 1e-13, "float32": 1e-7, "bfloat16": 1e-7, "float16": 1e-4}
+_TINY = {"float64": 1e-13, "float32": 1e-7, "bfloat16": 1e-7, "float16": 1e-4, **dict.fromkeys(dtypes.FLOAT8, 2e-3)}
 
 
 def _vary(sampler: Sampler, change: Change, where: Callable[[Float], bool] = lambda spec: True) -> list[Sample]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,14 @@ class Coordinates(Packing):
             arguments[position] = moved
         return arguments
 
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        declared = [self.point.bounds(self.order - 1)[position] for position in self._lower.wrt]
+        if all(bound == (-math.inf, math.inf) for bound in declared):
+            return None
+        low, high = (self.repeated(side) for side in zip(*declared, strict=True))
+        return low, high
+
     def surface(self, function: Callable[[Arrays], Arrays], results: Arrays, errors: Arrays | None = None) -> Surface:
         """The surface whose gradient is this order, from a function of the order below and its results here."""
         lower = self._lower
@@ -39,17 +48,12 @@ class Coordinates(Packing):
         def packed(arrays: Arrays) -> np.ndarray:
             return outputs.pack([dtypes.widen(arrays[position]) for position in lower.differentiable])
 
-        declared = [self.point.bounds(self.order - 1)[position] for position in lower.wrt]
-        bounds = None
-        if any(bound != (-math.inf, math.inf) for bound in declared):
-            low, high = (self.repeated(side) for side in zip(*declared, strict=True))
-            bounds = low, high
         return Surface(
             lambda x: packed(function(self.arguments(x, self.order - 1))),
             self.pack([lower.wide[position] for position in lower.wrt]),
             packed(results),
             outputs.pack(cotangents),
             self.spans,
-            bounds,
+            self.bounds,
             0.0 if errors is None else outputs.spread([errors[position] for position in lower.differentiable]),
         )

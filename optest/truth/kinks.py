@@ -12,26 +12,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optest import dtypes
 from optest.backends import Program
 from optest.judge.expected import KINK, SINGULAR, Expected, ExpectedArray, TiedSums
 from optest.truth.coordinates import Coordinates
+from optest.truth.looks import FARTHER, SAME, Looks
 from optest.truth.numeric import verify
 from optest.truth.numeric.surface import Surface
 from optest.truth.sizes import magnitudes
 
 Arrays = Sequence[np.ndarray]
 
-# The hair, in steps of the surface: far below any dtype's rounding but float64's, and still able to break a long tie.
-_NEAR = 2.0**-36
-# A second look from this many times as far tells a jump, which stays, from a slope, which grows, and from a pole.
-_FARTHER = 64
-# Pieces that differ by less than this share of the gradient are one piece.
-_SAME = 1e-6
-# The nearer look at an infinite slope is larger by this factor at least, even for that of x * log(x).
-_DIVERGING = 1.02
-# The change between the two looks, times this, bounds what is left to the limit, even for the slope of x**1.1.
-_CREEP = 4
 # In the look that moves tied values together, classes move this much faster than their members do apart.
 _TOGETHER = 32
 # Of the tied elements that fit no piece seen, the worst so many are measured. They speak for the rest.
@@ -101,7 +91,7 @@ class Kinks:
         sizes = magnitudes(claimed)
         allowed = coordinates.spread([array.allowed for array in expected.arrays]) - self.slack
         sizes_seen = np.maximum(sizes, np.abs(self.values) + self.slack)
-        claim = verify.Claim(claimed, np.maximum(allowed, rtol * sizes), sizes_seen, needed=_SAME)
+        claim = verify.Claim(claimed, np.maximum(allowed, rtol * sizes), sizes_seen, needed=SAME)
         misses = np.nan_to_num(np.abs(claimed - self.values) - self.slack, nan=math.inf)
         valid = self._traded(claimed, claim.allowed, suspects)
         suspects = suspects[~valid[suspects]]
@@ -142,26 +132,10 @@ def find(
     A `focus` on some coordinates adds looks that move them alone and, if any kink shows, more at random.
     """
     x, count = surface.point, coordinates.of_inputs
-    rng = np.random.default_rng(0)
+    looking = Looks(program, coordinates, coordinates.order, surface, coordinates)
+    look, at_random, rng, on_bound = looking.along, looking.at_random, looking.rng, looking.on_bound
     levels, labels, members = np.unique(np.abs(x[:count]), return_inverse=True, return_counts=True)
     outward = np.where(x[:count] < 0, -1.0, 1.0)
-    on_bound = (
-        np.zeros(count)
-        if surface.bounds is None
-        else (x <= surface.bounds[0])[:count] * 1.0 - (x >= surface.bounds[1])[:count]
-    )
-
-    def look(move: np.ndarray, side: float = 1.0) -> np.ndarray:
-        moved = x.copy()
-        moved[:count] += _NEAR * surface.reach[:count] * np.where(on_bound == 0, move, side * on_bound * np.abs(move))
-        try:
-            results = program.run(coordinates.arguments(moved, coordinates.order)).results
-            return coordinates.pack([dtypes.widen(result) for result in results]).reshape(raw.shape)
-        except Exception:
-            return np.full_like(raw, math.nan)
-
-    def at_random() -> np.ndarray:
-        return rng.uniform(0.25, 1, count) * rng.choice((-1, 1), count)
 
     apart = at_random()
     together = outward * (rng.uniform(0.25, 1, levels.size)[labels] + rng.uniform(-1, 1, count) / _TOGETHER)
@@ -170,47 +144,32 @@ def find(
         # Only a look past a bound tells relu at 0, where 0 is valid, from a product at 0, where it is wrong.
         looks.append(look(apart, -1.0))
     if focus is not None:
-        looks += [look(side * apart * (focus[:count] + 1 / _FARTHER)) for side in (1, -1)]
-        if (np.nan_to_num(np.ptp(looks, axis=0)) > _SAME * (np.abs(raw) + ordinary)).any():
+        looks += [look(side * apart * (focus[:count] + 1 / FARTHER)) for side in (1, -1)]
+        if (np.nan_to_num(np.ptp(looks, axis=0)) > SAME * (np.abs(raw) + ordinary)).any():
             looks += [look(at_random()) for _ in range(_MORE_LOOKS)]
-    pieces, far = np.stack(looks), np.stack([look(_FARTHER * apart), look(-_FARTHER * apart)])
-    infinite = np.isinf(pieces).any(0)
-    # A look that leaves the domain shows nothing, and its opposite stands for it.
-    pieces, far = (np.where(np.isfinite(each), each, math.nan) for each in (pieces, far))
-    near, far = (np.where(np.isnan(pair), pair[::-1], pair) for pair in (pieces[:2], far))
-
-    low, high = np.fmin.reduce(pieces), np.fmax.reduce(pieces)
-    largest, size = np.abs(near).max(0), np.fmax(np.abs(low), np.abs(high)) + ordinary
-    singular = np.isnan(low) | infinite | ((largest > _DIVERGING * np.abs(far).max(0)) & (largest > ordinary))
-    if singular.any():
-        # What an infinite slope is multiplied into is no number either.
-        singular |= ~np.isfinite(raw)
-    span = np.nan_to_num(np.abs(far[0] - far[1]))
-    kinked = (high - low > _SAME * size) & (high - low > span / 8) & ~singular
-    drift = _CREEP * np.nan_to_num(np.abs(near.sum(0) - far.sum(0))) / 2
+    pieces = looking.pieces(looks, apart, raw, ordinary)
+    kinked, singular = pieces.kinked, pieces.singular
 
     suspect, tied = kinked.copy(), np.zeros(x.size, bool)
     tied[:count] = members[labels] > 1
     suspect[:count] |= (np.bincount(labels, kinked[:count]) > 0)[labels] & ~singular[:count]
     if trusted:
         chosen = np.where(suspect & np.isfinite(raw), raw, math.nan)
-        low, high = np.fmin(low, chosen), np.fmax(high, chosen)
-    values, slack = (low + high) / 2, (high - low) / 2 + drift
-    ranged = kinked | (suspect & (high - low > _SAME * size))
-    keep = singular | (~ranged & (np.abs(raw - values) <= slack + span + _SAME**2 * size))
-    values, slack = np.where(keep, raw, values), np.where(keep, 0.0, slack + ~ranged * (span + _SAME**2 * size))
+        pieces = pieces._replace(low=np.fmin(pieces.low, chosen), high=np.fmax(pieces.high, chosen))
+    ranged = kinked | (suspect & (pieces.high - pieces.low > SAME * pieces.size))
+    values, slack = pieces.valid(raw, ranged)
 
     sums = seen = None
     if coordinates.order == 1 and not any(coordinates.complex) and kinked.any():
         terms = np.stack([*looks[:4], *(np.where(np.isfinite(each), each, looks[0]) for each in looks[4:])]) * outward
         totals = np.stack([np.bincount(labels, row) for row in terms])
-        room = _SAME * np.bincount(labels, np.abs(terms).max(0))
+        room = SAME * np.bincount(labels, np.abs(terms).max(0))
         exact = (members > 1) & (np.bincount(labels, kinked) > 0) & (np.bincount(labels, singular) == 0)
         exact &= np.ptp(totals, axis=0) <= room
         if exact.any():
             chosen = np.flatnonzero(exact[labels])
             numbers = (np.cumsum(exact) - 1)[labels[chosen]]
-            allowed = (2 * np.ptp(totals, axis=0) + np.bincount(labels, drift))[exact]
+            allowed = (2 * np.ptp(totals, axis=0) + np.bincount(labels, pieces.drift))[exact]
             sums = TiedSums(chosen, numbers, outward[chosen], totals.mean(0)[exact], allowed, levels[exact])
             seen = terms[:, chosen]
     return Kinks(coordinates, surface, values, slack, ranged, singular, suspect, tied, sums, seen)

@@ -154,7 +154,8 @@ class Rounding:
         ordinary, usual = self._on_ordinary_inputs(others)
         scales = [self._scale(which, moved, noise) for which, moved in enumerate(moves.elements[draws])]
         arrays = []
-        for which, name in enumerate(self._point.stage(self._order).names):
+        stage = self._point.stage(self._order)
+        for which, name in enumerate(stage.names):
             values, moved, scale = self.values[which], moves.elements[draws][which], scales[which]
             if values.dtype.kind not in "fc" or not values.size:
                 arrays.append(ExpectedArray(name, values, np.zeros(values.size)))
@@ -172,6 +173,9 @@ class Rounding:
                 allowed += np.minimum(lost, _ACCUMULATED * moved)
             some = np.maximum(thin(self._sizes[which]), floor.ordinary)
             widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort]) + floor.at(math.inf)
+            if (stored := stage.dtypes[which]) in dtypes.FLOAT8:
+                allowed += dtypes.half_step(self._sizes[which] + allowed, stored)
+                widest += dtypes.half_step(some, stored)
             bias = (
                 self._bias(which, policy, POLICIES[precision], moves.common[draws][which], allowed)
                 if scale.own
@@ -303,6 +307,8 @@ class Rounding:
 
     def _collected(self, which: int, share: float) -> np.ndarray | float:
         """The rounding of a line's sum collects on its largest input, if a softmax subtracts that from the others."""
+        if self._point.stage(self._order).tangents:
+            return 0.0
         lower = self._point.stage(self._order - 1)
         inputs = lower.wide[lower.wrt[which]]
         if lower.wrt[which] >= len(self._point.sample.arrays) or inputs.dtype.kind != "f" or not inputs.ndim:

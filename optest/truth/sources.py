@@ -38,11 +38,14 @@ class Source:
 class Sources:
     """For a case that has a reference, if only its own forward."""
 
-    def __init__(self, case: Case, options: Options) -> None:
+    def __init__(
+        self, case: Case, options: Options, dtype: str = "float64", built: dict[Any, Program] | None = None
+    ) -> None:
+        """`built` holds programs, and may be shared with the sources for another dtype under test."""
         assert case.reference is not None
         self.case, self.reference, self._options = case, case.reference, options
         self.function = case.flat(self.reference.function)
-        self._programs: dict[Any, Program] = {}
+        self._dtype, self._programs = dtype, {} if built is None else built
 
     @property
     def backend(self) -> Backend:
@@ -62,7 +65,7 @@ class Sources:
 
     def _of_reference(self, transform: Transform, arguments: Arrays, smooth: bool) -> Program:
         def build() -> Program:
-            request = transform.request(self.case, self.function)
+            request = transform.request(self.case, self.function, drawn_in=self._dtype)
             names = [slot.name for slot in self.case.signature.slots]
             narrowed = {names.index(name): dtype for name, dtype in self.reference.narrowed.items()}
             if narrowed:
@@ -73,9 +76,19 @@ class Sources:
 
     def _once(self, key: Any, arguments: Arrays, build: Callable[[], Program]) -> Program:
         key = key, tuple((array.dtype, array.shape) for array in arguments)
-        if key not in self._programs:
-            self._programs[key] = build()
-        return self._programs[key]
+        program = self._programs.get(key) or self._programs.get((key, self._dtype))
+        if program is None:
+            program = build()
+            self._programs[(key, self._dtype) if program.draws else key] = program
+        return program
+
+    def tangent(self, point: Point, order: int) -> Source:
+        def build(smooth: bool) -> Program:
+            if self.reference.narrowed or "jvp" not in self.backend.routes:
+                raise Unsupported("the reference has no forward mode")
+            return self._of_reference(point.transform(order), point.stage(order).wide, smooth)
+
+        return Source(self.reference.label, build, independent=not self.reference.own)
 
     def gradients(self, point: Point, order: int, backend: str) -> Iterator[Source]:
         """The most trustworthy first. The built-in engine precedes a framework, as its work serves every backend."""
@@ -103,7 +116,7 @@ class Sources:
         backend, observer = backends.for_run(name, self._options.device), self._options.observer
 
         def build() -> Program:
-            request = route_request(self.case, name, route, variant, transform)
+            request = route_request(self.case, name, route, variant, transform, drawn_in=self._dtype)
             make = backend.reference if route == "kernel" and not variant and name != "numpy" else backend.build
             return _Aid(f"{label}, order {transform.order}", observer, lambda: make(request, arguments))
 
@@ -111,7 +124,7 @@ class Sources:
 
 
 def variants(case: Case, backend: Backend, route: str, order: int) -> tuple[str, ...]:
-    offered = backend.variants(route, order, backend.name in case.composite_api)
+    offered = backend.variants(route, order, backend.name in case.composite_api) if route in backend.routes else ()
     return case.choose_variants(route, order, offered) if case.choose_variants else offered
 
 
@@ -125,6 +138,7 @@ def route_request(case: Case, backend: str, route: str, variant: str, transform:
         variant=variant,
         own_composite=own,
         kernel=kernel if own else None,
+        wrapped=lambda wrap: transform.sharing(case.flat(case.python_api[backend], wrap)),
         blacklist=case.blacklist if route == "composite" else (),
         **fields,
     )
@@ -136,6 +150,7 @@ class _Aid(Program):
     def __init__(self, name: str, observer: Observer, build: Callable[[], Program]) -> None:
         self._name, self._observer = name, observer
         self._program: Program = self._guarded(build)
+        self.draws = self._program.draws
 
     def _guarded(self, action: Callable[[], Any]) -> Any:
         with self._observer.aid(self._name) as allowed:

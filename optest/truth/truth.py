@@ -13,7 +13,7 @@ from optest.judge import Expected
 from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
 from optest.results.tolerance import Policy, at_least
 from optest.samples.point import Point
-from optest.truth import inexact, slopes_alone
+from optest.truth import extremes, inexact, slopes_alone
 from optest.truth.coordinates import Coordinates
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
@@ -59,30 +59,35 @@ class Truth:
         self._forwards: dict[tuple[Policy, str, int], Expected] = {}
 
     def expectations(
-        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str
+        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool = True
     ) -> Iterator[Expected]:
         """Ever closer looks, each costlier and no narrower than the last. Results that meet one need no further one.
 
-        Only where to look depends on `actual`.
+        Only where to look depends on `actual`. Unless it comes from `reverse` mode alone, it may choose another
+        subgradient than that does.
         """
-        yield from self._expectations(order, backend, actual, policy, precision)
+        yield from self._expectations(order, backend, actual, policy, precision, reverse)
         program = self.sources.forward(self.point.stage(0).wide, self.point.sample.shared)
         casts_itself = self.sources.reference.own and program.lifted
         if precision == "float64" and (casts_itself or program.short_constants):
-            for expected in self._expectations(order, backend, actual, at_least(policy, "float32"), "float32"):
+            for expected in self._expectations(order, backend, actual, at_least(policy, "float32"), "float32", reverse):
                 oracle = f"{expected.oracle}, at the tolerance of the float32 that it casts to"
                 yield replace(expected, oracle=oracle) if casts_itself else replace(expected, doubt=_SHORT_CONSTANTS)
 
     def _expectations(
-        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str
+        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool
     ) -> Iterator[Expected]:
         stage = self.point.stage(order)
         first = int(self.point.is_declared and sum(array.size for array in stage.arguments) <= _SMALL)
+        if not order and self.point.sample.extreme:
+            noise = policy.conditioning * dtypes.limits(precision).eps
+            looks = self.forward(actual, policy, precision, first)
+            return (extremes.adjusted(expected, self.point, self.evaluate, noise) for expected in looks)
         if not order:
             return self.forward(actual, policy, precision, first)
         if self.point.sample.cotangents == "everywhere":
             return efforts(1, actual, self._at_infinite_outputs(backend, policy, precision))
-        return self._gradient(order, backend, actual, policy, precision, first)
+        return self._gradient(order, actual, policy, precision, first, backend, reverse)
 
     def clear(self) -> None:
         for kept in (self._gradients, self._surfaces, self._forwards):
@@ -92,6 +97,12 @@ class Truth:
 
     def evaluate(self, inputs: Arrays, smooth: bool = False) -> Arrays:
         return self.sources.evaluate(inputs, self.point.sample.shared, smooth)
+
+    @property
+    def is_staircase(self) -> bool:
+        """Whether the reference has casts to a narrower format, which its slopes are measured without."""
+        program = self.sources.forward(self.point.stage(0).wide, self.point.sample.shared)
+        return self.sources.reference.backend != "numpy" and bool(program.rounds_to)
 
     @cached_property
     def rounding(self) -> Rounding:
@@ -127,7 +138,8 @@ class Truth:
 
     def forward(self, actual: Arrays, policy: Policy, precision: str, first: int = 0) -> Iterator[Expected]:
         outputs = self.point.outputs
-        if any(x.size for x in outputs) and all(x.dtype.kind in "fc" and np.isnan(x).all() for x in outputs):
+        undefined = all(x.dtype.kind in "fc" and np.isnan(x).all() for x in outputs)
+        if undefined and any(x.size for x in outputs) and self.point.sample.extreme != "nan":
             raise NoTruth("the reference gives nothing but NaN; declare bounds that keep the inputs in its domain")
         for expected in efforts(first, actual, partial(self._forward, policy, precision)):
             yield expected
@@ -151,7 +163,7 @@ class Truth:
         return self._coordinates[order]
 
     def _gradient(
-        self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, first: int
+        self, order: int, actual: Arrays, policy: Policy, precision: str, first: int, backend: str, reverse: bool
     ) -> Iterator[Expected]:
         rtol = (
             max(policy.rtol, policy.scale) if precision == "float64" else max(_GOOD_ENOUGH, _FAR_BETTER * policy.rtol)
@@ -170,12 +182,12 @@ class Truth:
         else:
             raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
         for expected in expectations:
-            if order == 2 and gradient and any(KINK in array.excused for array in expected.arrays):
+            if order == 2 and reverse and gradient and any(KINK in array.excused for array in expected.arrays):
                 kernels = self.sources.kernels(self.point, 1, backend)
                 # The kernel of a narrower dtype need not choose as that of float64 does.
                 raw = None if precision == "float64" else gradient.values
                 expected = held_to_choice(expected, actual, self.point, raw, kernels)
-            yield (expected := replace(expected, doubt=_COARSE) if coarse and policy.rtol < ROUGH else expected)
+            yield (expected := self.doubted(expected, policy) if coarse else expected)
         if lower:
             if max(magnitudes(x).max(initial=0.0) for x in lower.values) > dtypes.limits(precision).largest / 2:
                 # The order below overflows the dtype, and what is computed from that is no number.
@@ -184,6 +196,11 @@ class Truth:
                 singular = lower.kinks.coordinates.gathered(lower.kinks.singular)
                 expected = expected.excusing(SINGULAR, gradient.derived_from(singular))
             yield expected
+
+    @staticmethod
+    def doubted(expected: Expected, policy: Policy) -> Expected:
+        """For a derivative of a reference that rounds to float32."""
+        return replace(expected, doubt=_COARSE) if policy.rtol < ROUGH else expected
 
     def verified(self, order: int, backend: str, rtol: float) -> Gradient | None:
         """The first source's gradient that numeric slopes do not contradict."""
@@ -224,10 +241,7 @@ class Truth:
             errors = inexact.spread(self.noise, values) if thorough and not lower.source.traced and self.noise else None
             return coordinates.surface(lambda arguments: lower.smooth.run(arguments).results, values, errors)
         if order == 1:
-            inputs = point.stage(0).wide
-            smooth = self.sources.reference.backend != "numpy" and bool(
-                self.sources.forward(inputs, point.sample.shared).rounds_to
-            )
+            inputs, smooth = point.stage(0).wide, self.is_staircase
             errors = self._errors if thorough and not smooth and any(map(np.any, self._errors)) else None
             outputs = self.evaluate(inputs, smooth) if smooth else point.outputs
             return coordinates.surface(partial(self.evaluate, smooth=smooth), outputs, errors)

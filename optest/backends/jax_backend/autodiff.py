@@ -1,4 +1,4 @@
-"""A differentiable vector-Jacobian product, in PyTorch's convention for complex numbers."""
+"""Differentiable products with the Jacobian, in PyTorch's convention for complex numbers."""
 
 from __future__ import annotations
 
@@ -23,12 +23,30 @@ def recorded(function: Function, wrt: Sequence[int]) -> Function:
     return lambda *inputs: _linearised(function, inputs, wrt)[0]
 
 
+def jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> list[Any]:
+    return jax.jvp(_of_wrt(function, arguments, wrt), [arguments[at] for at in wrt], list(tangents))[1]
+
+
+def under_jvp(function: Function, wrt: Sequence[int]) -> Function:
+    """The outputs that forward mode returns, which a `custom_jvp` computes in its rule."""
+
+    def outputs(*inputs: Any) -> Sequence[Any]:
+        primals = [inputs[at] for at in wrt]
+        return jax.jvp(_of_wrt(function, inputs, wrt), primals, primals)[0]
+
+    return outputs
+
+
 def _linearised(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Any:
+    return jax.vjp(_of_wrt(function, arguments, wrt), *(arguments[position] for position in wrt))
+
+
+def _of_wrt(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Function:
     def of_wrt(*chosen: Any) -> list[Any]:
         changed = dict(zip(wrt, chosen, strict=True))
         return list(function(*(changed.get(position, argument) for position, argument in enumerate(arguments))))
 
-    return jax.vjp(of_wrt, *(arguments[position] for position in wrt))
+    return of_wrt
 
 
 def _conjugate(value: Any) -> Any:

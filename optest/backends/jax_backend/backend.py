@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from optest.backends.base import RECORDED, Backend, Given, Program, Request, derivative
-from optest.backends.jax_backend.autodiff import recorded, vjp
+from optest.backends import forward
+from optest.backends.base import RECORDED, Backend, Function, Given, Program, Request, derivative
+from optest.backends.batching import batched
+from optest.backends.framework import first_line
+from optest.backends.jax_backend.autodiff import jvp, recorded, under_jvp, vjp
 from optest.backends.jax_backend.composite import composite_route, decomposable_names
 from optest.backends.jax_backend.dynamic import DynamicProgram
-from optest.backends.jax_backend.programs import CompiledProgram, EagerProgram, try_trace
+from optest.backends.jax_backend.programs import CompiledProgram, EagerProgram, JitProgram, try_trace
 from optest.backends.jax_backend.reference import ReferenceProgram
+from optest.backends.jax_backend.refusals import NEEDS_VALUES
 from optest.backends.jax_backend.script import script_source
 from optest.backends.jax_backend.target import Target, find_device, needs_x64, specs
 from optest.backends.state import python_state_kept
@@ -29,6 +35,7 @@ class JaxBackend(Backend):
     compiles = True
     version = jax.__version__
     paths = frozenset({RECORDED})
+    routes = frozenset({"kernel", "composite", "jvp", "vmap", "compiled"})
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -36,18 +43,21 @@ class JaxBackend(Backend):
         self._cached = 0
 
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
-        if request.route not in ("kernel", "composite"):
+        if request.route not in self.routes:
             raise Unsupported(f"the JAX backend has no {request.route} route")
-        target = self._target(examples, needs_x64(request, examples))
+        pairs = zip_longest(examples, request.axes)
+        single = [x if axis is None else np.zeros(np.delete(x.shape, axis), x.dtype) for x, axis in pairs]
+        target = self._target(examples, needs_x64(request, single))
         with target.entered():
-            function, proof = derivative(request, vjp), "The function and its own derivative rules ran as they are."
-            if request.path == RECORDED:
-                function = recorded(request.function, request.wrt)
-            if request.route == "composite":
-                function, proof = composite_route(request, specs(examples[: request.arity]))
+            function, proof = _on_route(request, examples)
             if request.shapes is not None:
                 return DynamicProgram(request, function, proof, examples, target)
             program: Program
+            if request.route == "compiled":
+                try:
+                    return JitProgram(function, examples, target)
+                except NEEDS_VALUES as error:
+                    raise Unsupported(f"jax.jit cannot trace the function: {first_line(error)}") from error
             if closed := try_trace(function, examples):
                 program = CompiledProgram(closed, examples, target)
                 program.proof = f"{proof} Barriers kept XLA from simplifying across ops, as in eager mode."
@@ -61,10 +71,13 @@ class JaxBackend(Backend):
     def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
         target = self._target(examples, x64=True)
         with target.entered():
-            if forward := try_trace(request.function, examples[: request.arity]):
-                return ReferenceProgram(request, forward, examples, target, smooth)
+            if traced := try_trace(request.function, examples[: request.arity]):
+                return ReferenceProgram(request, traced, examples, target, smooth)
         self._cached += _EAGER_WEIGHT
-        return EagerProgram(derivative(request, vjp), request.order, target)
+        return EagerProgram(forward.by_reverse_mode(request, vjp, jnp.zeros_like), request.order, target)
+
+    def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
+        return forward.SECOND_ORDER if route == "jvp" and order == 2 else ("",)
 
     def _target(self, examples: Sequence[np.ndarray], x64: bool) -> Target:
         self._cached += 1
@@ -74,8 +87,6 @@ class JaxBackend(Backend):
     def given(tensor: Any) -> Given:
         if isinstance(tensor, jax.core.Tracer):
             raise CaseError("it is being traced, and has no values; call optest.check outside jit, grad and vmap")
-        if jax.dtypes.issubdtype(tensor.dtype, jax.dtypes.prng_key):
-            raise CaseError("it is a random key; bind it to the function with functools.partial")
         device = min(tensor.devices(), key=lambda each: each.id)
         name = f"{device.platform}:{jax.devices(device.platform).index(device)}"
         return Given(np.array(tensor), name.removesuffix(":0"), True)
@@ -99,5 +110,17 @@ class JaxBackend(Backend):
     def decomposable_ops(self) -> frozenset[str]:
         return decomposable_names()
 
-    def script(self, request: Request) -> str:
-        return script_source(request, self.device)
+    def script(self, request: Request) -> str | None:
+        return None if request.route == "jvp" and not request.order else script_source(request, self.device)
+
+
+def _on_route(request: Request, examples: Sequence[np.ndarray]) -> tuple[Function, str]:
+    if request.route == "composite":
+        return composite_route(request, specs(examples[: request.arity]))
+    if request.route == "vmap":
+        return batched(request, jax.vmap, vjp), "The function ran under jax.vmap."
+    if request.route == "jvp":
+        function = forward.nested(request, vjp, jvp, jnp.zeros_like)
+        return function if request.order else under_jvp(function, request.wrt), "jax.jvp ran the op's own rules."
+    function = recorded(request.function, request.wrt) if request.path == RECORDED else derivative(request, vjp)
+    return function, "The function and its own derivative rules ran as they are."

@@ -26,6 +26,20 @@ class CompiledProgram(Program):
         return self._target.run(self._compiled, arrays, audit)
 
 
+class JitProgram(Program):
+    """What `jax.jit` makes of a function, with XLA's fusion and every optimisation on."""
+
+    compiled = True
+    proof = "The function was traced whole, and the executable that XLA made of it was called."
+
+    def __init__(self, function: Function, examples: Sequence[np.ndarray], target: Target) -> None:
+        self._target = target
+        self._compiled = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(examples)).compile()
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
+        return self._target.run(self._compiled, arrays, audit)
+
+
 class EagerProgram(Program):
     """For code that looks at values: a Python branch, a boolean mask, a call to numpy."""
 

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Outcome, Program, Request, derivative
+from optest.backends.base import Outcome, Program, Request
+from optest.backends.forward import by_reverse_mode
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.autodiff import vjp
-from optest.backends.jax_backend.target import Target, specs
+from optest.backends.jax_backend.target import Target, specs, x64_set
 from optest.backends.noise import Noise, Shake
 
 # Primitives that round. All others move, choose or compare values.
@@ -36,8 +37,13 @@ class ReferenceProgram(Program):
         self, request: Request, forward: Any, examples: Sequence[np.ndarray], target: Target, smooth: bool
     ) -> None:
         self._target, self._smooth = target, smooth
+        self.draws = any(each.primitive.name == "random_bits" for each in private.equations(forward.jaxpr))
+        if self.draws and dtypes.wide(request.drawn_in) != request.drawn_in:
+            # With 64 bits on, a key gives other numbers than those that the op under test gets.
+            with x64_set(False):
+                forward = jax.make_jaxpr(lambda *inputs: request.function(*inputs))(*specs(examples[: request.arity]))
         lifted = private.interpreted(forward, self._lifted_step)
-        function = derivative(replace(request, function=lifted), vjp)
+        function = by_reverse_mode(replace(request, function=lifted), vjp, jnp.zeros_like)
         closed = jax.make_jaxpr(lambda *arguments: list(function(*arguments)))(*specs(examples))
         self._ones = np.ones((2, _TABLE))
         self._compiled = target.compile(lambda table, *x: _noisy(closed, table)(*x), [self._ones, *examples])

@@ -33,6 +33,9 @@ REFUSALS = Refusals(
         r"can't apply forward-mode autodiff \(jvp\) to a custom_vjp",
         r"gradients are only implemented if",
         r"gradient with respect to \w+ is not supported",
+        # No batching.
+        r"batching rule for '\w+' not implemented",
+        r"vmap is only supported for the .+ primitive when vmap_method",
         # No export.
         r"serialization of host_callbacks is not yet implemented",
         r"cannot serialize code with custom calls",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from optest.backends.base import Request, Unknown
+from optest.backends.forward import JVP, JVP_OF_JVP
 from optest.backends.op_names import plain_name
-from optest.backends.scripts import derivative_source
+from optest.backends.scripts import batched_source, derivative_source
 from optest.backends.sizes import argument_shapes
 
 _IMPORTS = """import jax
@@ -13,12 +14,21 @@ import numpy as np
 
 """
 
+_OF_WRT = """
+def of_wrt(function, arguments, wrt):
+    return lambda *x: list(function(*[x[wrt.index(i)] if i in wrt else a for i, a in enumerate(arguments)]))
+
+"""
+
+_JVP = """
+def jvp(function, arguments, wrt, tangents):
+    return jax.jvp(of_wrt(function, arguments, wrt), [arguments[i] for i in wrt], list(tangents))[1]
+
+"""
+
 _VJP = """
 def vjp(function, arguments, wrt, cotangents):
-    def of_wrt(*x):
-        return list(function(*[x[wrt.index(i)] if i in wrt else a for i, a in enumerate(arguments)]))
-
-    y, pull = jax.vjp(of_wrt, *[arguments[i] for i in wrt])
+    y, pull = jax.vjp(of_wrt(function, arguments, wrt), *[arguments[i] for i in wrt])
     # The conjugates give complex gradients in PyTorch's convention.
     return [dx.conj() for dx in pull([dy.conj().astype(out.dtype) for out, dy in zip(y, cotangents)])]
 
@@ -75,8 +85,11 @@ def evaluate(function, arrays):
 
 
 def script_source(request: Request, device: str) -> str:
-    pieces = [_IMPORTS, _VJP * bool(request.order), derivative_source(request)]
-    program = "derivative(function)"
+    steps = _OF_WRT + _JVP * bool(request.nesting) + _VJP * (request.nesting not in (JVP, JVP_OF_JVP))
+    pieces = [_IMPORTS, steps * bool(request.order), derivative_source(request)]
+    program = batched_source(request, "jax.vmap") if request.route == "vmap" else "derivative(function)"
+    if request.route == "compiled":
+        program = f"jax.jit({program})"
     if request.route == "composite" and not request.own_composite:
         names = sorted({plain_name(entry).removesuffix("_grad") for entry in request.blacklist})
         pieces.append(_STRIP.format(keep=_KEEP.format(names=names) if names else ""))

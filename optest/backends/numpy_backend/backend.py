@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from optest import prim
-from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown, copy_with_strides, derivative
-from optest.backends.numpy_backend.reference import ReferenceProgram
+from optest.backends import forward
+from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown, copy_with_strides
+from optest.backends.numpy_backend.reference import ReferenceProgram, reseed, zeros_like
 from optest.errors import RouteNotTaken, Unsupported, UsageError
 from optest.prim.autodiff import backward, or_zeros, pull_back, watch
 from optest.prim.calls import choose, composite_below, in_float32
@@ -33,6 +34,7 @@ class _Runner(Program):
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         copies = [copy_with_strides(array) for array in arrays]
+        reseed()
         try:
             results = self._function(copies)
         except prim.UnknownSizeError as error:
@@ -44,14 +46,24 @@ class NumpyBackend(Backend):
     name = "numpy"
     version = np.__version__
     paths = frozenset({TWICE})
+    routes = frozenset({"kernel", "composite", "jvp"})
 
     def __init__(self, device: str = "cpu") -> None:
         if device != "cpu":
             raise UsageError(f"the numpy backend runs only on 'cpu', not on {device!r}")
         super().__init__(device)
 
-    def scope(self) -> AbstractContextManager[object]:
-        return setting(MODE, Mode())
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        state = np.random.get_state()
+        try:
+            with setting(MODE, Mode()):
+                yield
+        finally:
+            np.random.set_state(state)
+
+    def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
+        return forward.SECOND_ORDER if route == "jvp" and order == 2 else ("",)
 
     def decomposable_ops(self) -> frozenset[str]:
         return frozenset(
@@ -60,6 +72,7 @@ class NumpyBackend(Backend):
 
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
         composite = request.route == "composite"
+        reseed()
         if request.order == 0 and not composite:
             # With no trace, a plain numpy function gets plain arrays, and what it does to them is seen.
             proof = "called on numpy arrays; each op ran its kernel, or its composite if it has no kernel"
@@ -70,8 +83,11 @@ class NumpyBackend(Backend):
             request = replace(request, function=lambda *inputs: in_float32(lambda wide: given(*wide), inputs))
         try:
             vjp = _pull_back_twice if request.path == TWICE else pull_back
-            program = prim.Program(derivative(request, vjp), _specs(request, examples), examples, mode)
+            function = forward.by_reverse_mode(request, vjp, zeros_like, reseed)
+            program = prim.Program(function, _specs(request, examples), examples, mode)
         except (prim.TraceError, prim.RuleError, AttributeError) as error:
+            if request.nesting and isinstance(error, prim.RuleError) and "has no derivative of order" in str(error):
+                raise Unsupported(f"forward mode needs the derivative of the backward: {error}") from error
             # An order with nothing to decompose is no failure of the composite route, whatever stopped the trace.
             if composite and not request.own_composite:
                 _judged(request, _called(request, examples), mode)
@@ -79,6 +95,8 @@ class NumpyBackend(Backend):
                 raise RouteNotTaken(str(error)) from error
             raise
         proof = _composite_proof(request, examples, program, mode) if composite else _kernel_proof(request, program)
+        if request.nesting:
+            proof = "the gradient of the backward by its cotangents gave the tangents"
         if request.shapes is not None:
             proof += "; traced with unknown sizes, which no rule can read"
         if request.path == TWICE:

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Outcome, Program, Request, derivative
+from optest.backends.base import SEED, Outcome, Program, Request
+from optest.backends.forward import by_reverse_mode
 from optest.backends.noise import Noise, Shake
 from optest.backends.numpy_backend.rebinding import Rebinder
 from optest.backends.numpy_backend.traced import Trace, Traced, tensors
 from optest.errors import Unsupported
+from optest.prim import primitives
 from optest.prim.autodiff import pull_back
 from optest.prim.program import Code
 from optest.prim.tensor import Node, Tensor, lift
@@ -29,6 +31,14 @@ _EXACT = frozenset(
 )
 # How closely a trace must reproduce the function, as a share of its largest output, to be the same function.
 _FAITHFUL = 1e-6
+
+
+def reseed() -> None:
+    np.random.seed(SEED)
+
+
+def zeros_like(value: Any) -> Tensor:
+    return primitives.zeros_like(lift(value))
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ class ReferenceProgram(Program):
         return noise.through(lambda shake: recording.results(arrays, partial(_shaken, shake)))
 
     def _forward(self, arrays: Arrays) -> list[np.ndarray]:
+        reseed()
         return [np.asarray(output) for output in self._request.function(*(np.array(array) for array in arrays))]
 
     def _traced(self, arrays: Arrays) -> tuple[_Recording, list[np.ndarray]]:
@@ -103,7 +114,8 @@ class ReferenceProgram(Program):
             outputs[:] = map(lift, tensors(function(*arguments)))
             return outputs
 
-        results = derivative(replace(request, function=forward), pull_back)(*inputs)
+        reseed()
+        results = by_reverse_mode(replace(request, function=forward), pull_back, zeros_like, reseed)(*inputs)
         self.rounds_to = dtypes.coarsest(trace.casts) if trace.casts else ""
         # A write through a view, for one, is lost in the trace.
         share = max(_FAITHFUL, 64 * dtypes.limits(self.rounds_to or "float64").eps)

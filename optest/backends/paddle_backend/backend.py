@@ -11,6 +11,7 @@ import numpy as np
 
 from optest.backends.base import INFERENCE, RECORDED, TWICE, Backend, Given, Program, Request
 from optest.backends.paddle_backend import eager, modes, naming, own, private, reference, scripts, static, tensors
+from optest.backends.paddle_backend.compiled import CompiledProgram
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Unsupported, UsageError
 
@@ -33,6 +34,7 @@ def _find_device(spelling: str) -> tuple[str, Any]:
 class PaddleBackend(Backend):
     name = "paddle"
     paths = frozenset({RECORDED, INFERENCE, TWICE})
+    routes = frozenset({"kernel", "composite", "jvp", "compiled"})
 
     def __init__(self, device: str = "cpu") -> None:
         device, self._place = _find_device(device)
@@ -42,13 +44,17 @@ class PaddleBackend(Backend):
         self._rule_orders: dict[tuple[str, int, tuple[str, ...]], int] = {}
 
     def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
+        if route == "jvp" and order == 2:
+            return ()
         if route != "composite" or own_composite:
             return ("",)
         return (naming.FORWARD, naming.STATIC, naming.EAGER)[: order + 1]
 
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
-        if request.route not in ("kernel", "composite"):
+        if request.route not in self.routes:
             raise Unsupported(f"the Paddle backend has no {request.route} route")
+        if request.route == "compiled":
+            return CompiledProgram(request, examples, self._place)
         variants = self.variants(request.route, request.order, request.own_composite)
         if request.variant not in variants and (request.route, request.variant) != ("kernel", naming.PROGRAM):
             raise ValueError(f"variant {request.variant!r} is not one of {variants}")
@@ -97,7 +103,9 @@ class PaddleBackend(Backend):
     def decomposable_ops(self) -> frozenset[str]:
         return private.ops_with_rules()
 
-    def script(self, request: Request) -> str:
+    def script(self, request: Request) -> str | None:
+        if request.route not in ("kernel", "composite"):
+            return None
         if _is_static(request):
             return scripts.static(request, self.device)
         order = self._rule_orders.get((request.op, request.order, request.blacklist), request.order)

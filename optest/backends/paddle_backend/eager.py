@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from optest.backends.base import INFERENCE, RECORDED, TWICE, Outcome, Program, Request
+from optest.backends.base import INFERENCE, RECORDED, SEED, TWICE, Outcome, Program, Request, differentiable_outputs
+from optest.backends.forward import JVP
 from optest.backends.paddle_backend import naming, private, refusals, tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.paddle_backend.modes import mode
@@ -28,11 +29,14 @@ class EagerProgram(Program):
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False, logs: list[str] | None = None) -> Outcome:
         with mode(self.place, static=False, blacklist=naming.blacklist_of(self.request)), refusals.recognised(arrays):
             arguments = [tensors.to_tensor(array, self.place, self.strided) for array in arrays]
+            reseed()
             results = [tensors.to_numpy(result) for result in self._evaluate(arguments, logs)]
             return Outcome(results, [tensors.to_numpy(argument) for argument in arguments] if audit else None)
 
     def _evaluate(self, arguments: list[Any], logs: list[str] | None) -> Sequence[Any]:
         request = self.request
+        if request.nesting:
+            return _tangents(request, arguments)
         used = request.arity
         targets = [arguments[position] for position in request.wrt] if request.order or request.path == RECORDED else []
         for target in targets:
@@ -62,6 +66,28 @@ class EagerProgram(Program):
             ]
             targets = targets + cotangents
         return results
+
+
+def reseed() -> None:
+    paddle.seed(SEED)
+
+
+def _tangents(request: Request, arguments: list[Any]) -> Sequence[Any]:
+    """As `paddle.incubate.autograd.jvp` finds them: by differentiating the backward by its cotangents."""
+    if request.nesting != JVP:
+        raise Unsupported("Paddle's forward mode is made of two backward passes, and does not nest")
+    targets = [arguments[position] for position in request.wrt]
+    for target in targets:
+        target.stop_gradient = False
+    outputs = differentiable_outputs(request)(*arguments[: request.arity])
+    cotangents = [paddle.ones_like(output).detach() for output in outputs]
+    for cotangent in cotangents:
+        cotangent.stop_gradient = False
+    found = _gradients(outputs, targets, cotangents, True)
+    gradients = [paddle.zeros(x.shape, x.dtype) if dx is None else dx for x, dx in zip(targets, found, strict=True)]
+    tangents = _gradients(gradients, cotangents, arguments[request.arity :], False)
+    _require_recorded(gradients, cotangents, tangents, 1)
+    return [paddle.zeros(y.shape, y.dtype) if dy is None else dy for y, dy in zip(outputs, tangents, strict=True)]
 
 
 def _gradients(

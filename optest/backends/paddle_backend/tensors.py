@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Given, copy_with_strides, with_strides
+from optest.backends.base import Given, Unaligned, copy_with_strides, with_strides
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import CaseError, Unsupported
 
 _BFLOAT16 = dtypes.to_numpy("bfloat16")
 _ABSENT = {np.dtype(name) for name in ("uint16", "uint32", "uint64")}
+_FLOAT8 = {getattr(paddle, name, None): dtypes.to_numpy(name) for name in dtypes.FLOAT8}
 
 
 def encode(array: np.ndarray) -> np.ndarray:
     """Paddle reads a uint16 array as the bits of bfloat16, so a real one cannot be given to it."""
-    if array.dtype in _ABSENT:
+    if array.dtype in _ABSENT or array.dtype in _FLOAT8.values():
         raise Unsupported(f"Paddle cannot make a {array.dtype} tensor from an array")
     return array.view(np.uint16) if array.dtype == _BFLOAT16 else array
 
@@ -32,7 +33,11 @@ def has_strides() -> bool:
 
 def to_tensor(array: np.ndarray, place: Any, strided: bool) -> Any:
     """An eager tensor in memory of its own."""
+    if array.dtype in _FLOAT8.values():
+        return paddle.to_tensor(array.astype(np.float32, order="C"), place=place).astype(dtypes.name_of(array))
     array = encode(array)
+    if isinstance(array, Unaligned) and strided:
+        return paddle.to_tensor(copy_with_strides(array).base, place=place)[1:].reshape(array.shape).detach()
     if array.flags.c_contiguous or not strided:
         return paddle.to_tensor(np.asarray(array, order="C"), place=place)
     memory = paddle.to_tensor(np.asarray(copy_with_strides(array).base).view(array.dtype), place=place)
@@ -42,7 +47,10 @@ def to_tensor(array: np.ndarray, place: Any, strided: bool) -> Any:
 
 def to_numpy(tensor: Any) -> np.ndarray:
     """A function may return a plain number, such as a count, beside its tensors."""
-    return np.asarray(tensor) if isinstance(tensor, int | float | complex) else decode(tensor.numpy())
+    if isinstance(tensor, int | float | complex):
+        return np.asarray(tensor)
+    array = decode(tensor.numpy())
+    return array.view(_FLOAT8[tensor.dtype]) if array.itemsize == 1 and tensor.dtype in _FLOAT8 else array
 
 
 def given(tensor: Any) -> Given:

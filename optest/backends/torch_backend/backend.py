@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from optest.backends import forward
 from optest.backends.base import (
     INFERENCE,
     RECORDED,
@@ -24,7 +25,9 @@ from optest.backends.base import (
 )
 from optest.backends.framework import first_line
 from optest.backends.state import python_state_kept
+from optest.backends.torch_backend import transforms
 from optest.backends.torch_backend.autograd import marked, vjp
+from optest.backends.torch_backend.compiled import CompiledProgram, OwnCompilation
 from optest.backends.torch_backend.composite import BACKWARD, FORWARD, Route, composite_route
 from optest.backends.torch_backend.dynamic import DynamicProgram
 from optest.backends.torch_backend.exchange import given, run_on_copies, to_tensor
@@ -32,6 +35,7 @@ from optest.backends.torch_backend.marks import without_gradient
 from optest.backends.torch_backend.ops import decomposable_names
 from optest.backends.torch_backend.reference import ReferenceProgram
 from optest.backends.torch_backend.refusals import REFUSALS
+from optest.backends.torch_backend.registration import misregistered, uncompiled
 from optest.backends.torch_backend.script import script_source
 from optest.backends.torch_backend.switches import switches_kept
 from optest.errors import Unsupported, UsageError
@@ -40,18 +44,26 @@ from optest.errors import Unsupported, UsageError
 class EagerProgram(Program):
     strided = True
 
-    def __init__(self, route: Route, device: torch.device) -> None:
+    def __init__(self, route: Route, device: torch.device, watched: bool = False) -> None:
         self._function, self._device = route.function, device
         self.proof, self.text = route.proof, route.text
+        self._own = OwnCompilation() if watched else None
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        return run_on_copies(self._function, arrays, self._device, audit)
+        call = partial(run_on_copies, self._function, arrays, self._device, audit)
+        if self._own is None:
+            return call()
+        outcome = self._own.run(call, has_work=all(array.size for array in arrays))
+        if self._own.seen:
+            self.compiled, self.proof = True, "The function's own torch.compile captured a graph, and never fell back."
+        return outcome
 
 
 class TorchBackend(Backend):
     name = "torch"
     version = str(torch.__version__)
     paths = frozenset({RECORDED, INFERENCE, TWICE})
+    routes = frozenset({"kernel", "composite", "jvp", "vmap", "compiled"})
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -67,10 +79,19 @@ class TorchBackend(Backend):
         elif request.route == "composite":
             with REFUSALS.recognised(examples):
                 route = composite_route(request, [to_tensor(array, self._device) for array in examples])
+        elif request.route == "jvp":
+            with REFUSALS.recognised(examples):
+                inputs = [to_tensor(array, self._device, False) for array in examples[: request.arity]]
+                transforms.require_forward_rules(request, inputs)
+            route = Route(transforms.forward_mode(request), "PyTorch's forward mode ran the op's own rules.")
+        elif request.route == "vmap":
+            route = Route(transforms.batched(request), "The function ran under torch.vmap.")
+        elif request.route == "compiled":
+            return CompiledProgram(request, self._device)
         else:
             raise Unsupported(f"the PyTorch backend has no {request.route} route")
         if request.shapes is None:
-            return EagerProgram(route, self._device)
+            return EagerProgram(route, self._device, watched=request.route == "kernel")
         return DynamicProgram(request, route, examples, self._device)
 
     def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
@@ -78,13 +99,19 @@ class TorchBackend(Backend):
 
     def without_gradient(self, request: Request, examples: Sequence[np.ndarray], declared: bool) -> frozenset[int]:
         tensors = marked([to_tensor(array, self._device) for array in examples], request.wrt)
-        return without_gradient(request.function, tensors, declared)
+        with uncompiled():
+            return without_gradient(request.function, tensors, declared)
+
+    def misregistered(self, request: Request, examples: Sequence[np.ndarray]) -> dict[str, str]:
+        return misregistered(derivative(request, vjp), [to_tensor(array, self._device) for array in examples])
 
     @staticmethod
     def given(tensor: Any) -> Given:
         return given(tensor)
 
     def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
+        if route == "jvp" and order == 2:
+            return forward.SECOND_ORDER
         if route != "composite" or own_composite:
             return ("",)
         return (FORWARD, BACKWARD) if order else (FORWARD,)
@@ -112,7 +139,7 @@ class TorchBackend(Backend):
         except Unsupported:
             return frozenset()
 
-    def script(self, request: Request) -> str:
+    def script(self, request: Request) -> str | None:
         return script_source(request, str(self._device))
 
 

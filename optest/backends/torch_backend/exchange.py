@@ -9,20 +9,29 @@ import numpy as np
 import torch
 
 from optest import dtypes
-from optest.backends.base import Function, Given, Outcome, copy_with_strides
+from optest.backends.base import SEED, Function, Given, Outcome, Unaligned, copy_with_strides
+from optest.backends.torch_backend import private
 from optest.backends.torch_backend.refusals import REFUSALS
 from optest.errors import CaseError
 
-_BFLOAT16 = dtypes.to_numpy("bfloat16")
+_BORROWED = {getattr(torch, name): dtypes.to_numpy(name) for name in dtypes.BORROWED}
 
 
 def run_on_copies(
     function: Function, arrays: Sequence[np.ndarray], device: torch.device, audit: bool, strided: bool = True
 ) -> Outcome:
     tensors = [to_tensor(array, device, strided) for array in arrays]
+    reseed(device)
     with REFUSALS.recognised(arrays):
         results = [to_array(result) for result in function(*tensors)]
     return Outcome(results, [to_array(tensor) for tensor in tensors] if audit else None)
+
+
+def reseed(device: torch.device) -> None:
+    """Only the generators that a check puts back afterwards."""
+    torch.default_generator.manual_seed(SEED)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(SEED)
 
 
 def torch_dtype(array: np.ndarray) -> torch.dtype:
@@ -31,9 +40,11 @@ def torch_dtype(array: np.ndarray) -> torch.dtype:
 
 def to_tensor(array: np.ndarray, device: torch.device, strided: bool = True) -> torch.Tensor:
     """Copy an array once, keeping its strides unless told otherwise."""
-    copy = copy_with_strides(array) if strided else array.copy()
-    if copy.dtype == _BFLOAT16:
-        tensor = torch.from_numpy(copy.view(np.int16)).view(torch.bfloat16)
+    if isinstance(array, Unaligned) and strided:
+        return to_tensor(copy_with_strides(array).base, device)[1:].view(array.shape)  # type: ignore[arg-type]
+    copy = copy_with_strides(array) if strided else np.array(array, order="C")
+    if dtypes.name_of(copy) in dtypes.BORROWED:
+        tensor = torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(torch_dtype(copy))
     else:
         tensor = torch.from_numpy(copy)
     if device.type == "cpu":
@@ -46,10 +57,10 @@ def to_tensor(array: np.ndarray, device: torch.device, strided: bool = True) -> 
 def to_array(value: Any) -> np.ndarray:
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
-    if value.layout != torch.strided:
-        value = value.detach().to_dense()
-    if value.dtype == torch.bfloat16:
-        return value.detach().resolve_neg().view(torch.int16).numpy(force=True).view(_BFLOAT16)
+    value = private.materialised(value) if value.layout == torch.strided else value.detach().to_dense()
+    if value.dtype in _BORROWED:
+        bits = value.detach().resolve_neg().view(torch.int16 if value.itemsize == 2 else torch.int8)
+        return bits.numpy(force=True).view(_BORROWED[value.dtype])
     return value.numpy(force=True)
 
 

@@ -47,6 +47,16 @@ def prim_as_aten(op: Any) -> Callable[..., Any]:
     return torch.Tensor.to if op is torch.ops.prims.convert_element_type.default else op.impl_aten
 
 
+def is_function_node(node: Any) -> bool:
+    """Whether a node of the autograd graph is that of an autograd Function."""
+    return isinstance(node, _api("torch.autograd.function", "BackwardCFunction"))
+
+
+def materialised(tensor: Any) -> Any:
+    """A tangent may be a stand-in for zeros that has no memory."""
+    return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor
+
+
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     return _api("torch.utils._pytree", "tree_map_only")(torch.Tensor, function, value)
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from optest import dtypes
-from optest.backends.base import Function, Outcome, Program, Request, derivative
+from optest.backends.base import Function, Outcome, Program, Request
+from optest.backends.forward import by_reverse_mode
 from optest.backends.noise import Noise, Shake
 from optest.backends.torch_backend import private
 from optest.backends.torch_backend.autograd import vjp
-from optest.backends.torch_backend.exchange import run_on_copies
+from optest.backends.torch_backend.exchange import reseed, run_on_copies
+from optest.backends.torch_backend.registration import uncompiled
 
 _SINGLE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 # Ops that move, choose or compare values, and so round nothing.
@@ -33,6 +34,9 @@ _OPENED = frozenset(
 )
 # A backward may compute these again, as flash attention's does, so that the weights no longer add up to 1.
 _RECOMPUTED = frozenset({"softmax", "safe_softmax"})
+# Ops whose random numbers depend on the dtype, and others that draw some.
+_DRAWS = frozenset("rand rand_like randn randn_like uniform normal bernoulli exponential cauchy log_normal".split())
+_OTHER_DRAWS = frozenset("native_dropout randint randint_like randperm random multinomial rrelu_with_noise".split())
 # Lifting that moves a result by more than this share has broken the function, as it does a C kernel given float32.
 _SAME_FUNCTION = 1e-2
 
@@ -42,14 +46,19 @@ def _name(op: Any) -> str:
     return op.overloadpacket.__name__.strip("_")
 
 
+def _is_shifted(op: Any) -> bool:
+    """Whether it is `normal` around a tensor, which is data and so must keep its digits."""
+    return _name(op) == "normal" and not private.mutates(op)
+
+
 class _Steps:
     """Stands between the function and PyTorch's kernels."""
 
     def __init__(
-        self, lifts: bool, smooth: bool, shake: Shake | None = None, opened: frozenset[str] = frozenset()
+        self, lifts: bool, smooth: bool, drawn_in: Any, shake: Shake | None = None, opened: frozenset[str] = frozenset()
     ) -> None:
-        self.lifts, self.smooth, self.shake, self._opened = lifts, smooth, shake, opened
-        self.lifted = False
+        self.lifts, self.smooth, self.shake, self._opened, self._drawn_in = lifts, smooth, shake, opened, drawn_in
+        self.lifted = self.draws = False
         self.narrow: set[str] = set()
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -58,6 +67,9 @@ class _Steps:
                 return private.rules()[op](*args, **kwargs)
         if op.is_view:
             return op(*args, **kwargs)
+        if _name(op) in _DRAWS and op.namespace == "aten" and not _is_shifted(op):
+            return self._draw(op, args, kwargs)
+        self.draws |= _name(op) in _OTHER_DRAWS
         written = int(private.mutates(op))
         if self.lifts and op.namespace == "aten":
             # A half-precision tensor of the function's own, such as a weight, meets the arguments in float64.
@@ -76,6 +88,20 @@ class _Steps:
             if _name(op) in ("div", "mul", "add", "sub", "pow", "sqrt", "rsqrt", "log", "exp", "reciprocal"):
                 return op(args[0].double() if isinstance(args[0], torch.Tensor) else args[0], *args[1:], **kwargs)
         return result
+
+    def _draw(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """The numbers that the op under test would draw, whose tensor here is not in float64."""
+        self.draws = True
+        like = args[0] if isinstance(args[0], torch.Tensor) else None
+        if (kwargs.get("dtype") or getattr(like, "dtype", None)) != torch.float64:
+            return op(*args, **kwargs)
+        narrow = torch.float32 if self.lifted else self._drawn_in
+        args = args if like is None else (like.to(narrow), *args[1:])
+        drawn = op(*args, **({**kwargs, "dtype": narrow} if kwargs.get("dtype") else kwargs))
+        if like is not None and private.mutates(op):
+            return like.copy_(drawn)
+        # In a half precision it stays so, since a threshold that it is compared with is rounded too.
+        return drawn if narrow.itemsize < 4 and _name(op).startswith("rand") else drawn.double()
 
     def _wide(self, value: Any, mixed: bool = False) -> Any:
         if isinstance(value, list):
@@ -103,32 +129,34 @@ class _Steps:
 
 class ReferenceProgram(Program):
     def __init__(self, request: Request, examples: Sequence[np.ndarray], device: torch.device, smooth: bool) -> None:
-        self._function, self._device, self._smooth = derivative(request, vjp), device, smooth
+        self._function = by_reverse_mode(request, vjp, torch.zeros_like, lambda: reseed(device))
+        self._device, self._smooth = device, smooth
+        self._steps = partial(_Steps, smooth=smooth, drawn_in=getattr(torch, dtypes.real_part(request.drawn_in)))
         self._opened = _OPENED | _RECOMPUTED if request.order else _OPENED
         self.lifted = self._may_lift(request.function, examples[: request.arity])
 
     def _may_lift(self, forward: Function, inputs: Sequence[np.ndarray]) -> bool:
-        steps = _Steps(True, self._smooth)
+        steps = self._steps(True)
         try:
             lifted = self._run(forward, inputs, steps).results
         except Exception:
             return False
-        self.rounds_to = dtypes.coarsest(steps.narrow) if steps.narrow else ""
+        self.rounds_to, self.draws = dtypes.coarsest(steps.narrow) if steps.narrow else "", steps.draws
         if not steps.lifted or self._smooth:
             return steps.lifted
         try:
-            plain = self._run(forward, inputs, None).results
+            plain = self._run(forward, inputs, self._steps(False) if self.draws else None).results
         except Exception:
             # It mixes the arguments with float32 tensors of its own, which only lifting reconciles.
             return True
         return all(map(_alike, lifted, plain))
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        return self._run(self._function, arrays, _Steps(True, self._smooth) if self.lifted else None, audit)
+        return self._run(self._function, arrays, self._steps(self.lifted) if self.lifted or self.draws else None, audit)
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:
         def run(shake: Shake) -> Sequence[np.ndarray]:
-            return self._run(self._function, arrays, _Steps(self.lifted, self._smooth, shake, self._opened)).results
+            return self._run(self._function, arrays, self._steps(self.lifted, shake=shake, opened=self._opened)).results
 
         return noise.through(run, torch.where, lambda array: torch.from_numpy(array).to(self._device))
 
@@ -136,10 +164,7 @@ class ReferenceProgram(Program):
         self, function: Function, arrays: Sequence[np.ndarray], steps: Callable[..., Any] | None, audit: bool = False
     ) -> Outcome:
         def intercepted(*tensors: Any) -> Sequence[Any]:
-            # Compiled code would hide its steps, and spend the compilations that the check itself needs.
-            compiles = "torch._dynamo" in sys.modules
-            eager = torch.compiler.set_stance("force_eager") if compiles else nullcontext()
-            with eager, private.intercept(steps) if steps else nullcontext():
+            with uncompiled(), private.intercept(steps) if steps else nullcontext():
                 return function(*tensors)
 
         return run_on_copies(intercepted, arrays, self._device, audit)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from optest.backends.framework import Refusals
 
-_DTYPE = r"(?:half|b?float(?:16|32|64)?|double|complex\w*|bool\w*|integ\w+|u?int\d*|long|byte|char|short)"
+_DTYPE = r"(?:half|b?float(?:16|32|64|8\w*)?|double|complex\w*|bool\w*|integ\w+|u?int\d*|long|byte|char|short)"
 REFUSALS = Refusals(
     "PyTorch",
     packages=("torch",),
@@ -28,5 +28,13 @@ REFUSALS = Refusals(
         r"marked with @once_differentiable",
         r"(?:does not (?:currently )?support|is unsupported for) double backward",
         r"double backward is unsupported",
+        r"trying to use forward AD with .+ that does not support it",
+        r"must implement the jvp function",
+        r"must override the setup_context",
+        r"does not have vmap support",
+        r"batching rule not implemented for \S+ (?:we could not generate|the fallback path doesn't work on out)",
+        r"vmap: (?:we do not support batching|it looks like you're (?:calling|attempting)|called random operation)",
+        r"vmap: (?:we do not yet support|NYI)",
+        r"cannot access data pointer of tensor that doesn't have storage",
     ],
 )

@@ -1,0 +1,55 @@
+"""The compiled route: `paddle.jit.to_static` with the whole graph, and with CINN where the build has it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.base import Outcome, Request, Unknown
+from optest.backends.paddle_backend import refusals
+from optest.backends.paddle_backend.eager import EagerProgram
+from optest.backends.paddle_backend.loading import paddle
+from optest.errors import RouteNotTaken
+
+
+class CompiledProgram(EagerProgram):
+    compiled = True
+
+    def __init__(self, request: Request, examples: Sequence[np.ndarray], place: Any) -> None:
+        assert request.wrapped is not None
+        # As to_static would, turn the user's branches on tensors into ops, but leave optest's own code alone.
+        function = request.wrapped(paddle.jit.dy2static.Call)
+        # For each time that the function was entered, whether that was in eager mode.
+        self._entries: list[bool] = []
+
+        @paddle.jit.not_to_static
+        def traced(inputs: Sequence[Any]) -> list[Any]:
+            self._entries.append(paddle.in_dynamic_mode())
+            return list(function(*inputs)) if self._entries[-1] else refusals.call_traced(function, inputs)
+
+        def entry(inputs: Sequence[Any]) -> list[Any]:
+            return traced(inputs)
+
+        cinn = paddle.is_compiled_with_cinn()
+        specs = request.shapes and [[_spec(request, at, examples[at]) for at in range(request.arity)]]
+        static = paddle.jit.to_static(entry, specs or None, backend="CINN" if cinn else None, full_graph=True)
+        super().__init__(replace(request, function=lambda *inputs: static(list(inputs))), place)
+        self.strided = False
+        self.proof = f"to_static traced the function into one program, which ran {'with' if cinn else 'without'} CINN."
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False, logs: list[str] | None = None) -> Outcome:
+        outcome = super().run(arrays, audit)
+        if any(self._entries):
+            raise RouteNotTaken("to_static is turned off, so the function ran in eager mode")
+        return outcome
+
+
+def _spec(request: Request, position: int, example: np.ndarray) -> Any:
+    assert request.shapes is not None
+    sizes = zip(request.shapes[position], example.shape, strict=True)
+    shape = [None if isinstance(size, Unknown) and not size.pinned else actual for size, actual in sizes]
+    return paddle.static.InputSpec(shape, dtypes.name_of(example), stop_gradient=position not in request.wrt)

@@ -1,0 +1,88 @@
+"""Forward mode and vmap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from optest.backends import batching, forward
+from optest.backends.base import Function, Request
+from optest.backends.torch_backend import private
+from optest.backends.torch_backend.autograd import graph_nodes, marked, vjp
+from optest.backends.torch_backend.registration import custom_calls
+from optest.errors import Unsupported
+
+
+def forward_mode(request: Request) -> Function:
+    """Dual tensors take any autograd Function, but only `torch.func` nests forward mode within itself."""
+    twice = request.nesting == forward.JVP_OF_JVP
+    function = forward.nested(request, vjp, _func_jvp if twice else _dual_jvp, torch.zeros_like)
+
+    def run(*arguments: Any) -> Sequence[Any]:
+        if any(0 in x.stride() and x.numel() for x in arguments[: request.arity]):
+            raise Unsupported("PyTorch gives no tangent to a tensor whose elements overlap")
+        if not request.order:
+            with _duals(arguments, request.wrt, [torch.ones_like(arguments[at]) for at in request.wrt]) as duals:
+                return [x.detach() if isinstance(x, torch.Tensor) else x for x in request.function(*duals)]
+        if twice:
+            _refuse_functions(request, arguments)
+        if request.nesting == forward.JVP_OF_VJP:
+            # Marking a dual would drop its tangent. With its cotangents marked, the backward is a differentiable one.
+            arguments = tuple(marked(arguments, [*request.wrt, *range(request.arity, len(arguments))]))
+        return function(*arguments)
+
+    return run
+
+
+def require_forward_rules(request: Request, inputs: Sequence[Any]) -> None:
+    """PyTorch offers a custom op no way to register one, and drops its tangent without a word."""
+    with custom_calls() as calls, _duals(inputs, request.wrt, [torch.ones_like(inputs[at]) for at in request.wrt]) as x:
+        outputs = request.function(*x)
+        dropped = any(forward_ad.unpack_dual(outputs[at]).tangent is None for at in request.outputs)
+    if calls and dropped:
+        raise Unsupported(f"the custom op {calls[0].op} has no forward-mode rule, so PyTorch drops its tangent")
+
+
+def _refuse_functions(request: Request, arguments: Sequence[Any]) -> None:
+    with torch.random.fork_rng([]):
+        outputs = request.function(*(x.clone() for x in marked(arguments[: request.arity], request.wrt)))
+    if any(private.is_function_node(node) for node in graph_nodes(outputs)):
+        raise Unsupported("PyTorch runs the jvp of an autograd Function with forward mode off, so it has no jvp itself")
+
+
+@contextmanager
+def _duals(arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> Iterator[list[Any]]:
+    given = dict(zip(wrt, tangents, strict=True))
+    with forward_ad.dual_level():
+        yield [forward_ad.make_dual(x, given[at]) if at in given else x for at, x in enumerate(arguments)]
+
+
+def _dual_jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> list[Any]:
+    with _duals(arguments, wrt, tangents) as duals:
+        pairs = [forward_ad.unpack_dual(result) for result in function(*duals)]
+    return [torch.zeros_like(x) if tangent is None else tangent for x, tangent in pairs]
+
+
+def _of_wrt(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Function:
+    def of_wrt(*chosen: Any) -> Sequence[Any]:
+        given = dict(zip(wrt, chosen, strict=True))
+        return tuple(function(*(given.get(at, x) for at, x in enumerate(arguments))))
+
+    return of_wrt
+
+
+def _func_jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> Any:
+    primals = tuple(arguments[at] for at in wrt)
+    return torch.func.jvp(_of_wrt(function, arguments, wrt), primals, tuple(tangents))[1]
+
+
+def _func_vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]) -> Any:
+    return torch.func.vjp(_of_wrt(function, arguments, wrt), *(arguments[at] for at in wrt))[1](tuple(cotangents))
+
+
+def batched(request: Request) -> Function:
+    return batching.batched(request, torch.vmap, vjp if request.variant == batching.GRADIENT_OF_VMAP else _func_vjp)

@@ -1,0 +1,111 @@
+"""Which probes and samples a check runs in a mode. Each new compilation is spent with care."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from optest import dtypes
+from optest.backends.base import RECORDED
+from optest.engine import batching
+from optest.engine.cache import Mode, Part
+from optest.results.records import Check
+from optest.samples import probes
+from optest.samples.probes import GROUPS
+from optest.samples.sampler import Sample
+from optest.samples.shapes import innermost
+
+_OF_VALUES = frozenset({*GROUPS["values"], *GROUPS["indices"], *GROUPS["extremes"], "errors"})
+# Of the probes that need a compilation of their own, a compiled program gets one sample of each of these.
+_WORTH_COMPILING = frozenset({"transposed", "channels_last", "size_1", "past_block", "frozen_inputs"})
+SPARED = (
+    "to save compilations, the probes of shapes, layouts and training paths run in the first dtype only, and with one "
+    f"sample each of {', '.join(sorted(_WORTH_COMPILING))}"
+)
+
+
+@dataclass
+class Selection:
+    part: Part
+    check: Check
+    mode: Mode
+    # The declared inputs have shown that each program takes seconds to compile.
+    compiled: bool = False
+
+    def __post_init__(self) -> None:
+        case, check, mode = self.part.case, self.check, self.mode
+        self.is_plain = mode.route == "kernel" and not mode.variant and not check.dynamic
+        # The forward would only be compared with itself.
+        self.is_its_truth = (
+            self.part.reference.own
+            and not (check.order or case.referee or mode.route != "kernel")
+            and dtypes.wide(check.dtype) == check.dtype
+        )
+
+    def applies(self, probe: str, base_failed: bool) -> bool:
+        case, options, check, route = self.part.case, self.part.options, self.check, self.mode.route
+        if probe in probes.OFF_BY_DEFAULT and (
+            check.order or not (options.all_probes or probe in (*case.extra_probes, *options.probes))
+        ):
+            return False
+        if route == "vmap":
+            return self.mode.variant == batching.FIRST_AXIS and probe in _OF_VALUES and self._has_errors(probe)
+        if probe == "errors":
+            return self._has_errors(probe)
+        if probe == "registration":
+            return route in ("kernel", "compiled") and check.order <= 1 and not check.dynamic
+        if probe in GROUPS["training"]:
+            # These look for a difference from the plain path, which must itself be right.
+            takes_part = self.is_plain or (route in ("jvp", "compiled") and probe == "frozen_inputs")
+            return takes_part and not base_failed and check.order <= 1
+        if route == "jvp":
+            return probe in _OF_VALUES if check.order > 1 else probe not in ("repeatable", "broadcast")
+        return not self.is_its_truth or probe in ("unchanged", "repeatable", *GROUPS["layouts"])
+
+    def _has_errors(self, probe: str) -> bool:
+        lowest = int(self.mode.route == "jvp")
+        return probe != "errors" or (
+            bool(self.part.case.errors) and self.check.order == lowest and not self.check.dynamic
+        )
+
+    def samples(self, probe: str) -> Iterator[Sample]:
+        part, check = self.part, self.check
+        sampler, backend = part.sampler(check.dtype), part.backend(check.backend)
+        of_shapes, later_dtype = probe in GROUPS["shapes"], check.dtype != part.case.dtypes[0]
+        # Where each new program means a compilation, most are tried in the first dtype only.
+        compiles = later_dtype and backend.compiles
+        if of_shapes and ((later_dtype and check.dynamic) or (compiles and probe != "past_block")):
+            return
+        samples: Sequence[Sample] = part.probe(check.dtype, probe).samples
+        if self.mode.route == "vmap" and probe == "base":
+            members = range(0, batching.MEMBERS, 2) if not self.mode.variant.startswith("size") else ()
+            samples = [sampler.base, *(replace(sampler.base, twin=sampler.base, member=at) for at in members)]
+        elif self.compiled and probe != "base" and not (of_shapes and check.dynamic):
+            samples = self._spared(probe, samples, later_dtype)
+        for sample in samples:
+            if compiles and (sample.frozen or sample.unused or (of_shapes and sample.shapes != samples[-1].shapes)):
+                continue
+            if sample.path and not (self.is_plain and sample.path in backend.paths):
+                continue
+            if sample.path == RECORDED and not (part.case.grad_order and sampler.differentiated):
+                continue
+            if probe == "base" and sample is not sampler.base and (part.case.referee or self.mode.route == "jvp"):
+                continue
+            if sample.layout and sample.layout_of != "cotangents" and part.draws(check.dtype):
+                # Random numbers are dealt out in the order of memory.
+                continue
+            yield sample
+
+    def _spared(self, probe: str, samples: Sequence[Sample], later_dtype: bool) -> list[Sample]:
+        sampler = self.part.sampler(self.check.dtype)
+        usual = sampler.ordinary.shapes, sampler.base.shapes
+
+        def is_free(sample: Sample) -> bool:
+            same_layout = sample.layout in ("", "unaligned") or sample.layout_of == "cotangents"
+            same_path = not (sample.frozen or sample.unused or sample.shared)
+            return same_layout and same_path and (sample.shapes in usual or bool(sample.extreme))
+
+        costly = [x for x in samples if not is_free(x) and x.varied in ("", innermost(sampler))]
+        if later_dtype or probe not in _WORTH_COMPILING or self.check.dynamic or not costly:
+            return list(filter(is_free, samples))
+        return [x for x in samples if is_free(x) or x is costly[0] or (x.varied and x.shapes == costly[0].shapes)]

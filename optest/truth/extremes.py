@@ -1,0 +1,66 @@
+"""What is expected on extreme values, where a reference can fail too and an absolute floor would hide a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from optest import dtypes
+from optest.judge import Expected, ExpectedArray
+from optest.judge.expected import OVERFLOW, UNDEFINED
+from optest.samples.point import Point
+
+Arrays = Sequence[np.ndarray]
+
+# A subnormal result of at least this many steps must keep this share of its value.
+_STEPS, _KEPT = 8, 3 / 4
+_BESIDE_ZERO = 1e-100
+
+
+def adjusted(expected: Expected, point: Point, evaluate: Callable[[Arrays], Arrays], noise: float) -> Expected:
+    """`noise` is the share of its terms that an element is allowed for their rounding."""
+    stage, probe = point.stage(0), point.sample.extreme
+    shapes = [x.shape for x in stage.wide if x.dtype.kind == "f"]
+    arrays = list(expected.arrays)
+    for which, array in enumerate(arrays):
+        if array.values.dtype.kind != "f" or not array.values.size:
+            continue
+        values, held = array.values.ravel(), dtypes.limits(stage.dtypes[which] or "float64")
+        pointwise = _broadcast_to(shapes, array.values.shape)
+        excused = {}
+        if probe != "nan":
+            # Its formula may have met inf - inf or have overflowed, where another one finds the limit.
+            excused[UNDEFINED] = np.isnan(values) if probe == "infinities" else ~np.isfinite(values)
+        if probe in ("near_maximum", "near_root") and not pointwise:
+            # In some order of adding them up, its terms overflow.
+            excused[OVERFLOW] = (np.abs(values) > held.largest) | (array.allowed > noise * held.largest)
+        array = replace(array, excused={reason: mask for reason, mask in excused.items() if mask.any()})
+        if probe == "subnormals" and pointwise:
+            subnormal = (np.abs(values) < held.smallest_normal) & (np.abs(values) >= _STEPS * held.smallest)
+            array = replace(array, allowed=np.where(subnormal, (1 - _KEPT) * np.abs(values), array.allowed))
+        if probe == "signed_zeros" and pointwise:
+            array = _with_signs(array, which, stage.wide, evaluate)
+        arrays[which] = array
+    return replace(expected, arrays=arrays)
+
+
+def _broadcast_to(shapes: Sequence[tuple[int, ...]], shape: tuple[int, ...]) -> bool:
+    try:
+        return np.broadcast_shapes(*shapes) == shape
+    except ValueError:
+        return False
+
+
+def _with_signs(
+    array: ExpectedArray, which: int, inputs: Arrays, evaluate: Callable[[Arrays], Arrays]
+) -> ExpectedArray:
+    """A zero's sign counts where the reference gives that of the limit, as the inputs' zeros are approached."""
+    beside = [np.where(x == 0, np.copysign(_BESIDE_ZERO, x), x) if x.dtype.kind == "f" else x for x in inputs]
+    try:
+        limit = evaluate(beside)[which].reshape(array.values.shape)
+    except Exception:
+        return array
+    signed = (array.values == 0) & (limit != 0) & (np.signbit(limit) == np.signbit(array.values))
+    return replace(array, signed=signed.ravel())
