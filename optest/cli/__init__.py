@@ -28,7 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Only a command's own parser can take paths both before and after options.
         own = commands.get(words[0]) if words else None
-        given = own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words)
+        split = words.index("--") if "--" in words and words[0] == "run" else len(words)
+        given = own.parse_intermixed_args(words[1:split]) if own else parser.parse_args(words)
+        given.for_pytest = words[split + 1 :]
     except SystemExit as refusal:
         return int(refusal.code or 0)
     # A command holds a few million objects with no cycles among them, which the collector would search again and again.
@@ -73,8 +75,16 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         return command
 
     command = add("run", run.run, "run cases and write their reports", options.ALL)
+    command.epilog = f"Whatever follows `--` is passed on to pytest. {_STATUSES}"
     command.add_argument("paths", nargs="*", metavar="PATH", help="a folder, a file, or FILE::Class[::test]")
     command.add_argument("-k", metavar="EXPR", help="run only tests whose names match, as in pytest")
+    command.add_argument("-m", metavar="EXPR", help="run only tests whose marks match, as in pytest")
+    command.add_argument("-x", "--exitfirst", action="store_true", help="stop after the first test that fails")
+    command.add_argument(
+        "--lf", "--last-failed", action="store_true", help="run only what failed, or was not reached, in the last run"
+    )
+    command.add_argument("-v", "--verbose", action="count", default=0, help="name each test as it ends")
+    command.add_argument("-q", "--quiet", action="count", default=0, help="show no progress")
     command.add_argument(
         "-n", metavar="N", type=_workers, help="worker processes; 0 is one whose prints are shown (default: auto)"
     )

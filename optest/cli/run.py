@@ -8,9 +8,9 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path, PurePath
 
 import pytest
 
@@ -18,9 +18,9 @@ from optest.cli.progress import Progress
 from optest.cli.stored import conclude
 from optest.errors import UsageError
 from optest.plugin import options, processes
-from optest.plugin.common import catalog
+from optest.plugin.common import catalog, is_accelerator
 from optest.plugin.controller import Controller
-from optest.report import folder
+from optest.report import folder, gates
 
 # Each may hold several frameworks in memory.
 _MOST_WORKERS = 16
@@ -38,9 +38,11 @@ def run(given: Namespace) -> int:
         "optest.plugin",
         f"--optest-standalone={'verbose' if given.n == 0 else 'quiet'}",
     ]
-    arguments += ["-p", "no:cacheprovider", "-p", "no:warnings", "-o", "addopts=", "--assert=plain", "--capture=no"]
-    arguments += ["-qq", "--tb=short", "--color=no", "--max-worker-restart=1000000000"]
-    session = _Session()
+    arguments += ["-p", "no:warnings", "-o", "addopts=", "-o", "required_plugins=", "--assert=plain", "--capture=no"]
+    arguments += ["-qq", "--tb=short", "--color=no", "--max-worker-restart=1000000000", *given.for_pytest]
+    if os.environ.get("PYTEST_ADDOPTS", "").strip():
+        _tell("optest: PYTEST_ADDOPTS is not applied; give pytest's options after `--`")
+    session = _Session(given.verbose - given.quiet)
     pytest_output = io.StringIO()
     with _worker_environment(), _terminate_as_interrupt(), redirect_stdout(pytest_output):
         try:
@@ -55,6 +57,9 @@ def run(given: Namespace) -> int:
         return 2
     if controller and controller.error:
         raise controller.error
+    if controller is None and (session.started or status == pytest.ExitCode.OK):
+        print(pytest_output.getvalue(), end="")  # As for `-- --collect-only` or `-- --help`.
+        return 0 if status == pytest.ExitCode.OK else 2
     if controller is None or controller.run is None:
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
@@ -62,27 +67,47 @@ def run(given: Namespace) -> int:
     if status == pytest.ExitCode.INTERNAL_ERROR:
         print(pytest_output.getvalue(), file=sys.stderr)
     setup = controller.setup
+    if not controller.wrote:
+        verdict = gates.judge(controller.run, setup.gates)
+        print(*verdict.lines, "No report was written.", sep="\n")
+        return verdict.status
     return conclude(controller.run, setup.out, setup.gates, setup.junit_xml)
 
 
 class _Session:
     """Joins the command to the plugin."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbosity: int) -> None:
+        self.verbosity = verbosity
         self.progress = Progress(sys.stderr)
+        self.started = False
         self.controller: Controller | None = None
         self.import_errors: list[str] = []
         self.internal_error = ""
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         controller = self.controller = session.config.pluginmanager.getplugin("optest-controller")
-        controller.on_progress = self.progress.update
+        self.started = True
+        if controller is None:
+            return
+        if controller.worker_setup.get("last_failed") == []:
+            _tell(f"optest: --lf finds no failure in {controller.setup.out}, so every test runs")
+        if self.verbosity > 0:
+            # pytest has the standard output until the end.
+            controller.on_result = lambda test, status: _tell(f"{status.upper():8}{test}")
+        elif self.verbosity == 0:
+            controller.on_progress = self.progress.update
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self.import_errors += [f"{report.nodeid}: {report.longrepr}"] if report.failed else []
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.internal_error = excinfo.exconly()
+
+
+def _tell(text: str) -> None:
+    with suppress(OSError):  # Nobody is watching any more, which is no reason to lose the run.
+        print(text, file=sys.stderr, flush=True)
 
 
 def _where(given: Namespace) -> list[str]:
@@ -109,15 +134,22 @@ def _where(given: Namespace) -> list[str]:
         arguments.append(str(catalog()))
     if not places:
         return []
-    root = here if all(place.is_relative_to(here) for place in places) else os.path.commonpath(places)
-    return [*arguments, f"--rootdir={root}"]
+    return [*arguments, f"--rootdir={_root(places, here)}"]
+
+
+def _root(places: Sequence[PurePath], here: PurePath) -> PurePath:
+    """Paths on two drives have no common folder, and pytest then names each test from the path that led to it."""
+    candidates = (here, places[0], *places[0].parents)
+    return next((root for root in candidates if all(place.is_relative_to(root) for place in places)), here)
 
 
 def _workers(given: Namespace) -> list[str]:
     local = given.n
     if local is None:
         single = given.paths and not given.catalog and all(path.count("::") > 1 for path in given.paths)
-        local = 0 if given.tx else min(processes.cores(), len(given.paths) if single else _MOST_WORKERS)
+        # Workers on one accelerator would take turns on it, and each would hold a share of its memory.
+        most = 1 if is_accelerator(given.device or "cpu") else len(given.paths) if single else _MOST_WORKERS
+        local = 0 if given.tx else min(processes.cores(), most)
     # xdist's own -n would discard the other workers.
     specs = [*(given.tx or []), *["popen"] * local] or ["popen"]
     return ["--dist=load", *(f"--tx={spec}" for spec in specs)]
@@ -126,6 +158,9 @@ def _workers(given: Namespace) -> list[str]:
 def _handed_on(given: Namespace) -> Iterator[str]:
     if given.k:
         yield from ("-k", given.k)
+    if given.m:
+        yield from ("-m", given.m)
+    yield from ["-x"] * given.exitfirst + ["--lf"] * given.lf
     for name in sorted(options.ALL.keys() - {"catalog"}):
         value = getattr(given, name.replace("-", "_"))
         if value is True:

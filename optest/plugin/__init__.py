@@ -1,9 +1,9 @@
 """The pytest plugin. It loads the rest of itself only once a run turns out to have cases.
 
-    options, setup              what was asked for
-    collection, nodes           where tests are collected: the plan and the selection
-    execution, journal, shield  where tests run: their records, timeouts and crashes
-    controller, scheduler       the process that the user started: results, reports and workers
+    options, setup, standalone           what was asked for
+    collection, nodes, last_failed       where tests are collected: the plan and the selection
+    execution, journal, shield, devices  where tests run: their records, timeouts and crashes
+    controller, scheduler                the process that the user started: results, reports and workers
 
 Without xdist, one process is all three.
 """
@@ -11,13 +11,13 @@ Without xdist, one process is all three.
 from __future__ import annotations
 
 from argparse import SUPPRESS
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from optest.plugin import options
-from optest.plugin.common import Message, catalog
+from optest.plugin.common import Message, catalog, only_lists
 
 if TYPE_CHECKING:
     from optest.plugin.collection import Collection
@@ -43,6 +43,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     option = config.option
+    if option.optest_standalone:
+        from optest.plugin import standalone
+
+        standalone.take_over_options(config)
+        config.pluginmanager.register(standalone)
     # Only another process can outlive a hang.
     alone = getattr(option, "numprocesses", False) is None and not option.tx
     if option.optest_timeout and alone and not option.usepdb and not hasattr(config, "workerinput"):
@@ -68,24 +73,27 @@ class Loader:
         self.worker: dict[str, Any] | None = getattr(config, "workerinput", None)
         self.collection: Collection | None = None
         self.controller: Controller | None = None
+        # Plugins that only look at the tests collect them without the hook that starts a run.
+        self.runs = False
         self.failed_collections: list[pytest.CollectReport] = []
         # Shared with the workers, which read it as it is when they start.
         self.worker_setup: dict[str, Any] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        if self.standalone and self.worker is None:
+        if self.standalone and self.worker is None and not only_lists(self.config):
             self.start_controller()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, Any, Any]:
         """Workers are starting meanwhile, and from here on can pass a usage error to the controller."""
+        self.runs = not only_lists(self.config)
         values = (getattr(self.config.option, f"optest_{name.replace('-', '_')}") for name in options.ALL)
         if self.worker is None and (self.standalone or any(values)):
             from optest.plugin.setup import Setup
 
             Setup.of(self.config)  # A wrong option is named before anything runs.
-        collects = self.worker is not None or not (self.standalone or self.config.pluginmanager.hasplugin("dsession"))
+        collects = self.worker is not None or not self.config.pluginmanager.hasplugin("dsession")
         # Reports that are asked for may come from calls of `optest.check` alone.
         if collects and (self.standalone or self.config.option.optest_out):
             self.start_collection()
@@ -95,8 +103,11 @@ class Loader:
         if self.collection is None:
             from optest.plugin.collection import Collection
 
-            linked = self.worker is not None and "optest" in self.worker
-            send = self.worker["optest"]["channel"].send if self.worker and linked else self.start_controller().receive
+            send: Callable[[Message], None] | None = None
+            if self.runs and self.worker and "optest" in self.worker:
+                send = self.worker["optest"]["channel"].send
+            elif self.runs:
+                send = self.start_controller().receive
             self.collection = Collection(self.config, send, self.failed_collections)
             self.config.pluginmanager.register(self.collection, "optest-collection")
         return self.collection

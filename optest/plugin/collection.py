@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from optest import backends
-from optest.plugin import faults, nodes
+from optest.plugin import devices, faults, last_failed, nodes
 from optest.plugin.common import Message, catalog
 from optest.plugin.execution import Execution
 from optest.plugin.journal import Job
@@ -47,18 +47,23 @@ class Declared:
 
 
 class Collection:
-    """The plugin's part in a process that collects."""
+    """The plugin's part in a process that collects. There is no `send` if the tests are only to be listed."""
 
     def __init__(
-        self, config: pytest.Config, send: Callable[[Message], None], failures: list[pytest.CollectReport]
+        self, config: pytest.Config, send: Callable[[Message], None] | None, failures: list[pytest.CollectReport]
     ) -> None:
         self.config, self.send, self.failures = config, send, failures
         self.declared: dict[type, Declared] = {}
         self.files: set[Path] = set()
         # Tests that passed every filter, in this shard or another. None if the selection was refused.
         self.wanted: list[pytest.Item] | None = None
-        self.execution = Execution(config, send)
-        config.pluginmanager.register(self.execution, "optest-execution")
+        # What the controller has told this worker.
+        self.orders: dict[str, Any] = getattr(config, "workerinput", {}).get("optest", {})
+        self.execution = Execution(config, send or (lambda message: None))
+        if send:
+            config.pluginmanager.register(self.execution, "optest-execution")
+        if self.orders:
+            devices.share_memory()
 
     @property
     def setup(self) -> Setup:
@@ -69,7 +74,7 @@ class Collection:
         if not self.config.option.optest_standalone:
             return None
         file = nodes.CaseFile.from_parent(parent, path=module_path)
-        file.fatal = self.config.workerinput["optest"].get("fatal", {}).get(str(module_path), "")  # type: ignore[attr-defined]
+        file.fatal = self.orders.get("fatal", {}).get(str(module_path), "")
         return file
 
     @pytest.hookimpl(wrapper=True)
@@ -128,6 +133,8 @@ class Collection:
         self.wanted = [
             item for item in items if not (owner := self._owner(item)) or self._allows(owner.methods.get(item.name))
         ]
+        if failed := frozenset(self.orders.get("last_failed", ())):
+            self.wanted = [item for item in self.wanted if last_failed.is_among(self._job(item), failed)]
         kept = [item for item in self.wanted if self._in_shard(item)]
         if len(kept) < len(items):
             chosen = set(map(id, kept))
@@ -145,8 +152,10 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self.wanted is None or self.config.option.collectonly:
+        if self.wanted is None or self.send is None:
             return
+        if session.testsfailed and not self.orders and not self.config.option.continue_on_collection_errors:
+            return  # pytest stops here, before any test.
         tracked = [item for item in session.items if self.setup.standalone or self._owner(item)]
         if not tracked and not self.setup.standalone and not self.setup.shard and not self.config.option.optest_out:
             return  # The cases were left out of a wider pytest run, which should not replace their last results.
@@ -155,7 +164,7 @@ class Collection:
         wanted = [self.execution.jobs.get(item) or self._job(item) for item in self.wanted if self._owner(item)]
         with as_pytest_error():
             plan = "".join(self._plan_lines(wanted))
-        self.send(("plan", plan, self._suite(wanted), [item.nodeid for item in tracked]))
+        self.send(("plan", plan, self._suite(wanted), [item.nodeid for item in tracked], bool(self.failures)))
 
     def _job(self, item: pytest.Item) -> Job:
         owner = self._owner(item)

@@ -5,11 +5,25 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 # What a worker tells the controller: a kind, then plain values.
 Message = tuple[Any, ...]
+# The endings of a test that fail a run.
+FAILING = ("failed", "crashed", "broken")
 
 
 def catalog() -> Path:
     """The folder of the built-in cases: `cases` in a checkout, and inside the package once it is installed."""
     package = Path(__file__).resolve().parents[1]
     return package / "catalog" if (package / "catalog").is_dir() else package.parent / "cases"
+
+
+def only_lists(config: pytest.Config) -> bool:
+    """Whether pytest was asked to show tests or fixtures, and to run no test."""
+    names = ("collectonly", "showfixtures", "show_fixtures_per_test", "setuponly", "setupplan")
+    return any(getattr(config.option, name, False) for name in names)
+
+
+def is_accelerator(device: str) -> bool:
+    return device.partition(":")[0] != "cpu"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import shutil
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -18,8 +19,8 @@ import pytest
 import optest
 from optest import report
 from optest.errors import UsageError
-from optest.plugin import processes
-from optest.plugin.common import Message
+from optest.plugin import last_failed, private, processes
+from optest.plugin.common import FAILING, Message
 from optest.plugin.journal import Death
 from optest.plugin.scheduler import Scheduler
 from optest.plugin.setup import Setup, as_pytest_error
@@ -37,9 +38,14 @@ class Controller:
         self.config, self.worker_setup = config, worker_setup
         # Called with the numbers of tests finished, failed and planned.
         self.on_progress: Callable[[int, int, int], None] = lambda *_: None
+        # Called with the id of each finished test, and a word for how it ended.
+        self.on_result: Callable[[str, str], None] = lambda *_: None
         self.error: UsageError | None = None
         self.run: results.Run | None = None
+        # A run that checks nothing has a `run` to be judged by, and leaves the output folder as it was.
+        self.wrote = False
         self._stream: IO[str] | None = None
+        self._waiting: list[str] = []
         self._started = time.time()
         self._stopped = ""
         # Messages arrive on a thread for each worker.
@@ -52,6 +58,9 @@ class Controller:
         self._unexplained = 0
         self._workers: dict[Any, int] = {}
         self._summary = ""
+        if getattr(config.option, "optest_last_failed", False):
+            with as_pytest_error():
+                worker_setup["last_failed"] = last_failed.read(self.setup.out)
 
     @property
     def setup(self) -> Setup:
@@ -77,10 +86,9 @@ class Controller:
             with as_pytest_error():
                 raise self.error
 
-    def _take_plan(self, text: str, suite: str, nodeids: list[str]) -> None:
-        # Only now, so that a wrong call leaves the last results as they were.
-        if self._stream is None:
-            setup = self.setup
+    def _take_plan(self, text: str, suite: str, nodeids: list[str], broken: bool) -> None:
+        setup = self.setup
+        if not self._plans:
             header = results.Run(
                 optest=optest.__version__,
                 python=platform.python_version(),
@@ -90,24 +98,39 @@ class Controller:
                 parts=(results.Part(suite, *(setup.shard or (1, 1))),),
                 probes=setup.settings.probes,
             )
-            folder.check(setup.out, setup.junit_xml)
-            self._stream = folder.start(setup.out)
-            self._write(results.header_line(header))
+            self._waiting.append(results.header_line(header))
         if text not in self._plans:
             self._plans.add(text)
-            self._write(text)
+            self._waiting.append(text)
         self._planned.update(nodeids)
+        # `combine` needs an empty shard too.
+        if nodeids or setup.shard or (broken and setup.standalone) or self.wrote:
+            self._write("")
 
-    def _take_result(self, nodeid: str, text: str, failed: bool) -> None:
+    def _take_result(self, nodeid: str, text: str, status: str) -> None:
         if nodeid not in self._finished:
             self._finished.add(nodeid)
-            self._failed += failed
+            self._failed += status in FAILING
             self._write(text)
+            self.on_result(nodeid, status)
+            if self.setup.standalone and 0 < self.config.option.optest_most_failures <= self._failed:
+                self._stop_workers()
 
     def _write(self, text: str) -> None:
-        assert self._stream is not None
-        self._stream.write(text)
+        if self._stream is None:
+            folder.check(self.setup.out, self.setup.junit_xml)
+            self._stream, self.wrote = folder.start(self.setup.out), True
+        self._stream.write("".join([*self._waiting, text]))
         self._stream.flush()
+        self._waiting.clear()
+
+    def _stop_workers(self) -> None:
+        """They finish the test that they are in, and tear their fixtures down."""
+        most = self.config.option.optest_most_failures
+        self._stopped = f"the run was stopped after {'its first failure' if most == 1 else f'{most} failures'}"
+        journals = processes.journal_folder(self.config.pluginmanager.getplugin("dsession").nodemanager.testrunuid)
+        with suppress(OSError):  # Workers on other machines have no folder here, and count for themselves.
+            processes.stop_file(journals).touch()
 
     # Workers
 
@@ -121,7 +144,7 @@ class Controller:
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
         if self.config.option.optest_standalone and spec.popen and not spec.via:
-            self._workers[node] = node.gateway._rinfo().pid
+            self._workers[node] = private.worker_pid(node)
             _choose_import_path(node)
 
     def _journal(self, node: Any) -> Path:
@@ -149,13 +172,13 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        if crashitem not in self._planned:
-            return
-        # However many checks crash, the rest must run.
-        self.config.pluginmanager.getplugin("dsession")._failed_nodes_count -= 1
         journal = self._journal(report.node)
         death = Death.at(journal, self.setup.timeout)
         history, settings = death.history, self.setup.settings
+        # Under plain pytest, a test that is no case's has a journal only once it has called `optest.check`.
+        if crashitem not in self._planned and not (history.job and history.job.nodeid == crashitem):
+            return
+        private.forgive_crash(self.config)  # However many checks crash, the rest must run.
         if crashitem in self._finished:
             report.outcome = "rerun"
         elif history.job is None or history.job.nodeid != crashitem:
@@ -164,7 +187,7 @@ class Controller:
                 self._excused.add(crashitem)
             else:
                 test = {"name": crashitem, "status": "crashed", "message": death.cause}
-                self.receive(("result", crashitem, results.line("test", test), True))
+                self.receive(("result", crashitem, results.line("test", test), "crashed"))
         else:
             resumed = death.resume(settings)
             report.longrepr = death.cause
@@ -173,7 +196,7 @@ class Controller:
             if resumed is None or not _requeue(sched, crashitem, report):
                 history = history.of(resumed or death.text)
                 cause = "" if history.failures() and resumed else death.cause
-                self.receive(("result", crashitem, history.close("crashed", cause, settings), True))
+                self.receive(("result", crashitem, history.close("crashed", cause, settings), "crashed"))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -201,22 +224,26 @@ class Controller:
         if self.run is None or self.setup.standalone:
             return
         try:
-            folder.publish(self.run, self.setup.out, self.setup.junit_xml)
+            if self.wrote:
+                folder.publish(self.run, self.setup.out, self.setup.junit_xml)
         except UsageError as error:
             self._summary, session.exitstatus = f"optest: {error}", pytest.ExitCode.USAGE_ERROR
             return
         # Other tests that pass make the run worth something even if every case was skipped.
         alone = session.testscollected <= len(self._planned)
         verdict = gates.judge(self.run, self.setup.gates, must_judge=alone)
-        self._summary = "\n".join(
-            [report.terminal(self.run).rstrip(), *verdict.lines, f"Reports are in {self.setup.out}"]
-        )
+        lines = [*verdict.lines, "No check ran, so no report was written."]
+        if self.wrote:
+            lines = [report.terminal(self.run).rstrip(), *verdict.lines, f"Reports are in {self.setup.out}"]
+        self._summary = "\n".join(lines)
         if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED if verdict.status else pytest.ExitCode.OK
 
     def _close(self) -> None:
         with self._lock:
             if self._stream is None:
+                if self._plans and self.error is None:
+                    self.run = _unwritten([*self._waiting, results.line("end", {"seconds": 0, "incomplete": ""})])
                 return
             left = len(self._planned - self._finished)
             why = f"{self._stopped or 'the run ended early'}, with {left} of {len(self._planned)} tests left"
@@ -231,6 +258,12 @@ class Controller:
             terminalreporter.line(self._summary)
 
 
+def _unwritten(lines: list[str]) -> results.Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, results.FILE_NAME).write_text("".join(lines), encoding="utf-8")
+        return results.read(scratch)
+
+
 def _requeue(scheduler: Any, nodeid: str, crash: Any) -> bool:
     try:
         scheduler.mark_test_pending(nodeid)
@@ -242,12 +275,10 @@ def _requeue(scheduler: Any, nodeid: str, crash: Any) -> bool:
 
 def _choose_import_path(node: Any) -> None:
     """xdist is about to give the worker this process's import path, which is wrong for another interpreter."""
-    from xdist.plugin import _sys_path
-
     path = list(sys.path)
     if node.gateway.spec.python:
         question = "import sys; channel.send((sys.path, tuple(sys.version_info[:2])))"
         own, version = node.gateway.remote_exec(question).receive()
         # Its own packages come first, and ours fill in where they were built for the same Python.
         path = [entry for entry in own if entry] + (path if version == sys.version_info[:2] else [])
-    _sys_path[:] = path
+    private.set_import_path_of_next_worker(path)

@@ -11,27 +11,29 @@ import unittest
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 from optest import backends
 from optest.api.runner import Runner, running
+from optest.engine import blame
 from optest.errors import CheckError, OptestError
-from optest.plugin import processes
-from optest.plugin.common import Message
+from optest.plugin import private, processes
+from optest.plugin.common import FAILING, Message
+from optest.plugin.devices import Devices
 from optest.plugin.journal import Death, Job, Journal
 from optest.plugin.nodes import PlainMethod
 from optest.plugin.setup import Setup
 from optest.plugin.shield import Shield
 from optest.results import file as results
 from optest.results.options import Options
+from optest.results.records import Record
 
-# A test's lines of results, and whether it fails the run.
-Outcome = tuple[str, bool]
+# A test's lines of results, and one word for how it ended.
+Outcome = tuple[str, str]
 
 
 class Execution:
@@ -44,6 +46,8 @@ class Execution:
         self.bystanders: dict[pytest.Item, Job] = {}
         self._ending = ("passed", "")
         self._versions: dict[str, str] = {}
+        self._devices = Devices()
+        self._failures = 0
         self._shield: Shield[Outcome] | None = None
         self._folder = self._file = None
         worker = getattr(config, "workerinput", {})
@@ -71,7 +75,9 @@ class Execution:
 
     @cached_property
     def journal(self) -> Journal:
-        return Journal(self._file, Setup.of(self.config).timeout, self._prepare)
+        setup = Setup.of(self.config)
+        release = None if setup.standalone else partial(private.restore_faulthandler, self.config)
+        return Journal(self._file, setup.timeout, self._prepare, self._inspect, release)
 
     @cached_property
     def _settings(self) -> Options:
@@ -92,24 +98,36 @@ class Execution:
                 ops = tuple(sorted(backend.decomposable_ops()))
                 found = results.Environment(name, backend.version, backend.device, ops)
                 self.journal.add_line(results.line("environment", asdict(found)))
+                self._devices.begin(name, backend.device)
         return self._versions[name]
 
+    def _inspect(self, record: Record) -> None:
+        self._give_up_on(self._devices.fault(record.backend, record.device), record.message)
+
+    def _give_up_on(self, fault: str, message: str) -> None:
+        """Only a new process gets the device back. In this one, every later check would be blamed."""
+        if fault:
+            self.journal.give_up(fault, message)
+            session = self.config.pluginmanager.getplugin("session")
+            session.shouldfail = f"{fault}; with -n 1 or `optest run`, a new process carries on"
+
     @contextmanager
-    def _running(self, job: Job, earlier: str) -> Iterator[None]:
+    def _running(self, job: Job, earlier: str, watched: bool = True) -> Iterator[None]:
         self._ending = ("passed", "")
-        self.journal.begin(job, earlier)
+        self.journal.begin(job, earlier, watched)
         try:
             with running(self._runner if job.case else Runner(self._settings, job.path, job.inside)):
                 if job.check:
                     self._prepare(job.check.backend)
                 yield
+            if self._ending[0] == "failed":
+                self._give_up_on(self._devices.any_fault(), self._ending[1])
         finally:
             self.journal.end()
 
     def _outcome(self) -> Outcome:
         history, (status, message) = self.journal.history, self._ending
-        failed = status in ("failed", "broken") or bool(history.failures() and not history.expected_to_fail(status))
-        return history.close(status, message, self._settings), failed
+        return history.close(status, message, self._settings), history.summary(status)
 
     def _earlier(self, job: Job) -> str:
         file = self._folder and processes.resume_file(self._folder, job.nodeid)
@@ -122,6 +140,8 @@ class Execution:
             self._ending = ("skipped", str(error))
         elif isinstance(error, OptestError):
             self._ending = ("broken", str(error))
+        elif blame.escaped_the_engine(error):
+            self._ending = ("broken", blame.describe(error))
         else:
             self._ending = (
                 "failed",
@@ -137,7 +157,7 @@ class Execution:
             return (yield)
         if item in self.jobs:
             _shorten_failures(item)
-        with self._running(job, self._earlier(job)):
+        with self._running(job, self._earlier(job), watched=item in self.jobs):
             result = yield
         if item in self.jobs or self.journal.history.done:
             self.send(("result", job.nodeid, *self._outcome()))
@@ -161,20 +181,26 @@ class Execution:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self) -> None:
-        self.journal.catch_signals()
         if self.config.option.optest_standalone:
+            self.journal.catch_signals()
             gc.freeze()  # The collector would otherwise walk all the collected tests again and again.
             # A subtest reports by itself, and xdist would send that on, even from a fork that has no line to send on.
-            plugins = self.config.pluginmanager
-            senders = [plugin for plugin in plugins.get_plugins() if type(plugin).__name__ == "WorkerInteractor"]
-            self.config.hook.pytest_runtest_logreport = plugins.subset_hook_caller("pytest_runtest_logreport", senders)  # type: ignore[attr-defined]
+            private.keep_reports_in_worker(self.config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         if not self.config.option.optest_standalone:
             return None
-        self.send(("result", item.nodeid, *self._see_through(item, nextitem)))
+        if not self._has_seen_enough():
+            text, status = self._see_through(item, nextitem)
+            self._failures += status in FAILING
+            self.send(("result", item.nodeid, text, status))
         return True
+
+    def _has_seen_enough(self) -> bool:
+        most = self.config.option.optest_most_failures
+        assert self._folder is not None
+        return bool(most) and (self._failures >= most or processes.stop_file(self._folder).exists())
 
     @cached_property
     def _items(self) -> dict[str, pytest.Item]:
@@ -192,12 +218,12 @@ class Execution:
             death = Death.at(self._file, self.journal.timeout)
             death.history.job = self.jobs[item]
             earlier = death.resume(self._settings)
-        return death.history.close("crashed", death.cause, self._settings), True
+        return death.history.close("crashed", death.cause, self._settings), "crashed"
 
     def _attempt(self, nodeid: str, following: str | None, earlier: str) -> Outcome:
         item, nextitem = self._items[nodeid], self._items[following] if following else None
         with self._running(self.jobs[item], earlier):
-            if isinstance(item, PlainMethod):
+            if _is_bare(item):
                 try:
                     item.runtest()
                 except BaseException as error:
@@ -205,12 +231,12 @@ class Execution:
             else:
                 _shorten_failures(item)
                 # Fixtures must not be kept for a test that bypasses them, since it would not tear them down.
-                kept_for: Any = item.session if isinstance(nextitem, PlainMethod) else nextitem
-                runtestprotocol(item, log=False, nextitem=kept_for)
+                kept_for: Any = item.session if _is_bare(nextitem) else nextitem
+                private.run_without_reports(item, kept_for)
         return self._outcome()
 
     def _tear_down(self) -> None:
-        next(iter(self.jobs)).session._setupstate.teardown_exact(None)
+        private.tear_down(next(iter(self.jobs)).session)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
@@ -219,6 +245,11 @@ class Execution:
         if self._file and not self.config.workerinput["optest"]["local"]:  # type: ignore[attr-defined]
             for file in (self._file, self._file.with_suffix(".stack")):
                 Path(file).unlink(missing_ok=True)
+
+
+def _is_bare(item: pytest.Item | None) -> bool:
+    """A conftest.py may have marked a test after it was collected, as it does to skip the slow ones."""
+    return isinstance(item, PlainMethod) and not item.own_markers
 
 
 def _shorten_failures(item: pytest.Item) -> None:

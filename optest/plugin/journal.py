@@ -10,7 +10,6 @@ import faulthandler
 import json
 import os
 import re
-import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from optest.explain import shell
 from optest.results import file as results
 from optest.results import known
 from optest.results.options import Observer, Options
@@ -29,6 +29,7 @@ from optest.results.records import Check, Record
 JOB, IMPORT, PROBE, AID, AID_END, RECORD, LINE, DEAD_PROBE, DEAD_AID = "JIPAERLDX"
 # Loading a framework or a file of cases is no part of a check, and may well take longer than one.
 LOADING_SECONDS = 120.0
+_GIVEN_UP = "optest ended the process: "
 
 
 class Job(NamedTuple):
@@ -111,6 +112,14 @@ class History:
         ended_well = status == "passed" or (status == "skipped" and job is not None and not job.case)
         return ended_well and job is not None and job.check is None and not self.dead_probes and bool(self.failures())
 
+    def summary(self, status: str) -> str:
+        """One word for a test that ended so."""
+        if self.dead_probes:
+            status = "crashed" if self.failures() else status
+        elif self.failures() and not self.expected_to_fail(status) and status != "broken":
+            status = "failed"
+        return "known" if status == "passed" and any(each == "known" for each, _ in self.done.values()) else status
+
     def close(self, status: str, message: str, settings: Options) -> str:
         """All the test's lines, given how it ended: as a `PlainTest` can, or `broken`."""
         job = self.job
@@ -161,19 +170,30 @@ def _command(job: Job, probe: str, settings: Options) -> str:
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     device = ["--device", settings.device] if settings.device != "cpu" else []
     device += settings.rerun_options
-    return shlex.join(
+    return shell.join(
         ["optest", "run", f"{path}::{job.inside}", "--seed", str(settings.seed), "--probe", probe, *device]
     )
 
 
 class Journal(Observer):
-    """Keeps the records of the running test. In a worker it also writes them down and watches the clock."""
+    """Keeps the records of the running test. In a worker it also writes them down, and watches for signals and hangs.
 
-    def __init__(self, file: Path | None, timeout: float, prepare: Callable[[str], str]) -> None:
+    `prepare` loads a backend and gives its version. `inspect` sees each record before it counts. `release` gives the
+    signals back after a test, where other tests are pytest's to watch.
+    """
+
+    def __init__(
+        self,
+        file: Path | None,
+        timeout: float,
+        prepare: Callable[[str], str],
+        inspect: Callable[[Record], None] = lambda record: None,
+        release: Callable[[], None] | None = None,
+    ) -> None:
         self.history = History()
         self.timeout = timeout if file else 0.0
-        # Loads a backend and gives its version.
-        self._prepare = prepare
+        self._prepare, self._inspect, self._release = prepare, inspect, release
+        self._watching = release is None
         self._turns: Counter[tuple[Check, str, str]] = Counter()
         self._base_is_dead = False
         self._wound = 0.0
@@ -186,21 +206,39 @@ class Journal(Observer):
 
     def catch_signals(self) -> None:
         """Needed again after a framework has put in handlers of its own."""
-        if self.stack is not None:
+        if self.stack is not None and self._watching:
             faulthandler.disable()
             faulthandler.enable(self.stack)
 
-    def begin(self, job: Job, earlier: str) -> None:
+    def begin(self, job: Job, earlier: str, watched: bool = True) -> None:
+        """A test that is not `watched` is left alone unless it makes a check."""
         self.history = History.of(earlier)
+        self.history.take(JOB, job)
         self._turns.clear()
         self._base_is_dead = False
-        self._restart(earlier)
-        self._note(JOB, job)
+        if watched or earlier:
+            self._watch(earlier)
+
+    def _watch(self, earlier: str) -> None:
+        self._restart(earlier + _event(JOB, self.history.job))
+        if not self._watching:
+            self._watching = True
+            self.catch_signals()
         self.wind(self.timeout)
 
     def end(self) -> None:
-        self._restart("")
-        self.wind(0)
+        if self._watching:
+            self._restart("")
+            self.wind(0)
+            if self._release and self.stack is not None:
+                self._release()
+            self._watching = self._release is None
+
+    def give_up(self, cause: str, output: str) -> None:
+        """End the process as a crash would, if there is another to carry on."""
+        if self.stack is not None and self._watching:
+            os.write(self.stack, f"{output}\n{_GIVEN_UP}{cause}\n".encode(errors="backslashreplace"))
+            os._exit(1)
 
     @contextmanager
     def importing(self, path: Path) -> Iterator[None]:
@@ -220,7 +258,7 @@ class Journal(Observer):
 
     def wind(self, seconds: float) -> None:
         """Have the process dump its stack and exit after this long, even from inside a native loop."""
-        if self.stack is None or not self.timeout:
+        if self.stack is None or not self.timeout or not self._watching:
             return
         self._wound = time.monotonic()
         if seconds:
@@ -241,7 +279,7 @@ class Journal(Observer):
 
     def _note(self, letter: str, value: object) -> None:
         self.history.take(letter, value)
-        if self._events is not None:
+        if self._events is not None and self._watching:
             os.write(self._events, _event(letter, value).encode())
             if self.timeout and time.monotonic() - self._wound > self._slack:
                 self.wind(self.timeout)
@@ -260,6 +298,8 @@ class Journal(Observer):
         return Step(check, variant, probe, self._turns[check, variant, probe])
 
     def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
+        if not self._watching:
+            self._watch("")
         history, check = self.history, self._named(check)
         step = self._next_step(check, variant, probe)
         if history.dead_probes:
@@ -285,6 +325,7 @@ class Journal(Observer):
         self._note(AID_END, None)
 
     def record(self, record: Record) -> None:
+        self._inspect(record)
         check, step = self._named(record.check), self.history.step
         if step is None or step[:3] != (check, record.variant, record.probe):
             step = self._next_step(check, record.variant, record.probe)
@@ -343,6 +384,9 @@ _CHECKS = re.compile(r"[/\\]optest[/\\](engine|truth)[/\\]")
 
 def _explain(dump: str, timeout: float) -> str:
     """The cause, the frames that are not the runner's own, and the last things printed."""
+    printed, given_up, cause = dump.rpartition(_GIVEN_UP)
+    if given_up:
+        return f"{cause.strip()}\n{printed.strip()[-2000:]}".strip()
     heading = _HEADING.search(dump)
     if heading is None:
         parts = ["the process ended without a stack: it called exit, or was killed, perhaps for lack of memory"]

@@ -17,6 +17,7 @@ from typing import Any
 import pytest
 
 from optest.errors import OptestError
+from optest.plugin import private
 
 _CLASS_HOOKS = (
     *("setUp", "tearDown", "setUpClass", "tearDownClass", "run", "__call__", "__init__"),
@@ -97,7 +98,7 @@ def is_plain(collector: pytest.Collector, case: type, methods: Sequence[str]) ->
         or any(hasattr(case, mark) for mark in _MARKS)
         or any(mark in vars(getattr(case, method)) for method in methods for mark in _MARKS)
         or next(collector.iter_markers(), None)
-        or next(collector.session._fixturemanager._getautousenames(collector), None)
+        or private.has_autouse_fixtures(collector)
     )
 
 
@@ -122,6 +123,9 @@ class PlainMethod(pytest.Item):
 
     def _check_item_and_collector_diamond_inheritance(self) -> None:
         """pytest would examine this class again for each of many thousand items."""
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
 
     def runtest(self) -> None:
         instance = self.cls(self.name)

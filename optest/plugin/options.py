@@ -74,7 +74,7 @@ CHECKING = {
     "dtype": _repeatable("DTYPE", "run only this dtype"),
     "route": _repeatable("NAME", "run only this route, whether a case declares it or not"),
     "all-probes": _switch("add the probes of extreme values, which are off by default"),
-    "probe": _repeatable("NAME", "run only this probe ('base' is the declared inputs)"),
+    "probe": _repeatable("NAME", "run only this probe or family of probes ('base' is the declared inputs)"),
     "seed": _option("S", "seed of all random inputs (default: 0)", type=whole_number),
     "device": _option("DEVICE", "the device to run on (default: cpu)"),
     "timeout": _option(

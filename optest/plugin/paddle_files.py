@@ -18,6 +18,7 @@ from typing import Any
 import pytest
 
 from optest.errors import OptestError
+from optest.plugin import private
 from optest.plugin.setup import Setup
 
 _PACKAGE = "optest.compat.paddle"
@@ -108,9 +109,11 @@ def _main_enables_static(path: Path) -> bool:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[pytest.Item] | None:
+def pytest_pycollect_makeitem(collector: pytest.Collector, obj: Any) -> list[pytest.Item] | None:
     """unittest takes no `test_` helper and no `Test` mixin for a test, and the files count on that."""
-    if not isinstance(collector, pytest.Module) or (isinstance(obj, type) and issubclass(obj, unittest.TestCase)):
+    # `isinstance` would ask a lazy proxy for its class.
+    is_test_case = issubclass(type(obj), type) and issubclass(obj, unittest.TestCase)
+    if is_test_case or not isinstance(collector, pytest.Module):
         return None
     names = vars(collector.obj)
     return [] if ("unittest" in names or "OpTest" in names) and "pytest" not in names else None
@@ -138,8 +141,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
 
     eager = paddle.in_dynamic_mode()
     result = yield
-    # Where pytest keeps what went wrong in a unittest method.
-    errors = getattr(item, "_excinfo", None)
+    errors = private.unittest_errors(item)
     if errors and _may_be_the_mode(errors[0]):
         first = errors[:]
         errors.clear()

@@ -27,6 +27,11 @@ def resume_file(folder: Path, nodeid: str) -> Path:
     return folder / f"{_short_name(nodeid)}.resume"
 
 
+def stop_file(folder: Path) -> Path:
+    """Once this exists, workers begin no further test."""
+    return folder / "stop"
+
+
 def die_with_parent() -> None:
     """A worker that is stuck in native code would never notice that its controller was killed."""
     if sys.platform == "linux":
