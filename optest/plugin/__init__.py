@@ -97,7 +97,13 @@ class Loader:
         # Reports that are asked for may come from calls of `optest.check` alone.
         if collects and (self.standalone or self.config.option.optest_out):
             self.start_collection()
-        return (yield)
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            # Older releases of xdist drop a worker's usage error.
+            if self.worker is not None and self.collection and self.collection.send:
+                self.collection.send(("refusal", "\n".join(map(str, error.args))))
+            raise
 
     def start_collection(self) -> Collection:
         if self.collection is None:
@@ -149,6 +155,13 @@ class Loader:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        self._read_inbox(node)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._read_inbox(node)
+
+    def _read_inbox(self, node: Any) -> None:
         while node.optest_inbox:
             self.start_controller().receive(node.optest_inbox.pop(0))
         if self.controller:

@@ -72,6 +72,8 @@ class Controller:
                 return
             try:
                 kind, *values = message
+                if kind == "refusal":
+                    raise UsageError(*values)
                 self._take_plan(*values) if kind == "plan" else self._take_result(*values)
             except UsageError as error:
                 self.error = error
