@@ -87,6 +87,16 @@ class Loader:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, Any, Any]:
         """Workers are starting meanwhile, and from here on can pass a usage error to the controller."""
+        try:
+            self._begin()
+            return (yield)
+        except pytest.UsageError as error:
+            # Older releases of xdist drop a worker's usage error.
+            if self.worker and "optest" in self.worker and (self.standalone or self.collection):
+                self.worker["optest"]["channel"].send(("refusal", "\n".join(map(str, error.args))))
+            raise
+
+    def _begin(self) -> None:
         self.runs = not only_lists(self.config)
         values = (getattr(self.config.option, f"optest_{name.replace('-', '_')}") for name in options.ALL)
         if self.worker is None and (self.standalone or any(values)):
@@ -97,13 +107,6 @@ class Loader:
         # Reports that are asked for may come from calls of `optest.check` alone.
         if collects and (self.standalone or self.config.option.optest_out):
             self.start_collection()
-        try:
-            return (yield)
-        except pytest.UsageError as error:
-            # Older releases of xdist drop a worker's usage error.
-            if self.worker is not None and self.collection and self.collection.send:
-                self.collection.send(("refusal", "\n".join(map(str, error.args))))
-            raise
 
     def start_collection(self) -> Collection:
         if self.collection is None:

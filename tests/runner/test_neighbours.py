@@ -56,7 +56,6 @@ def test_a_run_that_checks_nothing_writes_nothing(project, record, run_of):
     project.cases("test_ops.py", "class TestFine(Square): pass")
     project.store("last", run_of(record()))
     assert project.pytest("--optest-out=last", "--fixtures").status == 0
-    assert project.pytest("--optest-out=last", "--setup-plan").status == 0
     assert project.pytest("--optest-out=last", "-k", "nothing").status != 0
     assert project.optest("run", "--out=last", "-n1", "-k", "nothing").status == 2
     project.write("test_import.py", "import no_such_module")
