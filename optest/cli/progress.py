@@ -1,4 +1,4 @@
-"""How far a run has got: one line that is rewritten on a terminal, and a line now and then in a log."""
+"""How far a run has got: a line that is rewritten and then erased on a terminal, and one now and then in a log."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ import time
 from contextlib import suppress
 from typing import TextIO
 
+_LIVE_SECONDS = 0.1
+# In a log, the first line comes this late, and each wait is twice as long as the last, up to the longest.
+_FIRST_SECONDS, _LONGEST_SECONDS = 60.0, 240.0
+
 
 class Progress:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._live = stream.isatty()
         self._started = time.monotonic()
-        self._due = 0.0
+        self._wait = _LIVE_SECONDS if self._live else _FIRST_SECONDS
+        self._due = self._started + self._wait
+        self._width = 0
         self._counts = self._shown = (0, 0, 0)
 
     def update(self, finished: int, failed: int, planned: int) -> None:
@@ -21,17 +27,19 @@ class Progress:
             self._show()
 
     def close(self) -> None:
-        if self._counts != self._shown:
+        if self._live:
+            self._write(f"\r{' ' * self._width}\r" if self._width else "")
+        elif self._counts != self._shown:
             self._show()
-        if self._live and any(self._shown):
-            self._write("\n")
 
     def _show(self) -> None:
         finished, failed, planned = self._shown = self._counts
         now = time.monotonic()
-        self._due = now + (0.1 if self._live else 10.0)
+        self._wait = _LIVE_SECONDS if self._live else min(2 * self._wait, _LONGEST_SECONDS)
+        self._due = now + self._wait
         text = f"[{100 * finished // planned:3}%] {finished:,} of {planned:,} tests in {now - self._started:.0f} s"
         text += f", {failed:,} failed" if failed else ""
+        self._width = len(text)
         self._write(f"\r{text}" if self._live else f"{text}\n")
 
     def _write(self, text: str) -> None:

@@ -6,9 +6,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from optest.report import combine as combining
+from optest.report import console, folder, replace
 from optest.report import diff as differing
-from optest.report import failures, folder, replace, terminal
 from optest.report.gates import Gates, judge
+from optest.report.screen import Screen
 from optest.results import file as results
 
 
@@ -37,16 +38,14 @@ def diff(given: Namespace) -> int:
 def _judging(given: Namespace) -> tuple[Gates, Path | None]:
     from optest.results import config  # It is slow to import, and `run` starts its workers first.
 
-    gates = Gates.of(given.fail_under, given.ignore_gaps, given.require, config.load(Path.cwd()))
+    show_gaps = getattr(given, "show_gaps", False)
+    gates = Gates.of(given.fail_under, given.ignore_gaps, given.require, config.load(Path.cwd()), show_gaps)
     return gates, Path(given.junit_xml) if given.junit_xml else None
 
 
 def conclude(run: results.Run, out: Path, gates: Gates, junit_xml: Path | None) -> int:
-    """Write the reports, show the failures, the table and the verdict, and return the exit status."""
+    """Write the reports, show the table, the failures and the verdict, and return the exit status."""
     out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
-    scripts = folder.publish(run, out, junit_xml)
-    verdict = judge(run, gates)
-    ending = [*verdict.lines, f"{'FAILED' if verdict.status else 'OK'}. The report is {out / 'index.html'}"]
-    table = terminal(run).strip("\n") if run.records else ""
-    print("\n\n".join(filter(None, [failures.render(run, scripts), table, "\n".join(ending)])))
-    return verdict.status
+    digest = folder.publish(run, out, junit_xml, judge(run, gates))
+    print(console.conclusion(digest, Screen.of(), out))
+    return digest.verdict.status

@@ -26,8 +26,10 @@ def wrong_value(
     text = f"{describe(expected.name, order)} is wrong at {index}: expected {show(value)}, got {show(found)}"
     if allowed and math.isfinite(miss):
         text += f" (off by {miss:.3g}, tolerance {allowed:.3g})"
-    count = int(np.count_nonzero(shares > 1))
-    text += f"; {count} of {actual.size} elements {'is' if count == 1 else 'are'} wrong."
+    wrong = (shares > 1).reshape(actual.shape)
+    count, region = int(np.count_nonzero(wrong)), _region(wrong)
+    text += f"; {count} of {actual.size} elements {'is' if count == 1 else 'are'} wrong"
+    text += f": {region}." if 1 < count < actual.size else "."
     if KINK in expected.ranged and expected.ranged[KINK][position] and expected.values.dtype.kind == "f":
         low, high = (round(value + side * allowed, 4) + 0 for side in (-1, 1))
         text += f" This is a kink, where anything from {low:.4g} to {high:.4g} is valid."
@@ -43,7 +45,7 @@ def wrong_value(
         error=float(np.nan_to_num(errors, nan=1.0).max()) if np.isfinite(found) else None,
         worst=_worst(expected.name, index, value, found, allowed),
         wrong={"count": count, "of": actual.size},
-        error_map=_error_map(shares, actual.shape),
+        error_map=_error_map(shares, actual.shape) | {"region": region},
         right=None if expected.excused else expected.values,
     )
 
@@ -114,10 +116,29 @@ def _worst(name: str, index: list[int], expected: Any, actual: Any, allowed: flo
     }
 
 
+def _region(wrong: np.ndarray) -> str:
+    """The smallest slice that holds all the wrong elements, such as `[0:12, 32:40]`, and how much of it they fill."""
+    slices, size = [], 1
+    for axis in range(wrong.ndim):
+        found = np.flatnonzero(wrong.any(tuple(other for other in range(wrong.ndim) if other != axis)))
+        start, stop, steps = int(found[0]), int(found[-1]) + 1, np.diff(found)
+        # A stride needs a few repeats to be more than chance.
+        step = int(steps[0]) if found.size > 3 and (steps == steps[0]).all() else 1
+        slices.append(str(start) if found.size == 1 else f"{start}:{stop}" + f":{step}" * (step > 1))
+        size *= len(range(start, stop, step))
+    count, text = int(np.count_nonzero(wrong)), f"[{', '.join(slices)}]"
+    if count == size:
+        return text
+    return (
+        f"scattered over {text}" if 2 * count < size or size == wrong.size else f"{text}, but for {size - count} in it"
+    )
+
+
 def _error_map(shares: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any]:
     grid = shares.reshape(-1, shape[-1] if shape else 1)
-    for axis in (0, 1):
-        starts = np.unique(np.linspace(0, grid.shape[axis], _MAP_SIDE, endpoint=False).astype(int))
-        grid = np.maximum.reduceat(grid, starts, axis)
+    # Powers of two, so that the blocks line up with a kernel's tiles.
+    block = [1 << ((length - 1) // _MAP_SIDE).bit_length() for length in grid.shape]
+    for axis, step in enumerate(block):
+        grid = np.maximum.reduceat(grid, np.arange(0, grid.shape[axis], step), axis)
     digits = np.ceil(np.log10(np.clip(grid, 1, 1e9))).astype(int)
-    return {"shape": list(shape), "cells": ["".join(map(str, row)) for row in digits.tolist()]}
+    return {"shape": list(shape), "block": block, "cells": ["".join(map(str, row)) for row in digits.tolist()]}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,22 +10,23 @@ from uuid import uuid4
 
 from optest.errors import UsageError
 from optest.report import console, markdown, page
-from optest.report.coverage import measure
-from optest.report.digest import summarise
+from optest.report.digest import Digest, summarise
+from optest.report.gates import Exit
+from optest.report.screen import Screen
 from optest.results.file import Run
 
 
-def write(run: Run, folder: Path | str) -> None:
+def write(run: Run, folder: Path | str, verdict: Exit | None = None) -> Digest:
     """Write coverage.md and index.html. A reader sees the old file or the new one, never a part."""
-    digest = summarise(run)
+    digest = summarise(run, verdict)
     replace(Path(folder) / "coverage.md", [markdown.render(digest)])
     replace(Path(folder) / "index.html", page.render(digest))
+    return digest
 
 
-def terminal(run: Run, width: int | None = None, encoding: str | None = None) -> str:
-    """The coverage table, for the width and encoding of standard output unless others are given."""
-    width = width or max(60, shutil.get_terminal_size((120, 24)).columns)
-    return console.render(run, measure(run), width, encoding or getattr(sys.stdout, "encoding", None) or "ascii")
+def terminal(run: Run, width: int | None = None, encoding: str | None = None, verdict: Exit | None = None) -> str:
+    """The table and the counts, for the width and encoding of standard output unless others are given."""
+    return console.summary(summarise(run, verdict), Screen.of(width, encoding))
 
 
 def replace(path: Path, pieces: Iterable[str]) -> None:

@@ -32,6 +32,7 @@ def combine(runs: Sequence[Run]) -> Run:
         seconds=max(run.seconds for run in runs),
         parts=_parts(runs),
         probes=min((run.probes for run in runs if run.probes), key=len, default=()),
+        suites=tuple(sorted({name for run in runs for name in run.suites})),
         environments=list(dict.fromkeys(found for run in runs for found in run.environments)),
         records=_records(runs),
         broken=list(dict.fromkeys(broken for run in runs for broken in run.broken)),

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from optest.report.gaps import untested
+from optest.report.marks import IN_PART
 from optest.results.file import Run
 from optest.results.records import NOT_APPLICABLE, Check, Record
 
-# A cell takes the first state that any of its checks has. So `passed` gives way to everything that should have been
-# judged and was not, but not to what the backend cannot do.
-STATES = ("crashed", "failed", "not_run", "known", "inconclusive", "deselected", "skipped", "passed", "unsupported")
+# A cell takes the first state that any of its checks has. A pass that hides one of the later ones is marked.
+STATES = ("crashed", "failed", "not_run", "known", "inconclusive", "passed", "skipped", "unsupported", "deselected")
 RANK = {state: rank for rank, state in enumerate(STATES)}
 # One record with one of these decides its check, whatever the other probes gave.
 DECISIVE = ("crashed", "failed", "not_run", "known")
+NOT_JUDGED = ("inconclusive", "skipped", "unsupported")
+# The probes whose inputs the user wrote. All others are optest's own idea.
+_DECLARED_PROBES = ("base", "errors")
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -39,7 +42,7 @@ class CheckState(NamedTuple):
 
     check: Check
     state: str
-    # It passed, but a probe was inconclusive, unsupported or turned off.
+    # Something that the user declared was not judged: the check, or a part of it.
     caveat: bool
     records: Sequence[Record]
 
@@ -53,8 +56,8 @@ class Tally(NamedTuple):
     caveat: bool
 
     @property
-    def covered(self) -> bool:
-        return self.state == "passed"
+    def mark(self) -> str:
+        return IN_PART if self.state == "passed" and self.caveat else self.state
 
 
 @dataclass(frozen=True)
@@ -78,17 +81,27 @@ class Coverage:
     """A run's verdicts, in the order of their checks, and what they add up to."""
 
     verdicts: Sequence[CheckState]
+    # For the backends that were loaded. Those of the others are not known.
     gaps: dict[str, tuple[str, ...]]
     backends: dict[str, Score]
     total: Score
+    # Broken cases and deselected hand-written tests. Each would have given at least one check, and counts as one.
+    unknown: int
 
-    def cells(self) -> dict[Cell, Tally]:
-        return tally(self.verdicts, lambda check: Cell(*check[1:]))
+    def selected(self) -> list[CheckState]:
+        return [verdict for verdict in self.verdicts if verdict.state != "deselected"]
+
+    def cells(self) -> dict[Cell, bool]:
+        """Whether each is covered, for a gate: one of its checks passed, and all others that the backend can run."""
+        states: dict[Cell, set[str]] = defaultdict(set)
+        for verdict in self.verdicts:
+            states[Cell(*verdict.check[1:])].add(verdict.state)
+        return {cell: found - {"unsupported"} == {"passed"} for cell, found in states.items()}
 
     def counts(self) -> dict[str, int]:
-        """How many checks ended in each state that occurs, the passed first and then the worst."""
+        """How many checks ended in each state that occurs, the worst first."""
         counts = Counter(verdict.state for verdict in self.verdicts)
-        return {state: counts[state] for state in ("passed", *STATES) if counts[state]}
+        return {state: counts[state] for state in STATES if counts[state]}
 
 
 def measure(run: Run) -> Coverage:
@@ -96,9 +109,10 @@ def measure(run: Run) -> Coverage:
     found: dict[Check, list[Record]] = defaultdict(list)
     for record in run.records:
         found[record.check].append(record)
-    verdicts = [
-        _verdict(check, found.get(check, ()), run.plan.get(check, True)) for check in sorted({*found, *run.plan})
-    ]
+    asked = {*_DECLARED_PROBES, *run.probes}
+    checks = sorted({*found, *run.plan})
+    verdicts = [_verdict(check, found.get(check, ()), run.plan.get(check, True), asked) for check in checks]
+    verdicts = _without_needless_caveats(verdicts)
 
     own: dict[str, list[CheckState]] = defaultdict(list)
     for verdict in verdicts:
@@ -106,20 +120,21 @@ def measure(run: Run) -> Coverage:
     gaps, scores = {}, {}
     for backend in sorted(own):
         ops = {verdict.check.op for verdict in own[backend]}
-        rules = (op for item in run.environments if item.backend == backend for op in item.decomposable)
-        gaps[backend] = untested(rules, ops)
+        loaded = [item for item in run.environments if item.backend == backend]
+        missing = untested((op for item in loaded for op in item.decomposable), ops)
+        if loaded:
+            gaps[backend] = missing
         passed = sum(verdict.state == "passed" for verdict in own[backend])
-        overall = Fraction(passed, len(own[backend])) * Fraction(len(ops), len(ops) + len(gaps[backend]))
-        scores[backend] = Score(passed, len(own[backend]), len(ops), len(gaps[backend]), overall)
+        overall = Fraction(passed, len(own[backend])) * Fraction(len(ops), len(ops) + len(missing))
+        scores[backend] = Score(passed, len(own[backend]), len(ops), len(missing), overall)
 
-    # These would have given at least one check each, but nothing says which.
     unknown = len(run.broken) + sum(test.status == "deselected" for test in run.tests.values())
-    return Coverage(verdicts, gaps, scores, _total(list(scores.values()), unknown))
+    return Coverage(verdicts, gaps, scores, _total(list(scores.values()), unknown), unknown)
 
 
-def _verdict(check: Check, records: Sequence[Record], selected: bool) -> CheckState:
+def _verdict(check: Check, records: Sequence[Record], selected: bool, asked: Collection[str]) -> CheckState:
     if not records:
-        return CheckState(check, "not_run" if selected else "deselected", False, records)
+        return CheckState(check, "not_run" if selected else "deselected", True, records)
     statuses = {record.status for record in records}
     for state in DECISIVE:
         if state in statuses:
@@ -127,12 +142,31 @@ def _verdict(check: Check, records: Sequence[Record], selected: bool) -> CheckSt
     # An edge probe alone, such as an empty input, shows too little: the declared inputs must have passed.
     base = {record.status for record in records if record.probe == "base"} or statuses
     if "passed" not in base:
-        return CheckState(check, min(base, key=RANK.__getitem__), False, records)
-    return CheckState(check, "passed", any(map(_is_caveat, records)), records)
+        return CheckState(check, min(base, key=RANK.__getitem__), True, records)
+    return CheckState(check, "passed", any(is_unjudged(each) and each.probe in asked for each in records), records)
 
 
-def _is_caveat(record: Record) -> bool:
-    return record.status != "passed" and not record.message.startswith(NOT_APPLICABLE)
+def is_unjudged(record: Record) -> bool:
+    """A probe that has nothing to show for this op, or that the case turns off, was never meant to be judged."""
+    turned_off = record.status == "skipped" and record.probe != "base"
+    return record.status in NOT_JUDGED and not turned_off and not record.message.startswith(NOT_APPLICABLE)
+
+
+def _without_needless_caveats(verdicts: list[CheckState]) -> list[CheckState]:
+    """An op whose composite rule is for a gradient alone has none at lower orders, and nobody declared that it has."""
+    highest: dict[tuple[str, str, str], int] = defaultdict(int)
+    for check, state, _, _ in verdicts:
+        if check.route == "composite" and RANK[state] <= RANK["passed"]:
+            key = check.case, check.backend, check.dtype
+            highest[key] = max(highest[key], check.order)
+
+    def is_needless(check: Check) -> bool:
+        return check.route == "composite" and check.order < highest[check.case, check.backend, check.dtype]
+
+    return [
+        each._replace(caveat=False) if each.state == "unsupported" and is_needless(each.check) else each
+        for each in verdicts
+    ]
 
 
 def _total(scores: Sequence[Score], unknown: int) -> Score:

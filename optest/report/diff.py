@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 
 from optest.report import coverage, failures
+from optest.report.failures import WRONG
 from optest.report.text import counted, one_line, state_name, visible
 from optest.results.file import Run
 from optest.results.records import Check
 
-_WRONG = ("failed", "crashed")
 _MOST_LISTED = 200
 
 
@@ -23,8 +24,10 @@ class Diff:
     lost: list[str]
     fixed: list[str]
     gained: int
-    before: coverage.Score
-    after: coverage.Score
+    # Coverage, with the gaps if the runs are of a suite.
+    with_gaps: bool
+    before: Fraction
+    after: Fraction
 
     @property
     def regressed(self) -> bool:
@@ -38,24 +41,26 @@ def compare(old: Run, new: Run) -> Diff:
     fixed = [
         f"{failures.heading(check)}: {before[check]} -> passed"
         for check, state in after.items()
-        if state == "passed" and before.get(check) in (*_WRONG, "known")
+        if state == "passed" and before.get(check) in (*WRONG, "known")
     ]
     fixed += [
         f"{visible(name)}: {test.status} -> passed"
         for name, test in old.tests.items()
-        if test.status in _WRONG and name in new.tests and new.tests[name].status == "passed"
+        if test.status in WRONG and name in new.tests and new.tests[name].status == "passed"
     ]
     lost = list(_lost(before, after))
     if new.incomplete and old.complete:
         lost.append(f"the new results are incomplete: {visible(new.incomplete)}")
     gained = sum(state == "passed" and before.get(check) != "passed" for check, state in after.items())
-    return Diff(list(_new_failures(old, new)), lost, fixed, gained, old_coverage.total, new_coverage.total)
+    with_gaps = bool(old.suites or new.suites)
+    shares = (each.total.overall if with_gaps else each.total.declared for each in (old_coverage, new_coverage))
+    return Diff(list(_new_failures(old, new)), lost, fixed, gained, with_gaps, *shares)
 
 
 def _new_failures(old: Run, new: Run) -> Iterator[str]:
     """A check that failed before counts too if it now fails on another probe, or crashes."""
     seen = {
-        (record.check, record.variant, record.probe, record.status) for record in old.records if record.status in _WRONG
+        (record.check, record.variant, record.probe, record.status) for record in old.records if record.status in WRONG
     }
     # Probes are not run once the declared inputs fail, so a failure that only now comes to light is not new.
     masked = {(check, variant) for check, variant, probe, _ in seen if probe == "base"}
@@ -67,18 +72,17 @@ def _new_failures(old: Run, new: Run) -> Iterator[str]:
     fresh = (
         record
         for record in new.records
-        if record.status in _WRONG
+        if record.status in WRONG
         and (record.check, record.variant, record.probe, record.status) not in seen
         and (record.check, record.variant, record.probe, "crashed") not in seen
         and ((record.check, record.variant) not in masked or (record.check, record.variant, record.probe) in ran)
     )
-    for check, records in failures.by_check(fresh).items():
-        where = one_line(", ".join(map(failures.place, records)), 80)
-        yield f"{failures.heading(check)}: " + visible(
-            f"{records[0].status} on {where}: {one_line(records[0].message, 200)}"
-        )
+    for failure in failures.gather(fresh):
+        first, elsewhere = failure.record, failure.elsewhere()
+        text = f"{first.status} on {failures.probe_of(first)}: {one_line(first.message, 200)}"
+        yield f"{failures.heading(first.check)}: {visible(text + f' (also on: {elsewhere})' * bool(elsewhere))}"
     for name, test in sorted(new.tests.items()):
-        if test.status in _WRONG and test.message and (name not in old.tests or old.tests[name].status not in _WRONG):
+        if test.status in WRONG and test.message and (name not in old.tests or old.tests[name].status not in WRONG):
             yield visible(f"{name}: {test.status}: {one_line(test.message, 200)}")
     for case in sorted({broken.case for broken in new.broken} - {broken.case for broken in old.broken}):
         yield f"{visible(case)}: broken"
@@ -89,7 +93,7 @@ def _lost(before: dict[Check, str], after: dict[Check, str]) -> Iterator[str]:
     newcomers = Counter(check[1:] for check, state in after.items() if state == "passed" and check not in before)
     for check, state in before.items():
         now = after.get(check, "removed")
-        if state != "passed" or now in ("passed", *_WRONG):
+        if state != "passed" or now in ("passed", *WRONG):
             continue
         if now == "removed" and newcomers[check[1:]]:
             newcomers[check[1:]] -= 1
@@ -103,6 +107,9 @@ def render(diff: Diff) -> str:
         if entries:
             more = [f"... and {len(entries) - _MOST_LISTED:,} more"] if len(entries) > _MOST_LISTED else []
             blocks.append("\n  ".join([f"{title} ({len(entries):,}):", *entries[:_MOST_LISTED], *more]))
-    shares = f"{coverage.percent(diff.before.overall)} -> {coverage.percent(diff.after.overall)}"
+    shares = f"{coverage.percent(diff.before)} -> {coverage.percent(diff.after)}"
     ending = "This is a regression." if diff.regressed else "No regression."
-    return "\n\n".join([*blocks, f"Coverage: {shares}; {counted(diff.gained, 'check')} newly passed. {ending}"])
+    figure = "including gaps" if diff.with_gaps else "of declared checks"
+    return "\n\n".join(
+        [*blocks, f"Coverage {figure}: {shares}; {counted(diff.gained, 'check')} newly passed. {ending}"]
+    )

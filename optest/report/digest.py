@@ -7,19 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from optest.report.coverage import RANK, CheckState, Coverage, Score, measure
-from optest.report.text import counted
+from optest.report import failures, scripts, unjudged
+from optest.report.coverage import NOT_JUDGED, CheckState, Coverage, Score, measure, percent
+from optest.report.gates import Exit, Gates, judge
+from optest.report.text import counted, state_name
 from optest.results import known
 from optest.results.file import BAD, PlainTest, Run
-from optest.results.records import Record
-
-
-@dataclass(frozen=True)
-class Failure:
-    """The checks of one op on one backend that ended badly in one way, with the plainest record among them."""
-
-    record: Record
-    checks: int
 
 
 @dataclass(frozen=True)
@@ -54,22 +47,46 @@ class Digest:
     """A run, its coverage, and its lists. Each list has an order that does not depend on the order of the records."""
 
     run: Run
+    verdict: Exit
     coverage: Coverage
-    failures: list[Failure]
+    failures: list[failures.Failure]
+    # The name of the file for each script.
+    scripts: dict[str, str]
+    unjudged: list[unjudged.Reason]
+    # Hand-written tests that did not pass, but for those whose failed checks say it all.
     tests: list[PlainTest]
+    # The known-fault entries that matched or are stale.
     faults: list[Fault]
     overrides: list[Override]
     probes_off: list[ProbeOff]
 
+    @property
+    def headline(self) -> str:
+        """What was selected, and how it ended."""
+        counts = self.coverage.counts()
+        deselected = counts.pop("deselected", 0)
+        parts = [f"{count:,} {state_name(state)}" for state, count in counts.items() if state not in NOT_JUDGED]
+        if left := {state: count for state, count in counts.items() if state in NOT_JUDGED}:
+            each = ", ".join(f"{count:,} {state}" for state, count in left.items()) if len(left) > 1 else min(left)
+            parts.append(f"{sum(left.values()):,} not judged ({each})")
+        text = f"{counted(sum(counts.values()), 'check')}: {', '.join(parts)}." if counts else "No checks."
+        return text + f" {deselected:,} more {'was' if deselected == 1 else 'were'} deselected." * bool(deselected)
 
-def summarise(run: Run) -> Digest:
+
+def summarise(run: Run, verdict: Exit | None = None) -> Digest:
+    """Without a verdict, the run is judged as it would be with no gates."""
     coverage = measure(run)
     verdicts = coverage.verdicts
+    failed = failures.gather(run.records)
+    tests = [test for _, test in sorted(run.tests.items()) if test.status in BAD]
     return Digest(
         run,
+        verdict or judge(run, Gates()),
         coverage,
-        _failures(verdicts),
-        bad_tests(run),
+        failed,
+        scripts.names(failed),
+        unjudged.reasons(verdicts),
+        [test for test in tests if test.message or test.status != "failed" or not failed],
         _faults(run, verdicts),
         _overrides(verdicts),
         _probes_off(verdicts),
@@ -81,10 +98,6 @@ def known_counts(run: Run) -> str:
     kinds = [run.faults.get(name, {}).get("kind") for name in {record.fault for record in run.records if record.fault}]
     limits = kinds.count("precision")
     return f"{counted(len(kinds) - limits, 'wrong result')}, {counted(limits, 'precision limit')}" if kinds else ""
-
-
-def bad_tests(run: Run) -> list[PlainTest]:
-    return [test for _, test in sorted(run.tests.items()) if test.status in BAD]
 
 
 def version_of(run: Run, backend: str) -> str:
@@ -105,7 +118,7 @@ def scope_notes(run: Run) -> list[str]:
 
 
 def declared_detail(score: Score) -> str:
-    return f"{score.passed:,} of {counted(score.checks, 'check')} passed"
+    return f"{score.passed:,} of {counted(score.checks, 'declared check')} passed"
 
 
 def gaps_detail(score: Score) -> str:
@@ -114,27 +127,32 @@ def gaps_detail(score: Score) -> str:
     return f"{counted(score.gaps, 'decomposable op')} with no case, beside {score.ops:,} with one"
 
 
+def figures(digest: Digest) -> list[list[str]]:
+    """A header, and rows that add up to the last, from which the coverage figures can be worked out."""
+    coverage = digest.coverage
+    deselected = Counter(each.check.backend for each in coverage.verdicts if each.state == "deselected")
+
+    def row(name: str, version: str, score: Score, left_out: int, unknown: int = 0, loaded: bool = True) -> list[str]:
+        counts = (score.passed, score.checks - left_out - unknown, left_out, score.checks)
+        gaps = (f"{score.ops:,}", f"{score.gaps:,}" if loaded else "not known", percent(score.overall))
+        return [name, version, *(f"{n:,}" for n in counts), percent(score.declared), *gaps]
+
+    header = ["backend", "version", "passed", "selected", "deselected", "declared", "of declared checks"]
+    rows = [[*header, "ops", "gaps", "including gaps"]]
+    for name, score in coverage.backends.items():
+        rows.append(
+            row(name, version_of(digest.run, name) or "not loaded", score, deselected[name], 0, name in coverage.gaps)
+        )
+    if coverage.unknown:
+        rows.append(["broken cases and deselected tests", "", "", "", "", f"{coverage.unknown:,}", "", "", "", ""])
+    if len(rows) != 2:
+        rows.append(row("total", "", coverage.total, deselected.total(), coverage.unknown, bool(coverage.gaps)))
+    return rows if digest.verdict.shows_gaps else [each[: len(header)] for each in rows]
+
+
 def listed(value: object) -> str:
     """A value of a known-fault entry, which may be a list."""
     return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-
-
-def telling_first(record: Record) -> tuple[int, bool, str, str]:
-    """Sort a check's records: the worst status, and within it the declared inputs before the edge probes."""
-    return RANK[record.status], record.probe != "base", record.probe, record.variant
-
-
-def _failures(verdicts: Iterable[CheckState]) -> list[Failure]:
-    groups: dict[tuple[int, str, str], list[CheckState]] = defaultdict(list)
-    for verdict in verdicts:
-        if verdict.state in BAD and verdict.records:
-            groups[RANK[verdict.state], verdict.check.op, verdict.check.backend].append(verdict)
-    failures = []
-    for _, group in sorted(groups.items()):
-        # A fault shows most plainly where it first appears: at the lowest order, with known sizes, in full precision.
-        first = min(group, key=lambda item: (item.check.order, item.check.dynamic, item.check.dtype != "float64"))
-        failures.append(Failure(min(first.records, key=telling_first), len(group)))
-    return failures
 
 
 def _faults(run: Run, verdicts: Iterable[CheckState]) -> list[Fault]:
@@ -142,7 +160,7 @@ def _faults(run: Run, verdicts: Iterable[CheckState]) -> list[Fault]:
         name for verdict in verdicts for name in {record.fault for record in verdict.records if record.fault}
     )
     stale = set(known.stale(run))
-    names = sorted({*run.faults, *matched}, key=lambda name: (name not in stale, not matched[name], name))
+    names = sorted({*stale, *matched}, key=lambda name: (name not in stale, name))
     return [Fault(name, run.faults.get(name, {}), matched[name], name in stale) for name in names]
 
 

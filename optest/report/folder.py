@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import re
 import tempfile
-from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
 from optest import report
 from optest.errors import UsageError
-from optest.report import failures, junit
+from optest.report import junit, scripts
+from optest.report.digest import Digest
+from optest.report.gates import Exit
 from optest.results import file as results
 
-SCRIPTS = "reproduce"
-# The report has the rest.
-_MOST_SCRIPTS = 500
+SCRIPTS = scripts.FOLDER
 # How each file that optest writes begins.
 _SIGNATURES = {
     results.FILE_NAME: re.compile(rb'(\xef\xbb\xbf)?\{\s*"kind":\s*"run"'),
@@ -66,34 +64,13 @@ def start(folder: Path) -> IO[str]:
     return (folder / results.FILE_NAME).open("w", encoding="utf-8", newline="\n")
 
 
-def publish(run: results.Run, folder: Path, junit_xml: Path | None = None) -> dict[str, Path]:
-    """Write the reports and the reproductions. Return the file that holds each script."""
-    report.write(run, folder)
+def publish(run: results.Run, folder: Path, junit_xml: Path | None = None, verdict: Exit | None = None) -> Digest:
+    """Write the reports and the reproductions. `verdict` is that of the run's gates, if it has any."""
+    digest = report.write(run, folder, verdict)
     if junit_xml:
-        report.replace(junit_xml, [junit.render(run)])
+        report.replace(junit_xml, [junit.render(digest)])
     try:
-        return _write_scripts(run, folder / SCRIPTS)
+        scripts.write(digest.scripts, folder / SCRIPTS)
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
-
-
-def _write_scripts(run: results.Run, folder: Path) -> dict[str, Path]:
-    """A script's name ends in a digest of its text. So one that was edited is the user's, and stays."""
-    scripts: dict[str, Path] = {}
-    failed = failures.by_check(record for record in run.records if record.script)
-    for record in (record for check in failures.in_turns(failed) for record in failed[check]):
-        if record.script not in scripts and len(scripts) < _MOST_SCRIPTS:
-            data = record.script.encode(errors="backslashreplace")
-            label = f"{record.backend}_{record.op[:40]}_{record.dtype}_{record.route}_{record.order}_{record.probe}"
-            path = scripts[record.script] = folder / f"{re.sub('[^A-Za-z0-9]+', '_', label)[:150]}_{_digest(data)}.py"
-            folder.mkdir(exist_ok=True)
-            with suppress(FileExistsError), path.open("xb") as stream:
-                stream.write(data)
-    for path in set(folder.glob("*_" + "[0-9a-f]" * 10 + ".py")) - set(scripts.values()):
-        if path.is_file() and path.stem.endswith(_digest(path.read_bytes())):
-            path.unlink()
-    return scripts
-
-
-def _digest(data: bytes) -> str:
-    return sha256(data).hexdigest()[:10]
+    return digest

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from optest.errors import UsageError, suggest
 from optest.report import coverage
-from optest.report.text import counted, one_line, visible
+from optest.report.text import counted, one_line, some, visible
 from optest.results import known
 from optest.results.file import BAD, Run
 from optest.results.records import ROUTES
@@ -48,15 +48,18 @@ class Requirement:
             raise UsageError("a requirement is empty; write it like 'float64,grad' or 'composite,grad'")
         return Requirement(text, tuple(values.items()))
 
-    def unmet(self, cells: dict[coverage.Cell, coverage.Tally]) -> str:
+    def unmet(self, cells: dict[coverage.Cell, bool]) -> str:
         """Why the requirement is not met; empty if it is."""
         values = dict(self.values)
         pattern, backend = values.pop("op", "*"), values.get("backend")
         ops = {cell.op for cell in cells if fnmatchcase(cell.op, pattern) and backend in (None, cell.backend)}
         if not ops:
             return "no case tests such an op"
-        for cell, tally in cells.items():
-            if tally.covered and all(getattr(cell, key) == value for key, value in values.items()):
+        for cell, covered in cells.items():
+            # Forward mode has orders too, but a tangent is not the gradient that `grad` asks for.
+            if cell.route == "jvp" and "order" in values and "route" not in values:
+                continue
+            if covered and all(getattr(cell, key) == value for key, value in values.items()):
                 ops.discard(cell.op)
         return f"it is missing for {_some(sorted(ops))}" if ops else ""
 
@@ -91,24 +94,38 @@ class Gates:
     require: tuple[Requirement, ...] = ()
     # They come from the project's settings, which speak of a whole run and not of a few selected checks.
     standing: bool = False
+    show_gaps: bool = False
 
     @staticmethod
-    def of(fail_under: float | None, ignore_gaps: bool, require: Sequence[str] | None, stored: Config) -> Gates:
+    def of(
+        fail_under: float | None,
+        ignore_gaps: bool,
+        require: Sequence[str] | None,
+        stored: Config,
+        show_gaps: bool = False,
+    ) -> Gates:
         """Options take the place of the project's settings."""
         return Gates(
             stored.fail_under if fail_under is None else fail_under,
             ignore_gaps or stored.ignore_gaps,
             tuple(map(Requirement.parse, require or stored.require)),
             standing=fail_under is None and not require,
+            show_gaps=show_gaps,
         )
 
 
 @dataclass(frozen=True)
 class Exit:
-    """An exit status, and a sentence for each thing that a person should know of it."""
+    """An exit status, a sentence for each reason for it that the counts of checks do not give, and figures to show."""
 
     status: int
     lines: tuple[str, ...]
+    shows_coverage: bool = False
+    shows_gaps: bool = False
+
+    @property
+    def word(self) -> str:
+        return "FAILED" if self.status else "OK"
 
 
 def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
@@ -120,6 +137,7 @@ def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
         (1, f"The known fault {name!r} no longer fails: remove its entry, or narrow its version range.")
         for name in known.stale(run)
     ]
+    gated = False
     if gates.fail_under is not None or gates.require:
         selective = (
             run.probes or not all(run.plan.values()) or any(t.status == "deselected" for t in run.tests.values())
@@ -130,7 +148,13 @@ def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
             findings.append((0, "The project's coverage gates are not applied, since only some checks were selected."))
         else:
             findings += [(1, text) for text in _gate_findings(run, gates)]
-    return Exit(max((status for status, _ in findings), default=0), tuple(text for _, text in findings))
+            gated = gates.fail_under is not None
+    return Exit(
+        status=max((status for status, _ in findings), default=0),
+        lines=tuple(text for _, text in findings if text),
+        shows_coverage=gated,
+        shows_gaps=bool(run.suites) or gates.show_gaps or (gated and not gates.ignore_gaps),
+    )
 
 
 def _result_findings(run: Run) -> Iterator[tuple[int, str]]:
@@ -138,12 +162,14 @@ def _result_findings(run: Run) -> Iterator[tuple[int, str]]:
         yield 2, f"Broken: {_some(list(dict.fromkeys(broken.case for broken in run.broken)))}."
     if run.incomplete:
         yield 1, f"The results are incomplete: {visible(one_line(run.incomplete, 1000))}."
-    checks = Counter(status for _, status in {(r.check, r.status) for r in run.records if r.status in BAD})
-    tests = Counter(test.status for test in run.tests.values())
-    for noun, counts in (("check", checks), ("hand-written test", tests)):
-        for status, verb in zip(BAD, ("failed", "crashed", "did not run"), strict=True):
-            if counts[status]:
-                yield 1, f"{counted(counts[status], noun)} {verb}."
+    bad = {record.status for record in run.records if record.status in BAD}
+    if bad:
+        yield 1, ""
+    # A test that failed through its checks alone has no message, and those checks speak for it.
+    tests = Counter(test.status for test in run.tests.values() if test.message or test.status not in bad & {"failed"})
+    for status, verb in zip(BAD, ("failed", "crashed", "did not run"), strict=True):
+        if tests[status]:
+            yield 1, f"{counted(tests[status], 'hand-written test')} {verb}."
 
 
 def _nothing_judged(run: Run, one_shard: bool) -> tuple[int, str]:
@@ -175,6 +201,5 @@ def _gate_findings(run: Run, gates: Gates) -> Iterator[str]:
             yield f"A passed cell {requirement.text!r} is required, but {why}."
 
 
-def _some(names: Sequence[str], limit: int = 20) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(visible, names[:limit])) + more
+def _some(names: Sequence[str]) -> str:
+    return visible(some(names, 20))

@@ -7,21 +7,21 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from optest.report import coverage, failures
+from optest.report import failures
+from optest.report.digest import Digest
 from optest.report.text import describe, one_line, visible
-from optest.results import known
-from optest.results.file import Run
 
 _TAGS = {"passed": "", "failed": "failure", "crashed": "error", "not_run": "error", "broken": "error"}
 # XML has no way to write these, and `visible` leaves them.
 _NOT_CHARACTERS = re.compile("[\ufffe\uffff]")
 
 
-def render(run: Run) -> str:
+def render(digest: Digest) -> str:
+    run = digest.run
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="optest", time=f"{run.seconds:.3f}", timestamp=visible(run.started))
     counts: Counter[str] = Counter()
-    for group, name, seconds, status, message in _cases(run):
+    for group, name, seconds, status, message in _cases(digest):
         case = SubElement(suite, "testcase", classname=visible(group), name=visible(name), time=f"{seconds:.4f}")
         tag = _TAGS.get(status, "skipped")
         counts[tag] += 1
@@ -40,21 +40,19 @@ def render(run: Run) -> str:
     )
 
 
-def _cases(run: Run) -> Iterator[tuple[str, str, float, str, str]]:
-    failed = failures.by_check(run.records)
-    for check, state, _, records in coverage.measure(run).verdicts:
-        if state != "deselected":
-            reasons = (record.message for record in records if record.status == state)
-            message = failures.explain(failed[check]) if check in failed else next(reasons, "")
-            seconds = sum(record.seconds for record in records)
-            yield check.case, f"{check.backend} {describe(check)}", seconds, state, message
+def _cases(digest: Digest) -> Iterator[tuple[str, str, float, str, str]]:
+    run = digest.run
+    for check, state, _, records in digest.coverage.selected():
+        message = "\n\n".join(map(failures.explain, failures.gather(records)))
+        message = message or next((record.message for record in records if record.status == state), "")
+        yield check.case, f"{check.backend} {describe(check)}", sum(each.seconds for each in records), state, message
     for test in run.tests.values():
         if test.status != "deselected":
             group, _, name = test.name.rpartition("::" if "::" in test.name else ".")
             yield group, name, 0.0, test.status, test.message or "see its checks"
     for broken in run.broken:
         yield broken.case, "declaration", 0.0, "broken", broken.message
-    for name in known.stale(run):
+    for name in (fault.id for fault in digest.faults if fault.stale):
         yield "known faults", name, 0.0, "failed", "the entry no longer fails"
     if run.incomplete:
         yield "optest", "complete results", 0.0, "not_run", run.incomplete

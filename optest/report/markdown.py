@@ -5,27 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from optest.report import strength
-from optest.report.coverage import Score, Tally, percent
-from optest.report.digest import Digest, declared_detail, gaps_detail, known_counts, listed, scope_notes, version_of
-from optest.report.tables import Table, idle, tables, worst_rank
-from optest.report.text import clip, counted, describe, headline, one_line, state_name, visible
+from optest.report import failures, strength
+from optest.report.coverage import Tally, percent
+from optest.report.digest import Digest, declared_detail, figures, gaps_detail, known_counts, listed, scope_notes
+from optest.report.marks import MARKS
+from optest.report.tables import Table, tables
+from optest.report.text import clip, counted, describe, headline, one_line, visible
 
 # The most that GitHub shows as a job summary.
 MOST_BYTES = 1024 * 1024
 _MOST_FAILURES = 100
 
-_SYMBOLS = {
-    "crashed": "💥",
-    "failed": "❌",
-    "not_run": "⛔",
-    "known": "🐞",
-    "inconclusive": "❔",
-    "deselected": "⏸️",
-    "skipped": "⏭️",
-    "passed": "✅",
-    "unsupported": "⊘",
-}
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;"}
 # Punctuation that GitHub reads as markup or as the start of a link. An underscore within a word is neither.
 _MARKUP = re.compile(r"[&<>|\\`*\[\]~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -33,8 +23,7 @@ _FOLDERS = re.compile(r"""(?<![^\s'"(\[=])(?:/(?:[\w.@+~-]+/)+|[A-Za-z]:\\(?:[^\
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{8,}\b")
 
 _LEGEND = (
-    "A cell shows the worst of its checks, then how many of them passed if that is only some. "
-    "† marks a passed cell in which a probe was inconclusive, unsupported or turned off. A blank cell is not declared. "
+    "A cell shows the worst of its checks, and a blank one has none. "
     "The kernel and composite tables hold the forward result and the gradient with known sizes."
 )
 
@@ -74,21 +63,14 @@ def _prose(text: object, length: int = 1000) -> str:
 
 
 def _state(state: str) -> str:
-    return f"{_SYMBOLS[state]} {state_name(state)}"
+    return f"{MARKS[state].emoji} {MARKS[state].name}"
 
 
 def _cell(cell: Tally | None) -> str:
     if cell is None:
         return ""
-    share = (
-        f" ({cell.passed}/{cell.checks}{'' if cell.covered else ' passed'})" if 0 < cell.passed < cell.checks else ""
-    )
-    return f"{_state(cell.state)}{share}{' †' if cell.covered and cell.caveat else ''}"
-
-
-def _score(name: str, version: str, score: Score) -> tuple[str, ...]:
-    counts = (f"{score.passed:,} / {score.checks:,}", f"{score.ops:,}", f"{score.gaps:,}")
-    return name, version, *counts, percent(score.declared), percent(score.overall)
+    some_passed = cell.state != "passed" and cell.passed
+    return _state(cell.mark) + (f" ({cell.passed}/{cell.checks} passed)" if some_passed else "")
 
 
 class _Page:
@@ -104,15 +86,12 @@ class _Page:
         yield from self._summary()
         yield from self._trouble()
         if self.by_backend:
-            yield _LEGEND
+            yield from self._legend()
         for backend, own in self.by_backend.items():
             yield f"## {_name(backend)}"
             for table in own:
                 yield from self._matrix(table)
-            yield from self._gaps(self.digest.coverage.gaps[backend])
-        for backend, words in idle(self.digest.coverage).items():
-            yield f"## {_name(backend)}\n\nNothing was judged: {words}."
-            yield from self._gaps(self.digest.coverage.gaps[backend])
+        yield from self._coverage()
         yield from self._allowances()
 
     def _table(
@@ -132,63 +111,70 @@ class _Page:
             yield f"**Left out for size: {counted(count - shown, 'row')}.** index.html has everything."
 
     def _summary(self) -> Iterator[str]:
-        run, coverage = self.digest.run, self.digest.coverage
+        run, verdict = self.digest.run, self.digest.verdict
         yield "# optest coverage"
-        if run.incomplete:
-            yield f"> [!WARNING]\n> This run is **incomplete**: {_prose(run.incomplete)}"
+        yield f"{MARKS['failed' if verdict.status else 'passed'].emoji} **{verdict.word}.** {self.digest.headline}"
+        yield from (f"> [!{'WARNING' if verdict.status else 'NOTE'}]\n> {_prose(line)}" for line in verdict.lines)
         yield from (f"> [!NOTE]\n> {_prose(note)}" for note in scope_notes(run))
-        total = coverage.total
-        yield (
-            f"- Coverage of declared checks: **{percent(total.declared)}** ({declared_detail(total)})\n"
-            f"- Coverage including gaps: **{percent(total.overall)}** ({gaps_detail(total)})"
-        )
-        counts = " · ".join(f"{_state(state)}: {count:,}" for state, count in coverage.counts().items())
-        yield counts or "There are no checks."
-        rows = [_score(_name(name), _name(version_of(run, name)), score) for name, score in coverage.backends.items()]
-        header = ("backend", "version", "checks passed", "ops", "gaps", "of declared checks", "including gaps")
-        yield from self._table("", header, rows, len(rows))
         yield f"Made by optest {_name(run.optest)} with seed {_name(run.seed)}."
+
+    def _legend(self) -> Iterator[str]:
+        rows = (row for own in self.by_backend.values() for table in own for row in table.rows.values())
+        used = {cell.mark for row in rows for cell in row.values()}
+        yield _LEGEND
+        yield "\n".join(f"- {_state(state)}: {mark.meaning}" for state, mark in MARKS.items() if state in used)
+
+    def _coverage(self) -> Iterator[str]:
+        digest, total = self.digest, self.digest.coverage.total
+        yield "## Coverage"
+        yield f"Of declared checks: **{percent(total.declared)}** ({declared_detail(total)})"
+        if digest.verdict.shows_gaps:
+            yield f"Including gaps: **{percent(total.overall)}** ({gaps_detail(total)})"
+        header, *rows = figures(digest)
+        yield from self._table("", header, ([*map(_name, row)] for row in rows), len(rows))
+        for backend, gaps in digest.coverage.gaps.items():
+            if gaps and digest.verdict.shows_gaps:
+                yield from self._gaps(backend, gaps)
 
     def _trouble(self) -> Iterator[str]:
         digest = self.digest
-        broken = sorted((_portable(item.case), _portable(item.message)) for item in digest.run.broken)
-        rows: Iterable[Sequence[str]] = ((_name(case), _prose(message)) for case, message in broken)
-        yield from self._table("## Broken cases", ("case", "what is wrong"), rows, len(broken), _MOST_FAILURES)
-
-        rows = (
+        rows: Iterable[Sequence[str]] = (
             (
                 _name(record.op),
                 _name(record.backend),
-                f"{_state(record.status)}: {failure.checks:,}",
-                _name(f"{record.case}, {describe(record.check)}, probe {record.probe}"),
-                _escape(headline(_portable(record.message), 400)),
+                f"{_state(record.status)}: {len(failure.checks):,}",
+                _name(f"{record.case}, {describe(record.check)}, probe {failures.probe_of(record)}"),
+                _prose(" ".join([headline(_portable(record.message), 400), *(f"({it})" for it in failure.notes)])),
+                _prose(failure.elsewhere()),
             )
             for failure in digest.failures
             for record in [failure.record]
         )
-        header = ("op", "backend", "checks", "for example", "message")
+        header = ("op", "backend", "checks", "where", "message", "also on")
         yield from self._table("## Failures", header, rows, len(digest.failures), _MOST_FAILURES)
+
+        broken = sorted((_portable(item.case), _portable(item.message)) for item in digest.run.broken)
+        rows = ((_name(case), _prose(message)) for case, message in broken)
+        yield from self._table("## Broken cases", ("case", "what is wrong"), rows, len(broken), _MOST_FAILURES)
 
         rows = ((_name(_portable(test.name)), _state(test.status), _prose(test.message, 400)) for test in digest.tests)
         title = "## Hand-written tests that did not pass"
         yield from self._table(title, ("test", "status", "message"), rows, len(digest.tests), _MOST_FAILURES)
 
+        rows = ((_state(each.status), _prose(each.what), _prose(each.message, 400)) for each in digest.unjudged)
+        yield from self._table("## Not judged", ("status", "what", "why"), rows, len(digest.unjudged), _MOST_FAILURES)
+
     def _matrix(self, table: Table) -> Iterator[str]:
-        ops = list(table.rows)
-        if len(ops) > self.limit:
-            ops = sorted(sorted(ops, key=lambda op: worst_rank(table.rows[op].values()))[: self.limit])
-        rows = ((_name(op), *(_cell(table.rows[op].get(dtype)) for dtype in table.dtypes)) for op in ops)
+        rows = ((_name(op), *(_cell(row.get(dtype)) for dtype in table.dtypes)) for op, row in table.rows.items())
         title = f"### {_name(table.title.capitalize())}"
         yield from self._table(title, ("op", *map(_name, table.dtypes)), rows, len(table.rows))
 
-    def _gaps(self, gaps: Sequence[str]) -> Iterator[str]:
-        if not gaps:
-            return
+    def _gaps(self, backend: str, gaps: Sequence[str]) -> Iterator[str]:
         # Ten names take about as much room as a row.
         shown = gaps[: self.limit * 10]
         self.longest = max(self.longest, len(shown) // 10)
         rest = [f"**{len(gaps) - len(shown):,} left out for size**"] if len(shown) < len(gaps) else []
-        yield "### Gaps"
+        yield f"### Gaps on {_name(backend)}"
         yield f"<details><summary>{counted(len(gaps), 'decomposable op')} with no case</summary>"
         yield f"Untested: {', '.join([*map(_name, shown), *rest])}"
         yield "</details>"

@@ -9,24 +9,31 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from optest.report.coverage import RANK, STATES, CheckState
-from optest.report.digest import Digest, telling_first
-from optest.report.tables import ordered_dtypes, ordered_titles, title_of
-from optest.report.text import order_name, short_dtype, visible
+from optest.report.coverage import RANK, STATES, CheckState, is_unjudged
+from optest.report.digest import Digest
+from optest.report.failures import Failure, plainest_first
+from optest.report.marks import MARKS
+from optest.report.tables import entry_of, ordered_dtypes, ordered_titles, title_of
+from optest.report.text import describe, natural, order_name, short_dtype, visible
 from optest.results.file import line
-from optest.results.records import ROUTES, Record
+from optest.results.records import Check, Record
 
 _CHUNK_RECORDS = 1000
 # An ordinary report stays searchable with grep. Beyond this many characters, chunks are compressed.
 _PLAIN_CHARACTERS = 1_000_000
 # Scripts and error maps are large and hardly compress, so only this many records bring theirs to the page.
 MOST_IN_FULL = 20_000
+# Only so many are listed. The matrix leads to all.
+MOST_FAILURES = 200
 
 # A record is a list of these fields. Text is the position of a string in one of the chunk's two lists.
 _PROSE = ("status", "probe", "variant", "device", "symptom", "fault", "message", "oracle", "proof", "program")
 # These are for copying, so they stay exactly as they are.
-_CODE = ("command", "script")
-_VALUES = ("seconds", "used", "worst", "wrong", "notes", "overrides", "error_map", "abridged")
+_CODE = ("command", "script", "file")
+_VALUES = (
+    *("seconds", "used", "resolution", "judged", "excused", "strength", "worst", "wrong", "notes", "overrides"),
+    *("error_map", "abridged", "unjudged"),
+)
 _FIELDS = {"prose": _PROSE, "code": _CODE, "values": _VALUES}
 _prose = attrgetter(*_PROSE)
 
@@ -49,24 +56,55 @@ def index(digest: Digest) -> str:
         names[name] = [label(value) for value in distinct]
         return distinct
 
-    for name in ("case", "op", "backend"):
+    for name in ("case", "backend"):
         add(name, [getattr(check, name) for check in checks])
-    add("route", [check.route for check in checks], lambda found: sorted(found, key=lambda it: (it != ROUTES[0], it)))
+    add("op", [entry_of(check) for check in checks], lambda found: sorted(found, key=natural))
+    add("place", [describe(check) for check in checks])
+    add("route", [check.route for check in checks], ordered_titles)
     add("order", [check.order for check in checks], label=order_name)
     add("table", [title_of(check) for check in checks], ordered_titles)
     dtypes = add("dtype", [check.dtype for check in checks], ordered_dtypes)
     names["shortDtype"] = [visible(short_dtype(dtype)) for dtype in dtypes]
 
-    return _embed(line("index", {"columns": columns, "names": names, "fields": _FIELDS, "starts": _starts(verdicts)}))
+    positions = {check: position for position, check in enumerate(checks)}
+    values = {
+        "columns": columns,
+        "names": names,
+        "fields": _FIELDS,
+        "starts": _starts(verdicts),
+        "marks": {state: mark._asdict() for state, mark in MARKS.items()},
+        "failures": [_failure(failure, positions, verdicts) for failure in digest.failures[:MOST_FAILURES]],
+    }
+    return _embed(line("index", values))
 
 
-def chunks(verdicts: Sequence[CheckState]) -> Iterator[tuple[str, str]]:
+def _failure(failure: Failure, positions: dict[Check, int], verdicts: Sequence[CheckState]) -> dict[str, Any]:
+    """Its checks, the plainest first, and the place of its plainest record among those of that check."""
+    checks = [positions[check] for check in failure.checks]
+    record = [id(each) for each in _ordered(verdicts[checks[0]].records)].index(id(failure.record))
+    return {"checks": checks, "record": record, "elsewhere": visible(failure.elsewhere())}
+
+
+def _ordered(records: Iterable[Record]) -> list[Record]:
+    """A check's records: what went wrong, the declared inputs, what was not judged, and then the rest."""
+
+    def key(record: Record) -> tuple[Any, ...]:
+        if RANK[record.status] <= RANK["known"]:
+            # A wrong value comes before a crash too.
+            return max(RANK[record.status], RANK["failed"]), *plainest_first(record)
+        return len(RANK), record.probe != "base", not is_unjudged(record), record.probe, record.variant
+
+    return sorted(records, key=key)
+
+
+def chunks(digest: Digest) -> Iterator[tuple[str, str]]:
     """The media type and the text of each chunk, made one at a time so that the page is never in memory whole."""
+    verdicts = digest.coverage.verdicts
     starts = _starts(verdicts)
     abridged = _abridged(verdicts)
     plain = 0
     for start, end in zip(starts, [*starts[1:], len(verdicts)], strict=True):
-        text = _chunk(verdicts[start:end], abridged)
+        text = _chunk(verdicts[start:end], abridged, digest.scripts)
         plain += len(text)
         if plain <= _PLAIN_CHARACTERS:
             yield "application/json", _embed(text)
@@ -90,7 +128,7 @@ def _abridged(verdicts: Iterable[CheckState]) -> set[int]:
     queue: list[tuple[int, int, int, int]] = []
     for check, _, _, records in verdicts:
         heavy = [record for record in records if record.script or record.error_map]
-        for position, record in enumerate(sorted(heavy, key=telling_first)):
+        for position, record in enumerate(_ordered(heavy)):
             turns[position, check.op, check.backend] += 1
             queue.append((position, turns[position, check.op, check.backend], len(queue), id(record)))
     return {entry[-1] for entry in sorted(queue)[MOST_IN_FULL:]}
@@ -104,7 +142,7 @@ class _Strings(dict[str, int]):
         return self[text]
 
 
-def _chunk(verdicts: Iterable[CheckState], abridged: set[int]) -> str:
+def _chunk(verdicts: Iterable[CheckState], abridged: set[int], files: dict[str, str]) -> str:
     prose, code = _Strings(), _Strings()
 
     def row(record: Record) -> list[Any]:
@@ -113,12 +151,13 @@ def _chunk(verdicts: Iterable[CheckState], abridged: set[int]) -> str:
         short = id(record) in abridged
         return [
             *map(prose.__getitem__, _prose(record)),
-            *(code[record.command], code["" if short else record.script]),
-            *(_rounded(record.seconds), _rounded(record.used), worst, record.wrong, record.notes, record.overrides),
-            *(None if short else record.error_map, int(short)),
+            *(code[record.command], code["" if short else record.script], code[files.get(record.script, "")]),
+            *(_rounded(record.seconds), _rounded(record.used), record.resolution, record.judged),
+            *(record.excused or None, record.strength, worst, record.wrong, record.notes, record.overrides),
+            *(None if short else record.error_map, int(short), int(is_unjudged(record))),
         ]
 
-    checks = [[row(record) for record in sorted(verdict.records, key=telling_first)] for verdict in verdicts]
+    checks = [[row(record) for record in _ordered(verdict.records)] for verdict in verdicts]
     return line("chunk", {"checks": checks, "prose": [visible(text, block=True) for text in prose], "code": list(code)})
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from optest.report.coverage import percent
+from optest.report.tables import ordered_dtypes
+from optest.results.file import Run
 from optest.results.records import Record
 
 
@@ -50,3 +52,9 @@ def by(attribute: str, records: Iterable[Record]) -> dict[str, Strength]:
         if record.strength and record.strength.get("planted"):
             found[getattr(record, attribute)].add(record)
     return dict(sorted(found.items(), key=lambda item: (item[1].share, item[0])))
+
+
+def by_dtype(run: Run) -> str:
+    """The shares seen of the faults that exceed the tolerance policy."""
+    found = by("dtype", run.records)
+    return ", ".join(f"{dtype} {found[dtype].beyond_policy()}" for dtype in ordered_dtypes(found))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from optest.results.records import Check
 
 _ORDERS = {0: "forward", 1: "gradient"}
-_ABBREVIATIONS = {"float": "f", "complex": "c", "uint": "u", "int": "i"}
+_MOST_LINES = 40
+_ABBREVIATIONS = {"float8_": "", "m3fn": "m3", "float": "f", "complex": "c", "uint": "u", "int": "i"}
 # Controls, line separators, marks that reorder the text after them, and lone surrogates.
 _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _IN_A_BLOCK = re.compile(f"[{_UNSAFE}]")
@@ -39,6 +41,22 @@ def headline(message: str, length: int) -> str:
     return one_line(message if first.endswith(":") else first, length)
 
 
+def shorten(message: str) -> str:
+    """A message without the middle of a long stack, or the end of a huge line."""
+    lines = [line if len(line) <= 1000 else f"{line[:1000]}..." for line in message.rstrip().split("\n")]
+    half = _MOST_LINES // 2
+    return "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[:half], "...", *lines[-half:]])
+
+
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def natural(name: str) -> tuple[str, str]:
+    """Sorts `x=8` before `x=16`."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), name), name
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -47,8 +65,8 @@ def state_name(state: str) -> str:
     return state.replace("_", " ")
 
 
-def order_name(order: int) -> str:
-    return _ORDERS.get(order, f"order {order}")
+def order_name(order: int, route: str = "") -> str:
+    return "tangent" if (route, order) == ("jvp", 1) else _ORDERS.get(order, f"order {order}")
 
 
 def short_dtype(dtype: str) -> str:
@@ -59,4 +77,4 @@ def short_dtype(dtype: str) -> str:
 
 def describe(check: Check) -> str:
     """A check's place within its op, such as `float32 composite gradient, dynamic`."""
-    return f"{check.dtype} {check.route} {order_name(check.order)}{', dynamic' if check.dynamic else ''}"
+    return f"{check.dtype} {check.route} {order_name(check.order, check.route)}{', dynamic' if check.dynamic else ''}"

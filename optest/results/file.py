@@ -77,6 +77,8 @@ class Run:
     parts: tuple[Part, ...] = ()
     # The probes that were asked for; empty means all.
     probes: tuple[str, ...] = ()
+    # The ready-made sets of cases that ran, such as "catalog". They set out to cover a framework, so gaps matter.
+    suites: tuple[str, ...] = ()
     environments: list[Environment] = field(default_factory=list)
     # Every check that was collected, and whether it was selected to run. Hand-written tests are not planned.
     plan: dict[Check, bool] = field(default_factory=dict)
@@ -111,7 +113,7 @@ class Run:
         self.records += [Record(*check, "base", "not_run", f"no result: {why}") for check in missing]
 
 
-_HEADER = ("format", "optest", "python", "seed", "started", "shard", "parts", "probes")
+_HEADER = ("format", "optest", "python", "seed", "started", "shard", "parts", "probes", "suites")
 _DEFAULTS: dict[str, Any] = {
     item.name: item.default if item.default_factory is MISSING else [] for item in fields(Record)
 }
@@ -150,6 +152,23 @@ def record_line(record: Record) -> str:
     values = {name: value for name, value, omitted in given if value != omitted}
     values["seconds"] = round(record.seconds, 6)
     return line("result", values)
+
+
+def condensed(text: str) -> str:
+    """The lines of one test, without what a pass on an edge probe only repeats, and with times to 0.1 ms."""
+    oracles: dict[tuple[Any, ...], str] = {}
+    kept = []
+    for each in text.splitlines(keepends=True):
+        event = json.loads(each)
+        if event["kind"] == "result":
+            place = tuple(map(event.get, (*Check._fields, "variant")))
+            if event["probe"] == "base":
+                oracles[place] = event.get("oracle", "")
+            elif event["status"] == "passed" and "oracle" in event and event["oracle"] == oracles.get(place):
+                del event["oracle"]
+            each = line("result", event | {"seconds": round(event["seconds"], 4)})
+        kept.append(each)
+    return "".join(kept)
 
 
 def header_line(run: Run) -> str:
@@ -227,7 +246,7 @@ def _header(text: str, path: Path) -> Run:
         )
     run = Run(**{name: event[name] for name in _HEADER if name in event})
     try:
-        run.probes = tuple(run.probes)
+        run.probes, run.suites = tuple(run.probes), tuple(run.suites)
         run.parts = tuple(Part(*part) for part in run.parts)
         if run.shard is not None:
             index, count = run.shard

@@ -2,17 +2,11 @@
 
 const byId = (id) => document.getElementById(id);
 // A check is a position in each of the columns; `names` says what a column's numbers stand for.
-const { columns, names, fields, starts } = JSON.parse(byId("index").textContent);
+const { columns, names, fields, starts, marks, failures } = JSON.parse(byId("index").textContent);
 const nameOf = (column, check) => names[column][columns[column][check]];
 const allChecks = Array.from(columns.state.keys());
 const PASSED = names.state.indexOf("passed");
-
-const glyphs = Object.fromEntries(
-  Array.from(document.querySelectorAll("#legend [data-state]"), (item) => [
-    item.dataset.state,
-    item.querySelector(".mark").textContent,
-  ]),
-);
+const DESELECTED = names.state.indexOf("deselected");
 
 function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
@@ -24,10 +18,14 @@ function element(tag, attributes = {}, ...children) {
   return node;
 }
 
-const stateName = (state) => state.replace("_", " ");
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const mark = (state) => element("span", { class: `mark ${state}`, "aria-hidden": "true" }, glyphs[state]);
-const badge = (state) => element("span", { class: "badge" }, mark(state), ` ${stateName(state)}`);
+const mark = (state) => element("span", { class: `mark ${state}`, "aria-hidden": "true" }, marks[state].glyph);
+const badge = (state) => element("span", { class: "badge" }, mark(state), ` ${marks[state].name}`);
+
+function some(items, most) {
+  const all = Array.from(new Set(items));
+  return all.slice(0, most).join(", ") + (all.length > most ? ` and ${all.length - most} more` : "");
+}
 
 function groupBy(items, key) {
   const groups = new Map();
@@ -49,9 +47,8 @@ function tally(checks) {
     passed += columns.state[check] === PASSED;
     caveat ||= columns.caveat[check] === 1;
   }
-  const partly = worst === PASSED && (caveat || passed < checks.length);
   const words = `${passed.toLocaleString("en")} of ${counted(checks.length, "check")} passed`;
-  return { state: names.state[worst], partly, words: partly ? `${words}, not all was judged` : words };
+  return { state: worst === PASSED && caveat ? "passed_in_part" : names.state[worst], words };
 }
 
 const chunkElements = document.getElementsByClassName("chunk");

@@ -2,16 +2,17 @@
 
 const ROWS_AT_ONCE = 50;
 const FILTERS = ["backend", "dtype", "route", "order", "dynamic"];
-// For each way of laying out the matrix: the columns of the data that name a row, and a group of dtypes.
+// For each way of laying out the matrix: the columns of the data that name a row, a group of columns, and a column.
 const VIEWS = {
-  "": { row: ["op", "backend"], group: ["table"] },
-  order: { row: ["op", "backend"], group: ["dynamic", "route", "order"] },
-  backend: { row: ["op"], group: ["backend"] },
+  "": { row: ["op", "backend"], group: ["table"], column: "dtype" },
+  dtype: { row: ["op", "backend", "table"], group: [], column: "dtype" },
+  order: { row: ["op", "backend"], group: ["dynamic", "route"], column: "order" },
+  backend: { row: ["op"], group: ["backend"], column: "dtype" },
 };
 
 const form = byId("filters");
 const matrix = byId("matrix");
-const checksOfButton = new WeakMap();
+const panelOfButton = new WeakMap();
 let layout;
 
 // A number that sorts as the columns do, one after another.
@@ -27,7 +28,8 @@ function groupName(keys, check) {
 const searchWords = () => form.elements.search.value.toLowerCase().split(/\s+/).filter(Boolean);
 
 function chosenChecks() {
-  let checks = allChecks;
+  const deselected = form.elements.deselected?.checked || form.elements.state.value === "deselected";
+  let checks = deselected ? allChecks : allChecks.filter((check) => columns.state[check] !== DESELECTED);
   for (const name of FILTERS) {
     const choice = form.elements[name].selectedIndex - 1;
     if (choice >= 0) checks = checks.filter((check) => columns[name][check] === choice);
@@ -42,54 +44,62 @@ function chosenChecks() {
   return checks;
 }
 
-// One cell for both names, so that both stay in sight when the matrix scrolls sideways.
-function rowHeader(attributes, op, backend) {
-  const content = element("div", {}, op, backend && element("span", { class: "backend" }, backend));
+function setFilters(view) {
+  for (const control of form.querySelectorAll("[name]")) {
+    const value = view.get(control.name) ?? "";
+    if (control.type === "checkbox") control.checked = Boolean(value);
+    else if (control.value !== value) control.value = value;
+    if (control.selectedIndex < 0) control.selectedIndex = 0;
+  }
+}
+
+// One cell for all of a row's names, so that they stay in sight if the matrix scrolls sideways.
+function rowHeader(attributes, op, rest) {
+  const content = element("div", {}, op, rest && element("span", { class: "backend" }, rest));
   return element("th", { class: "name", ...attributes }, content);
 }
 
-function header({ view, groups }) {
-  const first = (position) => (position === 0 ? "first" : "");
-  const corner = rowHeader({ scope: "col", rowspan: 2 }, "op", view.row[1]);
-  const titles = groups.map(({ name, dtypes }) =>
-    element("th", { scope: "colgroup", colspan: dtypes.length, class: "first" }, name),
+function header({ view, groups, folded }) {
+  const corner = rowHeader({ scope: "col", rowspan: 2 }, "op", view.row.slice(1).join(", "));
+  const titles = groups.map(({ name, places }) =>
+    element("th", { scope: "colgroup", colspan: places.length, class: "first" }, element("span", {}, name)),
   );
-  const dtypes = groups.flatMap((group) =>
-    group.dtypes.map((dtype, position) =>
-      element("th", { scope: "col", class: first(position), title: names.dtype[dtype] }, names.shortDtype[dtype]),
-    ),
-  );
-  return element("thead", {}, element("tr", {}, corner, titles), element("tr", { class: "dtypes" }, dtypes));
+  const labels = view.column === "dtype" ? names.shortDtype : names.order.map((name) => name.replace("gradient", "order 1"));
+  const title = (place, position) => element("th", { scope: "col", class: position ? "" : "first" }, !folded && labels[place]);
+  const places = groups.flatMap((group) => group.places.map(title));
+  return element("thead", {}, element("tr", { class: "groups" }, corner, titles), element("tr", { class: "places" }, places));
 }
 
-function opener(attributes, text, op, place, checks) {
+// The button opens the checks that agree with `check` in these columns.
+function opener(attributes, text, keys, check) {
   const button = element("button", { type: "button", tabindex: "-1", ...attributes }, text);
-  checksOfButton.set(button, [op, place, checks]);
+  panelOfButton.set(button, Object.fromEntries(keys.map((name) => [name, nameOf(name, check)])));
   return button;
 }
 
 function rowView(checks, previous) {
-  const { view, groups, wanted } = layout;
+  const { view, groups, wanted, folded } = layout;
   const [op, ...rest] = view.row.map((name) => nameOf(name, checks[0]));
   const repeated = previous && columns.op[previous[0]] === columns.op[checks[0]];
-  const cells = groupBy(checks, (check) => keyOf([...view.group, "dtype"], check));
-  const cell = (group, dtype, position) => {
-    const own = cells.get(group.key * names.dtype.length + dtype);
-    const box = element("td", { class: position === 0 ? "first" : "" });
+  const keys = folded ? view.group : [...view.group, view.column];
+  const cells = groupBy(checks, (check) => keyOf(keys, check));
+  const cell = (group, place, position) => {
+    const own = cells.get(folded ? group.key : group.key * names[view.column].length + place);
+    const box = element("td", { class: position ? "" : "first" });
     if (!own) return box;
-    const { state, partly, words } = tally(own);
-    const place = [...rest, group.name, names.dtype[dtype]].join(", ");
-    const label = `${op}, ${place}: ${stateName(state)}, ${words}`;
+    const { state, words } = tally(own);
+    const where = [op, ...rest, group.name, !folded && names[view.column][place]].filter(Boolean).join(", ");
+    const label = `${where}: ${marks[state].name}, ${words}`;
     const faded = wanted >= 0 && !own.some((check) => columns.state[check] === wanted);
     const attributes = { class: `mark ${state}${faded ? " faded" : ""}`, "aria-label": label, title: label };
-    box.append(opener(attributes, glyphs[state] + (partly ? "*" : ""), op, place, own));
+    box.append(opener(attributes, marks[state].glyph, [...view.row, ...keys], own[0]));
     return box;
   };
   return element(
     "tr",
     { class: repeated ? "repeated" : "" },
-    rowHeader({ scope: "row" }, opener({ class: "op", title: op }, op, op, rest[0] ?? "all backends", checks), rest[0]),
-    groups.flatMap((group) => group.dtypes.map((dtype, position) => cell(group, dtype, position))),
+    rowHeader({ scope: "row" }, opener({ class: "op" }, op, view.row, checks[0]), rest.join(", ")),
+    groups.flatMap((group) => group.places.map((place, position) => cell(group, place, position))),
   );
 }
 
@@ -101,60 +111,59 @@ function addRows() {
   byId("more").hidden = body.rows.length === rows.length;
 }
 
-function showGapHits() {
+// What has no row is found too: broken cases, hand-written tests and gaps.
+function showOtherHits() {
   const words = searchWords();
-  const hits = Array.from(words.length ? document.querySelectorAll("#gaps li") : [])
-    .filter((item) => words.every((word) => item.textContent.toLowerCase().includes(word)))
-    .map((item) => `${item.textContent} on ${item.closest("details").dataset.backend}`);
-  const rest = hits.length > 12 ? ` and ${hits.length - 12} more` : "";
-  byId("gap-hits").textContent = `No case tests ${hits.slice(0, 12).join(", ")}${rest}.`;
-  byId("gap-hits").hidden = !hits.length;
+  const hits = Array.from(words.length ? document.querySelectorAll("[data-find]") : []).filter((item) =>
+    words.every((word) => item.textContent.toLowerCase().includes(word)),
+  );
+  const line = ([kind, items]) => {
+    const link = element("a", { "data-section": items[0].closest("section").id }, some(items.map((item) => item.textContent), 12));
+    return element("p", {}, `${kind}: `, link);
+  };
+  const lines = Array.from(groupBy(hits, (item) => item.closest("[data-kind]").dataset.kind), line);
+  byId("other-hits").replaceChildren(...lines);
+  byId("other-hits").hidden = !hits.length;
 }
+
+const urgency = (checks) => checks.reduce((worst, check) => Math.min(worst, columns.state[check]), PASSED);
 
 function draw() {
   const view = VIEWS[form.elements.view.value];
   const wanted = names.state.indexOf(form.elements.state.value);
   // The status chooses rows and never hides a cell's checks, or a failed cell could turn green.
   const rows = sortedGroups(chosenChecks(), view.row)
+    .map(([, checks]) => [urgency(checks), checks])
+    .sort(([a], [b]) => a - b)
     .map(([, checks]) => checks)
     .filter((checks) => wanted < 0 || checks.some((check) => columns.state[check] === wanted));
   const checks = rows.flat();
   const groups = sortedGroups(checks, view.group).map(([key, own]) => ({
     key,
     name: groupName(view.group, own[0]),
-    dtypes: Array.from(new Set(own.map((check) => columns.dtype[check]))).sort((a, b) => a - b),
+    places: Array.from(new Set(own.map((check) => columns[view.column][check]))).sort((a, b) => a - b),
   }));
-  layout = { view, rows, groups, wanted };
-
-  matrix.replaceChildren(header(layout), element("tbody"));
-  addRows();
-  matrix.querySelector("tbody button")?.setAttribute("tabindex", "0");
   matrix.hidden = !rows.length;
+  const lay = (folded) => {
+    layout = { view, rows, wanted, folded, groups: groups.map((group) => (folded ? { ...group, places: [0] } : group)) };
+    matrix.classList.toggle("folded", folded);
+    matrix.replaceChildren(header(layout), element("tbody"));
+    addRows();
+  };
+  // Where the columns do not fit the screen, each group becomes one.
+  lay(false);
+  if (view.group.length && matrix.offsetWidth > byId("scroller").clientWidth) lay(true);
+  byId("folded").hidden = !layout.folded;
+  byId("folded-what").textContent = `${view.column}s`;
+
+  matrix.querySelector("tbody button")?.setAttribute("tabindex", "0");
   byId("nothing").hidden = rows.length > 0;
   byId("scroller").scrollTop = 0;
-  const ops = new Set(rows.map((row) => columns.op[row[0]])).size;
-  byId("shown").textContent = `${counted(ops, "op")}, ${counted(checks.length, "check")}`;
-  showGapHits();
-}
-
-// The address holds the filters, so that a view can be sent to someone.
-function filtersChanged() {
-  draw();
-  const chosen = new URLSearchParams(Array.from(new FormData(form)).filter(([, value]) => value));
-  try {
-    history.replaceState(null, "", `#${chosen}`);
-  } catch {
-    // A sandboxed frame may not change its address; the filters work all the same.
-  }
-}
-
-function readAddress() {
-  const chosen = new URLSearchParams(location.hash.slice(1));
-  for (const control of form.querySelectorAll("[name]")) {
-    control.value = chosen.get(control.name) ?? "";
-    if (control.selectedIndex < 0) control.selectedIndex = 0;
-  }
-  draw();
+  const all = allChecks.filter((check) => columns.state[check] !== DESELECTED).length;
+  const selected = checks.filter((check) => columns.state[check] !== DESELECTED).length;
+  const more = checks.length > selected ? `, and ${(checks.length - selected).toLocaleString("en")} deselected` : "";
+  byId("shown").textContent = (selected < all ? `${selected.toLocaleString("en")} of ` : "") + counted(all, "check") + more;
+  showOtherHits();
 }
 
 // The nearest button in a direction, passing over cells that are not declared.
@@ -187,32 +196,26 @@ matrix.addEventListener("focusin", (event) => {
   event.target.tabIndex = 0;
 });
 matrix.addEventListener("click", (event) => {
-  if (checksOfButton.has(event.target)) openDetail(...checksOfButton.get(event.target));
+  if (panelOfButton.has(event.target)) openPanel(panelOfButton.get(event.target));
 });
 
-form.addEventListener("input", filtersChanged);
-form.addEventListener("submit", (event) => event.preventDefault());
-// The event comes before the controls are cleared.
-form.addEventListener("reset", () => setTimeout(filtersChanged));
-addEventListener("hashchange", () => location.hash.includes("=") && readAddress());
+// A phone also resizes as it scrolls, but only in height.
+let drawnWidth = innerWidth;
+addEventListener("resize", () => {
+  if (innerWidth !== drawnWidth) draw();
+  drawnWidth = innerWidth;
+});
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || dialog.open || event.target === form.elements.search) return;
   event.preventDefault();
   form.elements.search.focus();
 });
 
-for (const chip of document.querySelectorAll("[data-filter]")) {
-  form.elements.state.append(new Option(stateName(chip.dataset.filter), chip.dataset.filter));
-  chip.addEventListener("click", () => {
-    form.elements.state.value = chip.dataset.filter;
-    filtersChanged();
-    byId("matrix-section").scrollIntoView();
-    form.elements.state.focus();
-  });
+for (const { dataset } of document.querySelectorAll("[data-filter]")) {
+  form.elements.state.append(new Option(marks[dataset.filter].name, dataset.filter));
 }
 for (const name of FILTERS) form.elements[name].append(...names[name].map((text) => new Option(text, text)));
 
-readAddress();
 byId("more").addEventListener("click", addRows);
 const nearTheEnd = { root: byId("scroller"), rootMargin: "400px" };
 new IntersectionObserver((seen) => seen.at(-1).isIntersecting && addRows(), nearTheEnd).observe(byId("more"));
