@@ -58,7 +58,7 @@ def _overview(digest: Digest, screen: Screen, lines_after: int) -> list[str]:
 
 def _legend(used: set[str], screen: Screen) -> list[str]:
     marks = [mark for state, mark in MARKS.items() if state in used and state not in _PLAIN_MARKS]
-    parts = [f"'{mark.word}' {mark.name}: {mark.meaning}" for mark in marks]
+    parts = [f"'{mark.word}'{f' {mark.name}' * (mark.name != mark.word)}: {mark.meaning}" for mark in marks]
     return screen.wrap("; ".join(parts + [f"'{grid.NO_CHECK}' no check"] * (grid.NO_CHECK in used)))
 
 

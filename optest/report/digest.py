@@ -12,7 +12,7 @@ from optest.report.coverage import NOT_JUDGED, CheckState, Coverage, Score, meas
 from optest.report.gates import Exit, Gates, judge
 from optest.report.text import counted, state_name
 from optest.results import known
-from optest.results.file import BAD, PlainTest, Run
+from optest.results.file import PlainTest, Run
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,6 @@ class Digest:
     # The name of the file for each script.
     scripts: dict[str, str]
     unjudged: list[unjudged.Reason]
-    # Hand-written tests that did not pass, but for those whose failed checks say it all.
     tests: list[PlainTest]
     # The known-fault entries that matched or are stale.
     faults: list[Fault]
@@ -78,7 +77,6 @@ def summarise(run: Run, verdict: Exit | None = None) -> Digest:
     coverage = measure(run)
     verdicts = coverage.verdicts
     failed = failures.gather(run.records)
-    tests = [test for _, test in sorted(run.tests.items()) if test.status in BAD]
     return Digest(
         run,
         verdict or judge(run, Gates()),
@@ -86,7 +84,7 @@ def summarise(run: Run, verdict: Exit | None = None) -> Digest:
         failed,
         scripts.names(failed),
         unjudged.reasons(verdicts),
-        [test for test in tests if test.message or test.status != "failed" or not failed],
+        failures.of_tests(run),
         _faults(run, verdicts),
         _overrides(verdicts),
         _probes_off(verdicts),
@@ -118,7 +116,7 @@ def scope_notes(run: Run) -> list[str]:
 
 
 def declared_detail(score: Score) -> str:
-    return f"{score.passed:,} of {counted(score.checks, 'declared check')} passed"
+    return f"{score.passed:,} of {counted(score.checks, 'check')} passed"
 
 
 def gaps_detail(score: Score) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from optest.report.tables import dtype_rank, ordered_dtypes, ordered_titles
 from optest.report.text import describe, headline, natural, order_name, shorten, some, visible
+from optest.results.file import BAD, PlainTest, Run
 from optest.results.records import ROUTES, Check, Record
 
 WRONG = ("failed", "crashed")
@@ -78,6 +79,13 @@ def gather(records: Iterable[Record]) -> list[Failure]:
         turns[key] += 1
         ranked.append((key[0], turns[key], position, failure))
     return [entry[-1] for entry in sorted(ranked)]
+
+
+def of_tests(run: Run) -> list[PlainTest]:
+    """The hand-written tests that did not pass. One that failed through its checks alone has no message of its own."""
+    spoken_for = {("failed", "")} if any(record.status in WRONG for record in run.records) else set()
+    tests = (test for _, test in sorted(run.tests.items()))
+    return [test for test in tests if test.status in BAD and (test.status, test.message) not in spoken_for]
 
 
 def _across(routes: Iterable[list[Record]]) -> list[list[Record]]:

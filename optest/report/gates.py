@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from optest.errors import UsageError, suggest
-from optest.report import coverage
+from optest.report import coverage, failures
 from optest.report.text import counted, one_line, some, visible
 from optest.results import known
 from optest.results.file import BAD, Run
@@ -159,14 +159,12 @@ def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
 
 def _result_findings(run: Run) -> Iterator[tuple[int, str]]:
     if run.broken:
-        yield 2, f"Broken: {_some(list(dict.fromkeys(broken.case for broken in run.broken)))}."
+        yield 2, f"Broken: {_some(sorted({broken.case for broken in run.broken}))}."
     if run.incomplete:
         yield 1, f"The results are incomplete: {visible(one_line(run.incomplete, 1000))}."
-    bad = {record.status for record in run.records if record.status in BAD}
-    if bad:
-        yield 1, ""
-    # A test that failed through its checks alone has no message, and those checks speak for it.
-    tests = Counter(test.status for test in run.tests.values() if test.message or test.status not in bad & {"failed"})
+    if any(record.status in BAD for record in run.records):
+        yield 1, ""  # The counts of checks say it.
+    tests = Counter(test.status for test in failures.of_tests(run))
     for status, verb in zip(BAD, ("failed", "crashed", "did not run"), strict=True):
         if tests[status]:
             yield 1, f"{counted(tests[status], 'hand-written test')} {verb}."

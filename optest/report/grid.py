@@ -12,13 +12,14 @@ from optest.report.coverage import RANK, CheckState, Tally, tally
 from optest.report.marks import MARKS
 from optest.report.screen import Screen
 from optest.report.tables import entry_of, ordered_dtypes, ordered_titles, title_of, urgency
-from optest.report.text import clip, natural, short_dtype
+from optest.report.text import clip, natural, short_dtype, some
 from optest.results.records import Check
 
 # Beyond this many, the table gives totals.
 MOST_ROWS = 40
 NO_CHECK = "."
 _LEAST_NAME = 24
+_LAST_HEAD = "checked"
 
 # From the finest to the coarsest: what, besides its entry, keeps a check's row apart from others.
 _DETAILS: tuple[Callable[[Check], tuple[str, ...]], ...] = (
@@ -44,7 +45,7 @@ class Grid(NamedTuple):
 
 
 def layouts(verdicts: Sequence[CheckState], screen: Screen) -> Iterator[Grid]:
-    """A row for each entry at least, in ever fewer lines. None if there are too many entries."""
+    """A row for each entry at least, in ever fewer lines. There is none if there are too many entries."""
     if len({entry_of(verdict.check) for verdict in verdicts}) > MOST_ROWS:
         return
     dtypes = ordered_dtypes(verdict.check.dtype for verdict in verdicts)
@@ -55,7 +56,10 @@ def layouts(verdicts: Sequence[CheckState], screen: Screen) -> Iterator[Grid]:
             [row.entry, ",".join(row.backends), *(MARKS[mark].word if mark in MARKS else mark for mark in own)]
             for row, own in zip(rows, marks, strict=True)
         ]
-        lines = _draw(("op", "backend"), dtypes, body, [", ".join(row.titles) for row in rows], screen)
+        lines = _draw(("op", "backend"), dtypes, body, [row.titles for row in rows], screen)
+        # Without the last column, nothing would tell the rows of one entry and backend apart.
+        if not lines[0].endswith(_LAST_HEAD) and len({(row.entry, row.backends) for row in rows}) < len(rows):
+            continue
         yield Grid(lines, {mark for own in marks for mark in own})
 
 
@@ -106,26 +110,28 @@ def totals(verdicts: Sequence[CheckState], screen: Screen) -> list[str]:
 
 
 def _draw(
-    heads: tuple[str, str], dtypes: list[str], body: list[list[str]], titles: list[str], screen: Screen
+    heads: tuple[str, str], dtypes: list[str], body: list[list[str]], titles: list[tuple[str, ...]], screen: Screen
 ) -> list[str]:
     """To fit the width, give up in turn: the dtypes' long names, the last column, the middle of long names."""
     rows = [[screen.safe(text) for text in row] for row in body]
     longest = max(len(row[0]) for row in rows)
 
-    def plain(label: Callable[[str], str], last: list[str], name_length: int = longest) -> list[str]:
+    def plain(label: Callable[[str], str], most_titles: int, name_length: int = longest) -> list[str]:
         table = [[*heads, *(screen.safe(label(dtype)) for dtype in dtypes)]]
         table += [[clip(name, name_length), *rest] for name, *rest in rows]
-        for row, text in zip(table, ["checked", *last] if last else [], strict=False):
-            row.append(screen.safe(text))
+        if most_titles:
+            for row, text in zip(table, [_LAST_HEAD, *(some(own, most_titles) for own in titles)], strict=True):
+                row.append(screen.safe(text))
         # Parsing would turn an op named "1.10" into 1.1.
         return tabulate(table, tablefmt="plain", disable_numparse=True).splitlines()
 
-    for label, last in ((str, titles), (short_dtype, titles), (short_dtype, [])):
-        lines = plain(label, last)
+    most = max(map(len, titles), default=0)
+    for label, count in ((str, most), *((short_dtype, count) for count in range(most, -1, -1))):
+        lines = plain(label, count)
         if (excess := max(map(len, lines)) - screen.width) <= 0:
             return lines
     if excess <= max(0, longest - _LEAST_NAME) or len(dtypes) == 1:
-        return plain(short_dtype, [], max(_LEAST_NAME, longest - excess))
+        return plain(short_dtype, 0, max(_LEAST_NAME, longest - excess))
     half = (len(dtypes) + 1) // 2
     left = _draw(heads, dtypes[:half], [row[: 2 + half] for row in body], [], screen)
     return left + _draw(heads, dtypes[half:], [row[:2] + row[2 + half :] for row in body], [], screen)

@@ -205,4 +205,4 @@ class _Page:
         yield from self._table("## Tolerance overrides", header, rows, len(digest.overrides))
 
         rows = ((_name(item.case), _name(", ".join(item.probes)), _prose(item.reason)) for item in digest.probes_off)
-        yield from self._table("## Probes turned off", ("case", "probes", "reason"), rows, len(digest.probes_off))
+        yield from self._table("## Probes left out", ("case", "probes", "reason"), rows, len(digest.probes_off))

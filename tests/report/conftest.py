@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from optest import report
+from optest.report.gates import Gates, judge
 from optest.results.file import Broken, Environment, PlainTest, Run
 from optest.results.records import Record
 
@@ -62,6 +63,7 @@ def hostile_run():
             _record("failed", **fields, notes=[text], overrides=[override], worst={"name": text}),
             _record("skipped", **fields, probe=text),
             _record("known", **fields, order=0, fault=text),
+            _record("unsupported", **fields, order=2),
         ]
     return _run(
         [*records, _record(op="other", backend=HOSTILE[0], dtype=HOSTILE[1])],
@@ -70,6 +72,7 @@ def hostile_run():
         tests={text: PlainTest(text, "failed", text) for text in HOSTILE},
         faults={text: {"id": text, "reason": text, "input": text, "op": [text]} for text in HOSTILE},
         incomplete=HOSTILE[0],
+        suites=("catalog",),
     )
 
 
@@ -96,8 +99,9 @@ def show(browser, tmp_path):
     page.on("pageerror", problems.append)
     page.on("request", lambda request: request.url.startswith(address) or problems.append(request.url))
 
-    def show(run):
-        report.write(run, tmp_path)
+    def show(run, **gates):
+        report.write(run, tmp_path, judge(run, Gates(**gates)))
+        page.goto("about:blank")
         page.goto(address)
         return page
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 
 from optest import dtypes
-from optest.report.coverage import Cell, measure, percent, reaches
+from optest.report.coverage import Cell, measure, percent, reaches, tally
 from optest.report.gaps import untested
 from optest.report.tables import ordered_dtypes, tables
 from optest.results.file import Broken, PlainTest
@@ -13,10 +13,14 @@ from optest.results.records import STATUSES
 CELL = Cell("dot", "numpy", "float64", "kernel", 1, False)
 
 
+def cell_of(run):
+    return tally(measure(run).verdicts, lambda check: check.op)["dot"]
+
+
 @pytest.mark.parametrize("status", STATUSES)
 def test_only_passed_is_covered(record, run_of, status):
     coverage = measure(run_of([record(status)]))
-    assert coverage.cells()[CELL].state == status
+    assert (coverage.counts(), coverage.cells()) == ({status: 1}, {CELL: status == "passed"})
     assert coverage.total.declared == coverage.total.overall == (status == "passed")
 
 
@@ -24,30 +28,43 @@ def test_only_passed_is_covered(record, run_of, status):
 def test_one_bad_probe_decides_the_check(record, run_of, status):
     probes = [record(probe=f"edge{number}") for number in range(20)]
     coverage = measure(run_of([record(), *probes, record(status, probe="ties")]))
-    assert (coverage.cells()[CELL].state, coverage.total.passed) == (status, 0)
+    assert coverage.counts() == {status: 1}
 
 
-@pytest.mark.parametrize("status", ["passed", "inconclusive", "skipped", "unsupported"])
-def test_an_unjudged_probe_leaves_the_check_covered_and_marked(record, run_of, status):
-    cell = measure(run_of([record(), record(status, probe="ties")])).cells()[CELL]
-    assert cell.covered
-    assert cell.caveat == (status != "passed")
+@pytest.mark.parametrize(
+    ("status", "place", "marked"),
+    [
+        ("inconclusive", {"probe": "ties"}, False),
+        ("skipped", {"probe": "errors"}, False),
+        ("unsupported", {"probe": "errors"}, True),
+        ("inconclusive", {"variant": "static"}, True),
+        ("unsupported", {"order": 2}, True),
+        ("unsupported", {"order": 0}, False),
+        ("unsupported", {"order": 0, "case": "cases.TestOther"}, True),
+        ("unsupported", {"order": 0, "route": "kernel"}, True),
+        ("skipped", {"order": 0}, True),
+    ],
+)
+def test_a_pass_is_marked_only_for_what_was_declared(record, run_of, status, place, marked):
+    run = run_of([record(route="composite"), record(status, **{"route": "composite"} | place)])
+    assert cell_of(run).mark == ("passed_in_part" if marked else "passed")
 
 
 @pytest.mark.parametrize("status", ["inconclusive", "unsupported"])
 def test_edge_probes_alone_do_not_cover_a_check(record, run_of, status):
-    assert measure(run_of([record(status), record(probe="empty")])).cells()[CELL].state == status
+    assert cell_of(run_of([record(status), record(probe="empty")])).state == status
 
 
 @pytest.mark.parametrize("status", [status for status in STATUSES if status != "passed"])
-def test_a_passed_case_hides_nothing_but_an_unsupported_one(record, run_of, status):
-    cell = measure(run_of([record(), record(status, case="cases.TestOther")])).cells()[CELL]
-    assert cell[:3] == ("passed" if status == "unsupported" else status, 1, 2)
+def test_a_passed_case_hides_no_other(record, run_of, status):
+    run = run_of([record(), record(status, case="cases.TestOther")])
+    assert measure(run).cells() == {CELL: status == "unsupported"}
+    assert cell_of(run).mark == ("passed_in_part" if status in ("unsupported", "skipped") else status)
 
 
 def test_a_check_without_records_is_deselected_or_not_run(record, run_of):
     run = run_of([record()], deselected=[record(case="cases.TestOther")])
-    assert measure(run).cells()[CELL][:3] == ("deselected", 1, 2)
+    assert measure(run).cells() == {CELL: False}
     run.records.clear()
     assert measure(run).counts() == {"not_run": 1, "deselected": 1}
 
@@ -60,7 +77,10 @@ def test_gaps_lower_only_the_overall_figure(record, run_of):
 
 
 def test_an_op_tested_on_another_backend_is_still_a_gap(record, run_of):
-    run = run_of([record(), record(op="exp", backend="torch")], decomposable={"numpy": ["exp"], "torch": ["exp"]})
+    run = run_of(
+        [record(), record(op="exp", backend="torch"), record("skipped", backend="jax")],
+        decomposable={"numpy": ["exp"], "torch": ["exp"]},
+    )
     assert measure(run).gaps == {"numpy": ("exp",), "torch": ()}
 
 
@@ -110,11 +130,12 @@ def test_every_check_is_in_one_table(record, run_of):
         for dynamic in (False, True)
     ]
     found = [(table.title, table.rows["dot"]["float64"].checks) for table in tables(measure(run_of(records)))["numpy"]]
-    assert found == [("kernel", 2), ("composite", 2), ("dynamic", 12), ("higher order", 6), ("compiled", 2)]
+    assert found == [("kernel", 2), ("composite", 2), ("dynamic", 8), ("higher order", 4), ("compiled", 8)]
 
 
 def test_dtypes_come_in_their_usual_order():
-    assert ordered_dtypes(["posit", *sorted(dtypes.ALL)]) == [*dtypes.ALL, "posit"]
+    usual = [*dtypes.REAL, "float8_e4m3fn", "float8_e5m2", *dtypes.COMPLEX, *dtypes.EXACT, "posit"]
+    assert ordered_dtypes(sorted(usual)) == usual
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from optest import report
 from optest.errors import UsageError
 from optest.report import markdown
 from optest.report.digest import summarise
+from optest.report.gates import Gates, judge
 from optest.results import file as results
 
 STRUCTURE = {"h1", "h2", "h3", "p", "ul", "li", "blockquote", "table", "thead", "tbody", "tr", "th", "td"}
@@ -42,28 +43,51 @@ def render(run, **options):
     return markdown.render(summarise(run), **options)
 
 
+def test_a_missed_gate_is_the_first_thing_said(record, run_of):
+    run = run_of([record()], decomposable={"numpy": ["exp"]})
+    assert "gap" not in render(run)
+    text = Rendered(markdown.render(summarise(run, judge(run, Gates(fail_under=60))))).text
+    assert "FAILED. 1 check: 1 passed." in text[:60]
+    assert "Coverage is 50.0%, under the required 60%." in text[:200]
+    assert "Untested: exp" in text
+
+
 def test_tables_are_op_by_dtype(record, run_of):
     records = [
         record(),
         record(dtype="float32"),
-        record("inconclusive", dtype="float32", probe="ties"),
+        record("unsupported", dtype="float32", order=2, route="vmap", message="no batching rule"),
+        record("skipped", dtype="float32", order=0, message="its own truth"),
         record("failed", op="pow", dtype="bfloat16"),
         record(op="pow", dtype="bfloat16", order=0),
         record("unsupported", route="composite", order=0),
         record(route="composite"),
-        record("skipped", backend="torch"),
+        record("skipped", backend="torch", message="not installed"),
+        record(case="cases.TestSweep[n=16]"),
+        record(case="cases.TestSweep[n=8]"),
     ]
-    page = Rendered(render(run_of(records, decomposable={"numpy": ["dot", "exp", "sin"]})))
-    assert page.rows[1] == ["numpy", "1.10 (cpu)", "4 / 6", "2", "2", "66.6%", "33.3%"]
-    assert page.rows[-5:] == [
+    page = Rendered(render(run_of(records, decomposable={"numpy": ["dot", "exp", "sin"]}, suites=("catalog",))))
+    del page.rows[:2]  # The failure.
+    assert page.rows[1:5] == [
+        ["⏭️ skipped", "1 check of dot on numpy (float32 kernel forward)", "its own truth"],
+        ["⏭️ skipped", "1 check of dot on torch (float64 kernel gradient)", "not installed"],
+        ["⊘ unsupported", "1 check of dot on numpy (float32 vmap order 2)", "no batching rule"],
+        ["⊘ unsupported", "1 check of dot on numpy (float64 composite forward)", ""],
+    ]
+    assert page.rows[5:] == [
         ["op", "float64", "float32", "bfloat16"],
-        ["dot", "✅ passed", "✅ passed †", ""],
         ["pow", "", "", "❌ failed (1/2 passed)"],
-        ["op", "float64"],
-        ["dot", "✅ passed (1/2)"],
+        ["dot", "✅ passed", "✅ passed in part", ""],
+        ["dot[n=8]", "✅ passed", "", ""],
+        ["dot[n=16]", "✅ passed", "", ""],
+        *(["op", "float64"], ["dot", "✅ passed"]),
+        *(["op", "float32"], ["dot", "⊘ unsupported"]),
+        page.rows[-4],
+        ["numpy", "1.10 (cpu)", "6", "10", "0", "10", "60.0%", "2", "2", "30.0%"],
+        ["torch", "not loaded", "0", "1", "0", "1", "0%", "1", "not known", "0%"],
+        ["total", "", "6", "11", "0", "11", "54.5%", "3", "2", "27.2%"],
     ]
     assert "Untested: exp, sin" in page.text
-    assert "torch\nNothing was judged: 1 check skipped." in page.text
 
 
 def test_allowances_are_listed_with_their_reasons(record, run_of):
@@ -74,7 +98,7 @@ def test_allowances_are_listed_with_their_reasons(record, run_of):
         record("known", order=2, fault="dot-1"),
     ]
     fault = {"id": "dot-1", "backend": "numpy", "op": ["dot", "vdot"], "reason": "drops a term"}
-    assert Rendered(render(run_of(records, faults={"dot-1": fault}))).rows[-5::2] == [
+    assert Rendered(render(run_of(records, faults={"dot-1": fault, "unmet": {"id": "unmet"}}))).rows[-5::2] == [
         ["dot-1", "numpy", "dot, vdot", "drops a term", "1"],
         ["TestDot", "cases.Test_dot", "rtol = 0.5", "sums in half precision"],
         ["cases.Test_dot", "ties", "no order is defined"],
@@ -83,9 +107,11 @@ def test_allowances_are_listed_with_their_reasons(record, run_of):
 
 @pytest.mark.parametrize(("message", "shown"), [("wrong\n  stack", "wrong"), ("raised:\n  why", "raised: why")])
 def test_failures_are_listed_by_their_plainest_form(record, run_of, message, shown):
-    records = [record("failed", order=2), record("failed", probe="a"), record("failed", message=message)]
+    records = [record("failed", message=message, **place) for place in ({"order": 2}, {"probe": "a"}, {})]
     example = "cases.Test_dot, float64 kernel gradient, probe base"
-    assert ["dot", "numpy", "❌ failed: 2", example, shown] in Rendered(render(run_of(records))).rows
+    assert ["dot", "numpy", "❌ failed: 2", example, shown, "probe a; order 2"] in Rendered(
+        render(run_of(records))
+    ).rows
 
 
 def test_users_text_stays_text(hostile_run, hostile):
@@ -105,8 +131,8 @@ def test_users_text_stays_text(hostile_run, hostile):
 def test_random_punctuation_stays_text(record, run_of):
     rng = random.Random(0)
     names = {"".join(rng.choices("ab1_*|\\`<>&;#[]()!~$:/.-=é", k=rng.randint(1, 8))) for _ in range(1000)}
-    page = Rendered(render(run_of([record(op=name) for name in names])))
-    assert page.rows[-len(names) :] == [[name, "✅ passed"] for name in sorted(names)]
+    page = Rendered(render(run_of([record(op=name, case="cases.Test") for name in names])))
+    assert sorted(row for row in page.rows if row[1] == "✅ passed") == [[name, "✅ passed"] for name in sorted(names)]
     assert not page.tags_in_cells
 
 
@@ -152,7 +178,7 @@ def test_a_file_cut_off_mid_line_is_reported_as_incomplete(record, run_of, tmp_p
         report.write(run, tmp_path)
         for name in ("coverage.md", "index.html"):
             assert ("is cut off" in (tmp_path / name).read_text("utf-8")) == cut
-        assert ("INCOMPLETE" in report.terminal(run)) == cut
+        assert ("1 not run" in report.terminal(run)) == cut
         assert ("| pow | ⛔ not run |" in render(run)) == cut
 
 

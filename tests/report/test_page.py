@@ -1,85 +1,195 @@
 import re
+from dataclasses import replace
 from itertools import combinations_with_replacement
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from optest import dtypes
 from optest.report import payload
 from optest.report.coverage import STATES, measure
+from optest.report.marks import MARKS
 from optest.report.tables import tables
-from optest.results.records import STATUSES
+from optest.results.file import Broken
+from optest.results.records import ROUTES, STATUSES
 
+PHONE, LAPTOP = {"width": 390, "height": 844}, {"width": 1280, "height": 720}
 SCRIPT = "import numpy as np\n\nprint('<b>', np.ones(2))\n"
 CELLS = "#matrix td button"
+WHOLE = "nodes => nodes.every(node => node.scrollWidth <= node.clientWidth)"
 
 
 @pytest.fixture
 def run(record, run_of):
     failure = {
         "message": "the gradient of x is wrong",
-        "used": 40.0,
+        "symptom": "nonfinite",
         "worst": {"name": "x", "index": [1, 2], "expected": 2**63 - 1, "actual": "nan", "allowed": 1e-9},
-        "error_map": {"shape": [2, 3], "cells": ["000", "109"]},
+        "error_map": {
+            "shape": [12, 40],
+            "block": [1, 2],
+            "cells": ["0" * 16 + "9" * 4] * 12,
+            "region": "[0:12, 32:40]",
+        },
         "program": "%0 = multiply(x, y)",
         "command": "optest run 'test_pow.py::TestPow' --probe zeros",
         "script": SCRIPT,
     }
     override = {"source": "TestDot", "reason": "sums in half precision", "values": {"rtol": 0.5}}
+    strength = {"planted": 4, "seen": 3, "survivors": ["the sign"]}
     records = [
-        record(used=0.125, program="%0 = dot(x, y)"),
+        record(
+            used=0.125, resolution=2e-10, judged=6, excused={"kink": 2}, program="%0 = dot(x, y)", strength=strength
+        ),
         record(dtype="float32", overrides=[override]),
         record("skipped", dtype="float32", probe="ties", message="no order is defined"),
+        record("unsupported", dtype="float32", order=0, message="not implemented for Float"),
         record(backend="torch", order=2, case="cases.TestBatched"),
         record(op="pow", route="composite", order=0),
+        record(op="pow", route="composite", used=0.053),
         record("failed", op="pow", route="composite", probe="zeros", **failure),
         record("known", op="pow", dynamic=True, fault="pow-1", used=float("inf")),
     ]
     fault = {"id": "pow-1", "reason": "the exponent is rounded", "input": "x = 1.5", "right": "6.096443691339905"}
-    return run_of(records, decomposable={"numpy": ["dot", "softmax"]}, faults={"pow-1": fault}, seed=1234)
+    return run_of(
+        records,
+        decomposable={"numpy": ["dot", "softmax"]},
+        faults={"pow-1": fault, "unmet": {"id": "unmet"}},
+        deselected=[record(op="left_out", backend="jax")],
+        seed=1234,
+    )
 
 
 def labels(page):
     return page.eval_on_selector_all(CELLS, "cells => cells.map(cell => cell.ariaLabel)")
 
 
-def test_the_summary_and_the_allowances(show, run):
+def test_the_page_agrees_with_the_exit_status(show, record, run_of):
+    run = run_of([record()], decomposable={"numpy": ["exp"]})
     page = show(run)
-    for part in ("66.6%", "50.0%", "1.10 (cpu)", "optest 0.1.0", "Python 3.12.1", "seed 1234"):
-        expect(page.locator("#summary")).to_contain_text(part)
-    expect(page.locator("#outcome")).to_contain_text("1 failed")
-    expect(page.locator("#incomplete")).to_have_count(0)
-    expect(page.locator("#overrides")).to_contain_text(re.compile("sums in half precision.*rtol = 0.5"))
-    expect(page.locator("#probes-off")).to_contain_text(re.compile(r"ties\s+no order is defined"))
+    expect(page.locator("#outcome.passed")).to_have_text("OK. 1 check: 1 passed.")
+    expect(page.locator("main")).not_to_contain_text("gap")
+    expect(show(run, fail_under=60).locator("#outcome.failed")).to_contain_text(
+        re.compile("FAILED.*required 60%", re.S)
+    )
+    expect(show(run_of([])).locator("#outcome.failed")).to_contain_text("Nothing was judged")
+
+
+def test_the_figures_add_up_and_the_allowances_are_listed(show, run):
+    run.broken.append(Broken("cases.TestTypo", "unknown dtype"))
+    page = show(run, show_gaps=True)
+    expect(page.locator("#outcome")).to_contain_text("7 checks: 1 failed, 1 known, 4 passed, 1 not judged")
+    expect(page.locator("#shown")).to_have_text("7 checks")
+    rows = "rows => rows.map(row => Array.from(row.cells, cell => cell.textContent))"
+    assert page.eval_on_selector_all(".figures tbody tr", rows) == [
+        ["jax", "not loaded", "0", "0", "1", "1", "0%", "1", "not known", "0%"],
+        ["numpy", "1.10 (cpu)", "3", "6", "0", "6", "50.0%", "2", "1", "33.3%"],
+        ["torch", "not loaded", "1", "1", "0", "1", "100%", "1", "not known", "100%"],
+        ["broken cases and deselected tests", "", "", "", "", "1", "", "", "", ""],
+        ["total", "", "4", "7", "1", "9", "44.4%", "4", "1", "33.3%"],
+    ]
+    for section, text in {
+        "#faults h2": "1 met in this run",
+        "#overrides": "sums in half precision.*rtol = 0.5",
+        "#probes-off": r"ties\s+no order is defined",
+        "#strength": r"75.0% \(3 of 4\)\s+survived: the sign",
+        "#unjudged": "not implemented for Float",
+        "#legend": MARKS["passed_in_part"].meaning,
+        "footer": "optest 0.1.0 Python 3.12.1 seed 1234",
+    }.items():
+        expect(page.locator(section)).to_contain_text(re.compile(text))
     page.get_by_text("the exponent is rounded").click()
     expect(page.get_by_text("6.096443691339905")).to_be_visible()
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.get_by_role("searchbox").fill("typo")
+    page.locator("#other-hits").get_by_role("link", name="cases.TestTypo").click()
+    expect(page.locator("#broken")).to_be_in_viewport()
+    page.get_by_role("searchbox").fill("softm")
+    expect(page.locator("#other-hits")).to_have_text("No case on numpy: softmax")
 
 
-def test_a_cell_opens_to_the_failure_and_its_reproduction(show, run):
+def test_a_failure_opens_to_its_picture_and_its_script_even_on_a_phone(show, run):
     page = show(run)
-    page.get_by_label("pow, numpy, composite, float64: failed").click()
+    page.set_viewport_size(PHONE)
+    expect(page.locator(".failure")).to_be_in_viewport(ratio=1)
+    assert page.eval_on_selector_all("html, .card", WHOLE)
+    page.click(".failure")
     panel = page.get_by_role("dialog")
-    for part in ("the gradient of x is wrong", "40 times", "9223372036854775807", "%0 = multiply(x, y)"):
+    expect(panel.locator(".check > summary .usage")).to_have_text("NaN")
+    expect(panel.get_by_role("img", name="wrong: [0:12, 32:40]")).to_be_in_viewport(ratio=1)
+    expect(panel.locator(".across span")).to_have_text(["0", "8", "16", "24", "32", "40"])
+    tick, block = (panel.locator(each).first.bounding_box() for each in (".across :text('32')", ".blocks .wrong"))
+    assert tick["x"] == pytest.approx(block["x"], abs=2)
+    for part in ("the gradient of x is wrong", "9223372036854775807", "%0 = multiply(x, y)", "reproduce/numpy_pow_"):
         expect(panel).to_contain_text(part, use_inner_text=True)
-    blocks = panel.get_by_role("img", name="2 of 6 blocks").locator("span")
-    expect(blocks).to_have_text(["", "", "", "1", "", "9"])
-    for name, text in (("script", SCRIPT), ("command", "optest run 'test_pow.py::TestPow' --probe zeros")):
-        panel.get_by_label(f"Copy the {name}").click()
-        expect(panel.get_by_label(f"Copy the {name}")).to_have_text("Copied")
-        assert page.evaluate("navigator.clipboard.readText()") == text
 
-    for label, parts in (
-        ("dot, numpy, kernel, float64", ("12.5%", "%0 = dot(x, y)")),
-        ("pow, numpy, dynamic", ("far over", "the exponent is rounded")),
+    page.keyboard.press("PageDown")
+    page.wait_for_function("document.querySelector('dialog').scrollTop > 100")
+    assert page.evaluate("scrollY") == 0
+    with page.expect_download() as download:
+        panel.get_by_role("link", name="Download the script").click()
+    assert Path(download.value.path()).read_text() == SCRIPT
+    expect(panel).to_contain_text(f"reproduce/{download.value.suggested_filename}")
+    panel.get_by_label("Copy the command").click()
+    expect(panel.get_by_label("Copy the command")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "optest run 'test_pow.py::TestPow' --probe zeros"
+
+
+def test_a_map_of_the_first_release_gets_its_indices_too(show, record, run_of):
+    page = show(run_of([record("failed", error_map={"shape": [2, 2, 40], "cells": ["0" * 26 + "1" * 6] * 4})]))
+    page.click(".failure")
+    expect(page.locator(".across span").last).to_have_text("40")
+    expect(page.locator(".across")).to_contain_text("32")
+    expect(page.locator(".down span").last).to_have_text("1,0")
+    expect(page.locator(".map")).to_contain_text("axes 0 to 1, flattened together")
+
+
+def test_a_pass_opens_to_how_sharp_it_was_and_a_marked_one_to_its_reason(show, run):
+    page = show(run)
+    for label, first, parts in (
+        (
+            "dot, numpy, kernel, float64",
+            ".check",
+            ("12.5% of tolerance", "error of 2.0e-10", "2 excused (kink)", "saw 3 of 4", "%0 = dot(x, y)"),
+        ),
+        (
+            "dot, numpy, kernel, float32",
+            ".reasons",
+            ("float32 kernel forward was not judged", "not implemented for Float"),
+        ),
+        ("pow, numpy, dynamic", ".check", ("far over", "the exponent is rounded")),
     ):
-        panel.get_by_role("button", name="Close").click()
         page.get_by_label(label).click()
         for part in parts:
-            expect(panel).to_contain_text(part, use_inner_text=True)
-    page.keyboard.press("Escape")
-    page.locator("#failures button").click()
-    expect(panel.locator(".message")).to_have_text("the gradient of x is wrong")
+            expect(page.locator(f"#detail-place + {first}, #detail-place + div > {first}")).to_contain_text(
+                part, use_inner_text=True
+            )
+        page.get_by_role("button", name="Close").click()
+
+
+def test_every_view_has_an_address_and_back_returns_to_the_one_before(show, run):
+    page = show(run)
+    rows, panel = page.locator("#matrix tbody .op"), page.get_by_role("dialog")
+    page.get_by_role("searchbox").press_sequentially("pow")
+    page.get_by_role("link", name="Coverage").click()
+    expect(page.locator("#coverage")).to_be_in_viewport()
+    for opener in (".failure", CELLS):
+        page.locator(opener).first.click()
+        address = page.url
+        page.keyboard.press("Escape")
+        expect(page).not_to_have_url(address)
+        page.go_back()
+        page.reload()
+        expect(panel.locator(".message")).to_have_text("the gradient of x is wrong")
+        page.go_back()
+        expect(panel).to_be_hidden()
+        expect(rows).to_have_text(["pow"])
+    page.go_back()
+    page.go_back()
+    expect(rows).to_have_text(["pow", "dot", "dot"])
+    page.goto(f"{page.url}#open.failure=9&open.constructor=x&view=none&section=nowhere")
+    expect(rows).to_have_count(3)
+    expect(panel).to_be_hidden()
 
 
 def test_search_and_filters(show, run):
@@ -87,10 +197,11 @@ def test_search_and_filters(show, run):
     assert len(labels(page)) == 5
     for name, choice, expected in (
         ("backend", "torch", ["dot, torch, higher order, float64: passed, 1 of 1 check passed"]),
-        ("dtype", "float32", ["dot, numpy, kernel, float32: passed, 1 of 1 check passed, not all was judged"]),
+        ("dtype", "float32", ["dot, numpy, kernel, float32: passed in part, 1 of 2 checks passed"]),
         ("route", "composite", ["pow, numpy, composite, float64: failed, 1 of 2 checks passed"]),
-        ("order", "forward", ["pow, numpy, composite, float64: passed, 1 of 1 check passed"]),
+        ("order", "order 2", ["dot, torch, higher order, float64: passed, 1 of 1 check passed"]),
         ("dynamic", "dynamic", ["pow, numpy, dynamic, float64: known, 0 of 1 check passed"]),
+        ("state", "deselected", ["left_out, jax, kernel, float64: deselected, 0 of 1 check passed"]),
     ):
         page.select_option(f"[name={name}]", choice)
         assert labels(page) == expected
@@ -100,23 +211,38 @@ def test_search_and_filters(show, run):
     expect(page.locator("#matrix tbody .op")).to_have_text(["pow"])
     page.select_option("[name=state]", "passed")
     expect(page.get_by_label("pow, numpy, composite, float64: failed")).to_be_visible()
-
     page.get_by_role("searchbox").fill("BATCHED dot")
-    page.reload()
     expect(page.locator("#matrix tbody .backend")).to_have_text(["torch"])
-    page.get_by_role("searchbox").fill("softm")
-    expect(page.get_by_text("No check matches.")).to_be_visible()
-    expect(page.get_by_text("No case tests softmax on numpy.")).to_be_visible()
     page.get_by_role("button", name="Clear").click()
-    expect(page.locator(CELLS)).to_have_count(5)
+    page.get_by_label("Show deselected").check()
+    expect(page.locator("#shown")).to_have_text("7 checks, and 1 deselected")
 
     groups = page.locator("#matrix [scope=colgroup]")
-    page.select_option("[name=view]", "backend")
-    expect(groups).to_have_text(["numpy", "torch"])
     page.select_option("[name=view]", "order")
-    expect(groups).to_have_text(
-        ["kernel gradient", "kernel order 2", "composite forward", "composite gradient", "dynamic kernel gradient"]
-    )
+    expect(groups).to_have_text(["kernel", "composite", "dynamic kernel"])
+    page.select_option("[name=view]", "backend")
+    expect(groups).to_have_text(["jax", "numpy", "torch"])
+    page.get_by_role("button", name="dot", exact=True).click()
+    expect(page.locator(".check > summary strong")).to_contain_text(["numpy float64", "torch float64"])
+
+
+def test_all_routes_dtypes_and_variants_fit_the_screen(show, record, run_of):
+    name = "an_op_with_a_name_that_is_much_longer_than_any_column_should_be"
+    records = [
+        record(op=name, case=f"cases.TestSweep[n={size}]", dtype=dtype, route=route, order=order, dynamic=dynamic)
+        for size in (16, 8)
+        for dtype in (*dtypes.REAL, "float8_e4m3fn", "float8_e5m2", *dtypes.COMPLEX)
+        for route in ROUTES
+        for order, dynamic in ((0, False), (2, False), (1, True))
+    ]
+    page = show(run_of([replace(records[-1], status="failed"), *records[:-1]]))
+    for size, view in ((LAPTOP, "dtype"), (LAPTOP, "order"), (LAPTOP, "backend"), (LAPTOP, ""), (PHONE, "")):
+        page.set_viewport_size(size)
+        page.select_option("[name=view]", view)
+        assert page.eval_on_selector_all("html, #scroller, .op", WHOLE), view
+    expect(page.locator(".op")).to_have_text([f"{name}[n=8]", f"{name}[n=16]"])
+    assert labels(page)[6] == f"{name}[n=8], numpy, compiled: failed, 23 of 24 checks passed"
+    expect(page.locator("#folded")).to_be_visible()
 
 
 def test_the_keyboard_reaches_everything(show, run):
@@ -129,10 +255,10 @@ def test_the_keyboard_reaches_everything(show, run):
 
     expect(after("/")).to_have_attribute("name", "search")
     page.get_by_role("button", name="Clear").focus()
-    expect(after("Tab")).to_have_text("dot")
-    expect(after("End")).to_have_accessible_name(re.compile("dot, numpy, kernel, float32"))
+    expect(after("Tab")).to_have_text("pow")
+    expect(after("ArrowDown", "End")).to_have_accessible_name(re.compile("dot, numpy, kernel, float32"))
     cell = re.compile("pow, numpy, composite")
-    expect(after("Home", "ArrowDown", "ArrowDown", "ArrowRight")).to_have_accessible_name(cell)
+    expect(after("Home", "ArrowUp", "ArrowRight")).to_have_accessible_name(cell)
     after("Enter")
     expect(page.locator("dialog .check")).to_have_count(2)
     expect(after("Tab")).to_contain_text("float64 composite gradient")
@@ -154,6 +280,7 @@ def contrast(first, second):
 
 def test_states_can_be_told_apart_without_colour_in_both_themes(show, record, run_of):
     page = show(run_of([record(status, op=status) for status in STATUSES], deselected=[record()]))
+    page.get_by_label("Show deselected").check()
     assert len(set(page.locator(CELLS).all_text_contents())) == len(STATES)
     colours = "nodes => nodes.map(node => getComputedStyle(node)).map(style => [style.color, style.backgroundColor])"
     grounds = []
@@ -180,8 +307,7 @@ def test_the_page_folds_checks_as_the_other_reports_do(show, record, run_of):
     )
     rows = tables(measure(run))["numpy"][0].rows
     assert labels(show(run)) == [
-        f"{op}, numpy, kernel, float64: {cell.state.replace('_', ' ')}, {cell.passed} of 2 checks passed"
-        + (", not all was judged" if cell.covered and cell.passed < 2 else "")
+        f"{op}, numpy, kernel, float64: {MARKS[cell.mark].name}, {cell.passed} of 2 checks passed"
         for op, row in rows.items()
         for cell in row.values()
     ]
@@ -189,15 +315,18 @@ def test_the_page_folds_checks_as_the_other_reports_do(show, record, run_of):
 
 def test_users_text_stays_text(show, hostile_run, hostile):
     page = show(hostile_run)
-    expect(page.locator("#incomplete")).to_contain_text(hostile[0][1])
+    expect(page.locator("#outcome")).to_contain_text(hostile[0][1])
     assert set(page.locator("#matrix tbody .op").all_text_contents()) == {"other", *(shown for _, shown in hostile)}
     assert set(page.locator("#broken h3").all_text_contents()) == {shown for _, shown in hostile}
     page.click("#failures summary")
     for text, shown in hostile:
-        page.locator("#failures button").filter(has=page.get_by_text(shown, exact=True)).click()
+        page.locator(".failure").filter(has=page.get_by_text(shown, exact=True)).dispatch_event("click")
         expect(page.locator("dialog .message")).to_have_text(shown.replace(r"\n", "\n"))
         assert page.locator("dialog .source pre").first.evaluate("(node, text) => node.textContent === text", text)
         page.keyboard.press("Escape")
+    page.locator("#matrix tbody .op", has_text="&amp;").first.click()
+    page.reload()
+    expect(page.locator("#detail-title")).to_contain_text(hostile[2][1])
     assert page.evaluate("[window.injected, document.images.length]") == [None, 0]
 
 
@@ -227,11 +356,5 @@ def test_when_scripts_must_be_left_out_each_op_keeps_its_share(show, record, run
     failures = [record("failed", op=op, order=order, script=f"print({order})") for op in "ab" for order in (0, 1)]
     page = show(run_of(failures))
     page.get_by_label("b, numpy, kernel").click()
-    page.get_by_text("float64 kernel gradient", exact=True).click()
+    page.get_by_text("numpy float64 kernel gradient", exact=True).click()
     expect(page.locator("dialog .check")).to_contain_text(["print(0)", "only in results.jsonl"])
-
-
-def test_a_run_with_nothing_judged_is_not_shown_as_a_success(show, run_of):
-    page = show(run_of([]))
-    expect(page.locator("#outcome")).to_contain_text("Nothing was judged")
-    expect(page.get_by_text("No check matches.")).to_be_visible()

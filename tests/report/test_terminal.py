@@ -1,63 +1,143 @@
 import io
 import sys
+from pathlib import Path
 
 import pytest
 
 from optest import dtypes, report
+from optest.cli.progress import Progress
+from optest.report import console
+from optest.report.digest import summarise
+from optest.report.gates import Gates, judge
+from optest.report.screen import Screen
 from optest.results.file import Broken, PlainTest
 
 TABLES = ({}, {"route": "composite"}, {"dynamic": True}, {"order": 2})
+FURTHER = ({"route": "jvp"}, {"route": "vmap"}, {"route": "compiled"})
+BACKENDS = ("numpy", "paddle", "torch", "jax")
 
 
-def test_a_small_run_shows_every_op_and_both_figures(record, run_of):
+def printed(run, width=120, **gates):
+    return console.conclusion(summarise(run, judge(run, Gates(**gates))), Screen(width, "utf-8"), Path("out"))
+
+
+def test_a_small_run_says_what_was_selected_and_what_was_not_judged(record, run_of):
     records = [
         record(),
-        record("failed", dtype="float32"),
-        record("unsupported", route="composite", order=0),
-        record(route="composite"),
+        record(dtype="float32", order=0),
+        record("unsupported", dtype="float32", message="RuntimeError: no backward for Float"),
+        record(route="vmap"),
         record("known", op="1.10"),
-        record("skipped", backend="torch"),
+        record(case="cases.TestSweep[n=8]", backend="jax"),
+        record("inconclusive", case="cases.TestSweep[n=8]", backend="jax", probe="ties", message="too coarse"),
+        record("skipped", backend="torch", message="torch is not installed"),
     ]
-    assert report.terminal(run_of(records, decomposable={"numpy": ["exp", "sin"]}), 120).splitlines() == [
-        "numpy 1.10 (cpu): 2 of 5 checks passed, 2 gaps",
-        "        | kernel            | composite",
-        "  op    | float64  float32  | float64",
-        "  1.10  | known    .        | .",
-        "  dot   | ok       FAIL     | ok*",
-        "",
-        "'ok*' passed, but some checks or probes in it were not judged; 'known' a known fault; '.' not declared",
-        "torch: 1 check skipped",
-        "Checks: 2 passed, 1 failed, 1 known, 1 skipped, 1 unsupported",
-        "Coverage of declared checks: 33.3% (2 of 6 checks passed)",
-        "Coverage including gaps: 16.6% (2 decomposable ops with no case, beside 3 with one)",
+    run = run_of(records, deselected=[record(op="left_out")], decomposable={"numpy": ["exp", "sin"]})
+    assert printed(run, 160).splitlines() == [
+        "op        backend  float64  float32  checked",
+        "1.10      numpy    known    .        kernel",
+        "dot       numpy    ok       ok*      kernel",
+        "dot       numpy    ok       .        vmap",
+        "dot[n=8]  jax      ok       .        kernel",
+        "'ok*' passed in part: something that was declared was not judged; "
+        "'known': it fails as a recorded fault says it will; '.' no check",
+        "Not judged, skipped: 1 check of dot on torch (float64 kernel gradient): torch is not installed",
+        "Not judged, unsupported: 1 check of dot on numpy (float32 kernel gradient): "
+        "RuntimeError: no backward for Float",
+        "Not judged, inconclusive: probe ties in 1 check of dot[n=8] on jax (float64 kernel gradient): too coarse",
+        "OK. 7 checks: 1 known, 4 passed, 2 not judged (1 skipped, 1 unsupported). 1 more was deselected.",
+        f"The report is {Path('out/index.html')}",
     ]
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_a_green_run_of_a_few_ops_is_short_on_any_number_of_backends_and_routes(record, run_of, width):
+    records = [
+        record(
+            "unsupported" if (number + step) % 5 == 0 else "passed",
+            op=f"op_{op}",
+            backend=backend,
+            dtype=dtype,
+            message=f"error {step}",
+            **table,
+        )
+        for op in range(5)
+        for number, backend in enumerate(BACKENDS)
+        for dtype in dtypes.FLOATING[: 2 + number]
+        for step, table in enumerate(TABLES + FURTHER)
+    ]
+    text = printed(run_of(records), width)
+    # Two more may be the progress.
+    assert len(text.splitlines()) <= 13
+    assert max(map(len, text.splitlines())) <= width
+    assert all(f"\nop_{op} " in text for op in range(5))
+    assert ": error" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("header", "gates", "figures"),
+    [
+        ({}, {}, 0),
+        ({}, {"fail_under": 1, "ignore_gaps": True}, 1),
+        ({}, {"fail_under": 1}, 2),
+        ({}, {"show_gaps": True}, 2),
+        ({"suites": ("catalog",)}, {}, 2),
+    ],
+)
+def test_gaps_are_shown_for_a_suite_a_gate_or_on_request(record, run_of, header, gates, figures):
+    text = printed(run_of([record()], decomposable={"numpy": ["exp"]}, **header), **gates)
+    assert text.count("Coverage") == figures
+    assert ("including gaps: 50.0% (1 decomposable op" in text) == (figures == 2)
+
+
+def test_a_red_run_ends_with_its_failures(record, run_of):
+    failed = record("failed", message="off by one", notes=["PyTorch's own tests expect this"], script="print()")
+    tests = {"t": PlainTest("t", "failed")}
+    table, failure, ending = printed(run_of([record(op="abs"), failed], tests=tests)).split("\n\n")
+    assert [line.split()[0] for line in table.splitlines()] == ["op", "dot", "abs"]
+    assert failure.startswith("FAILED cases.Test_dot: dot on numpy, float64 kernel gradient\n")
+    assert all(part in failure for part in ("off by one", "own tests expect this", "numpy_dot_float64_kernel_1_base"))
+    assert ending.splitlines()[0] == "FAILED. 2 checks: 1 failed, 1 passed."
+
+
+def test_progress_leaves_nothing_on_a_terminal_and_one_line_in_a_log(monkeypatch):
+    terminal, log, now = io.StringIO(), io.StringIO(), [0.0]
+    terminal.isatty = lambda: True
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    for stream in (terminal, log):
+        progress = Progress(stream)
+        for finished in range(5):
+            now[0] += 1
+            progress.update(finished, 0, 4)
+        progress.close()
+    assert log.getvalue() == "[100%] 4 of 4 tests in 5 s\n"
+    assert terminal.getvalue().endswith(f"4 of 4 tests in 5 s\r{' ' * 26}\r")
 
 
 @pytest.mark.parametrize("width", [60, 80, 120])
 def test_tables_are_wrapped_to_the_width(record, run_of, width):
-    records = [record(op="put_along_axis", dtype=dtype, **table) for dtype in dtypes.FLOATING for table in TABLES]
+    records = [record(op="put_along_axis", dtype=dtype, **table) for dtype in dtypes.ALL for table in TABLES]
     text = report.terminal(run_of(records), width)
     assert max(map(len, text.splitlines())) <= width
-    assert text.split().count("ok") == len(records)
+    assert text.split().count("ok") == len(dtypes.ALL)
 
 
 def test_a_large_run_shows_totals_and_names_what_failed(record, run_of):
     records = [
         record("failed" if number < 20 else "passed", op=f"op{number:03}", backend=backend, dtype=dtype, **table)
-        for number in range(150)
-        for backend in ("numpy", "paddle", "torch", "jax")
-        for dtype in dtypes.FLOATING
+        for number in range(50)
+        for backend in BACKENDS
+        for dtype in dtypes.REAL
         for table in TABLES
     ]
-    text = report.terminal(run_of(records), 80)
-    assert len(text.splitlines()) <= 40
-    assert max(map(len, text.splitlines())) <= 80
-    assert text.count("130/150") == 4 * 4 * 6
-    assert text.count("op007 and 12 more") == 4
+    text = printed(run_of(records))
+    assert text.count("30/50") == 4 * 4 * 4
+    assert text.count("FAILED cases") == 10
+    assert "... and 70 more failures in the report: op002, op003" in text
 
 
 def test_users_text_cannot_act_on_the_terminal(hostile_run):
-    text = report.terminal(hostile_run, 120, "utf-8")
+    text = printed(hostile_run)
     assert text.replace("\n", "").isprintable()
     assert "点积" in text
 
@@ -71,12 +151,19 @@ def test_the_encoding_of_standard_output_is_respected(hostile_run, monkeypatch):
 
 def test_wide_characters_keep_the_columns_straight(record, run_of):
     lines = report.terminal(run_of([record(op="点积"), record(op="abcd")]), 120, "utf-8").splitlines()
-    assert lines[3:5] == ["  abcd  | ok", "  点积  | ok"]
+    assert lines[1:3] == ["abcd  numpy    ok       kernel", "点积  numpy    ok       kernel"]
 
 
 def test_trouble_outside_the_tables_is_mentioned(run_of):
-    tests = {name: PlainTest(name, name) for name in ("passed", "failed", "crashed")}
+    tests = {name: PlainTest(name, name, "why") for name in ("passed", "failed", "crashed")}
     run = run_of([], broken=[Broken("TestBad", "no reference")], tests=tests, shard=(2, 3), probes=("ties",))
-    text = report.terminal(run, 120)
-    for part in ("Checks: none", "Broken cases: 1", "did not pass: 2", "shard 2 of 3", "were run: ties", "checks: 0%"):
+    text = printed(run)
+    for part in (
+        "No checks",
+        "BROKEN TestBad",
+        "CRASHED crashed",
+        "1 hand-written test failed",
+        "shard 2 of 3",
+        "run: ties",
+    ):
         assert part in text

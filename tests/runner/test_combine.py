@@ -25,8 +25,14 @@ def statuses(run):
 
 
 def test_a_shard_given_twice_counts_once(project, shard):
-    assert project.optest("combine", shard(1), shard(2), shard(1, name="again"), "--out", "all").status == 0
+    assert (
+        project.optest(
+            "combine", shard(1), shard(2, suites=("catalog",)), shard(1, name="again"), "--out", "all"
+        ).status
+        == 0
+    )
     assert statuses(project.read("all")) == [("numpy", 1, "passed"), ("numpy", 2, "passed")]
+    assert project.read("all").suites == ("catalog",)
 
 
 @pytest.mark.parametrize("step", [1, -1])

@@ -45,6 +45,8 @@ def test_the_exit_status_for_what_is_not_a_record(project, record, run_of):
         ("--require composite,grad", 1, "missing for pow."),
         ("--require composite,grad,op=d*", 0, "OK"),
         ("--require order=2", 1, "missing for dot, pow."),
+        ("--require grad,op=tan", 1, "missing for tan."),
+        ("--require jvp,grad,op=tan", 0, "OK"),
         ("--require torch", 1, "no case tests such an op"),
         ("--require compsite", 2, "did you mean 'composite'"),
         ("--require float32,float64", 2, "more than one dtype"),
@@ -52,10 +54,13 @@ def test_the_exit_status_for_what_is_not_a_record(project, record, run_of):
 )
 def test_gates(project, record, run_of, arguments, expected, said):
     records = record(), record(route="composite"), record(op="pow"), record("unsupported", op="pow", route="composite")
+    records += (record(op="tan", route="jvp"),) * ("op=tan" in arguments)
     out = project.store("out", run_of(*records, environments=[Environment("numpy", "2", "cpu", ("dot", "tanh"))]))
     status, output = project.optest("report", out, *arguments.split())
     assert status == expected
     assert said in output
+    if status < 2:
+        assert ("FAILED" in (project.root / out / "coverage.md").read_text("utf-8")) == bool(status)
 
 
 def test_the_projects_gates_hold_for_whole_runs(project, record, run_of):
@@ -77,6 +82,7 @@ def test_the_projects_gates_hold_for_whole_runs(project, record, run_of):
         ([("passed", {})], [("crashed", {})], 1, "New failures (1)"),
         ([("passed", {})], [("passed", {}), ("failed", {"op": "pow"})], 1, "pow on numpy"),
         ([("failed", {"probe": "ties"})], [("failed", {"probe": "zeros"})], 1, "failed on zeros"),
+        ([], [("failed", {"case": f"a.Test[n={n}]", "route": "jvp"}) for n in (1, 2)], 1, "(also on: variant [n=2])"),
         ([("passed", {})], [("skipped", {})], 1, "passed -> skipped"),
         ([("passed", {})], [("known", {})], 1, "Lost coverage (1)"),
         ([("passed", {}), ("passed", {"case": "b.TestB"})], [("passed", {})], 1, "passed -> removed"),

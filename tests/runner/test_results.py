@@ -17,6 +17,7 @@ def test_a_run_reads_back_as_it_was_written(project, record, run_of):
         deselected=[record(order=0)],
         elsewhere=[record(order=2)],
         seed=7,
+        suites=("catalog",),
         shard=(1, 2),
         parts=(Part("numpy", 1, 2),),
         environments=[Environment("numpy", "2.0", "gpu", ("dot",))],
@@ -32,6 +33,20 @@ def test_a_line_is_strict_json_with_the_promised_fields_and_no_defaults(record):
     event = json.loads(line, parse_constant=pytest.fail)
     assert event.pop("worst") == {"actual": "nan", "index": [1], "expected": "(1+2j)"}
     assert " ".join(event) == "kind case op backend dtype route order dynamic probe status message seconds"
+
+
+def test_condensed_lines_lose_only_what_a_pass_repeats_from_the_declared_inputs(record):
+    records = [
+        record(oracle="a trace", seconds=0.123456),
+        record(probe="ties", oracle="a trace"),
+        record(probe="large", oracle="slopes"),
+        record("failed", probe="zeros", oracle="a trace"),
+        record(probe="ties", variant="static", oracle="a trace"),
+    ]
+    other = results.line("test", {"name": "t", "status": "passed", "message": AWKWARD})
+    text = results.condensed("".join([*map(results.record_line, records), other]))
+    records[0].seconds, records[1].oracle = 0.1235, ""
+    assert text == "".join([*map(results.record_line, records), other])
 
 
 def test_a_file_cut_anywhere_is_incomplete_and_keeps_its_whole_lines(tmp_path, record, run_of):
@@ -96,9 +111,11 @@ def test_old_scripts_go_unless_they_were_edited(project, record, run_of):
     assert [path.read_text() for path in edited.parent.iterdir()] == ["mine"]
 
 
-def test_the_failures_shown_are_capped_and_give_every_case_a_turn(project, record, run_of):
-    many = [record("failed", order=order, message="off by one") for order in range(30)]
-    output = project.optest("report", project.store("out", run_of(*many, record("failed", case="z.TestLast")))).output
+def test_the_failures_shown_are_capped_and_give_every_op_a_turn(project, record, run_of):
+    many = [record("failed", case=f"a.Test{number}", message="off by one") for number in range(30)]
+    output = project.optest(
+        "report", project.store("out", run_of(*many, record("failed", case="z.TestLast", op="last")))
+    ).output
     assert output.count("off by one") == 9
     assert "FAILED z.TestLast" in output
-    assert "21 more failed checks" in output
+    assert "21 more failures" in output

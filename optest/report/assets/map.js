@@ -56,7 +56,7 @@ function errorMap(map) {
   const side = axis("down", starts, height, (block) => rowIndex(rows[block], leading));
   side.style.width = `${Math.max(0, ...Array.from(side.children, (tick) => tick.textContent.length)) + 1}ch`;
 
-  const title = map.region ? `wrong: ${map.region}` : "Where the errors lie";
+  const title = map.region && shape.length ? `wrong: ${map.region}` : "Where the errors lie";
   const wrong = digits.flat().filter(Boolean).length;
   const label = `${title}: ${wrong} of ${counted(height * width, "block")} beyond the tolerance`;
   const blocks = element("div", { class: "blocks", role: "img", "aria-label": label }, digits.flat().map(heatBlock));
