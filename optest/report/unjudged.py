@@ -28,8 +28,9 @@ def reasons(verdicts: Iterable[CheckState]) -> list[Reason]:
     groups: dict[tuple[bool, int, bool, str], list[Record]] = defaultdict(list)
     for verdict in verdicts:
         for record in _unjudged(verdict):
-            # One reason, though each op's message has that op's name in it.
+            # One reason, though each message names its own op or order.
             message = re.sub(rf"^{re.escape(record.op)}(?= )", "the op", record.message)
+            message = message.removesuffix(f" at order {record.order}")
             groups[not verdict.caveat, RANK[record.status], verdict.state != record.status, message].append(record)
     ranked = sorted(groups, key=lambda key: (key[:3], -len(groups[key]), key[3]))
     return [_reason(groups[key], *key[2:]) for key in ranked]
@@ -60,4 +61,5 @@ def _reason(records: list[Record], in_part: bool, message: str) -> Reason:
     if in_part:
         parts = {f"probe {each.probe}" if each.probe != "base" else each.variant or "a part" for each in records}
         what = f"{some(sorted(parts), _MOST_NAMED)} in {what}"
-    return Reason(records[0].status, what, message if len(ops) > 1 else min(each.message for each in records))
+    same = all(each.message == records[0].message for each in records)
+    return Reason(records[0].status, what, records[0].message if same else message)

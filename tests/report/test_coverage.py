@@ -134,7 +134,7 @@ def test_every_check_is_in_one_table(record, run_of):
 
 
 def test_dtypes_come_in_their_usual_order():
-    usual = [*dtypes.REAL, "float8_e4m3fn", "float8_e5m2", *dtypes.COMPLEX, *dtypes.EXACT, "posit"]
+    usual = [*dtypes.ALL, "posit"]
     assert ordered_dtypes(sorted(usual)) == usual
 
 

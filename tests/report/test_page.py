@@ -231,7 +231,7 @@ def test_all_routes_dtypes_and_variants_fit_the_screen(show, record, run_of):
     records = [
         record(op=name, case=f"cases.TestSweep[n={size}]", dtype=dtype, route=route, order=order, dynamic=dynamic)
         for size in (16, 8)
-        for dtype in (*dtypes.REAL, "float8_e4m3fn", "float8_e5m2", *dtypes.COMPLEX)
+        for dtype in dtypes.FLOATING
         for route in ROUTES
         for order, dynamic in ((0, False), (2, False), (1, True))
     ]

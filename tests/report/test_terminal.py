@@ -90,6 +90,16 @@ def test_gaps_are_shown_for_a_suite_a_gate_or_on_request(record, run_of, header,
     assert ("including gaps: 50.0% (1 decomposable op" in text) == (figures == 2)
 
 
+def test_one_reason_is_given_once_for_all_its_ops_and_orders(record, run_of):
+    records = [
+        record("unsupported", op=op, order=order, message=f"{op} has no rule at order {order}")
+        for op in ("dot", "pow")
+        for order in (0, 1)
+    ]
+    line = "4 checks of dot, pow on numpy (float64 kernel forward/gradient): the op has no rule\n"
+    assert line in printed(run_of(records))
+
+
 def test_a_red_run_ends_with_its_failures(record, run_of):
     failed = record("failed", message="off by one", notes=["PyTorch's own tests expect this"], script="print()")
     tests = {"t": PlainTest("t", "failed")}
@@ -127,7 +137,7 @@ def test_a_large_run_shows_totals_and_names_what_failed(record, run_of):
         record("failed" if number < 20 else "passed", op=f"op{number:03}", backend=backend, dtype=dtype, **table)
         for number in range(50)
         for backend in BACKENDS
-        for dtype in dtypes.REAL
+        for dtype in dtypes.REAL[:4]
         for table in TABLES
     ]
     text = printed(run_of(records))
