@@ -116,8 +116,8 @@ def _draw(
     rows = [[screen.safe(text) for text in row] for row in body]
     longest = max(len(row[0]) for row in rows)
 
-    def plain(label: Callable[[str], str], most_titles: int, name_length: int = longest) -> list[str]:
-        table = [[*heads, *(screen.safe(label(dtype)) for dtype in dtypes)]]
+    def plain(short: bool, most_titles: int, name_length: int = longest) -> list[str]:
+        table = [[*heads, *(screen.safe(short_dtype(dtype) if short else dtype) for dtype in dtypes)]]
         table += [[clip(name, name_length), *rest] for name, *rest in rows]
         if most_titles:
             for row, text in zip(table, [_LAST_HEAD, *(some(own, most_titles) for own in titles)], strict=True):
@@ -126,12 +126,12 @@ def _draw(
         return tabulate(table, tablefmt="plain", disable_numparse=True).splitlines()
 
     most = max(map(len, titles), default=0)
-    for label, count in ((str, most), *((short_dtype, count) for count in range(most, -1, -1))):
-        lines = plain(label, count)
+    for short, count in ((False, most), *((True, count) for count in range(most, -1, -1))):
+        lines = plain(short, count)
         if (excess := max(map(len, lines)) - screen.width) <= 0:
             return lines
     if excess <= max(0, longest - _LEAST_NAME) or len(dtypes) == 1:
-        return plain(short_dtype, 0, max(_LEAST_NAME, longest - excess))
+        return plain(True, 0, max(_LEAST_NAME, longest - excess))
     half = (len(dtypes) + 1) // 2
     left = _draw(heads, dtypes[:half], [row[: 2 + half] for row in body], [], screen)
     return left + _draw(heads, dtypes[half:], [row[:2] + row[2 + half :] for row in body], [], screen)
