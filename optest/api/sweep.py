@@ -79,6 +79,7 @@ def _input(name: str, value: Any, declared: Any) -> Any:
     shape: Any = (value,) if isinstance(value, int) else value
     if not isinstance(shape, tuple | list) or not all(isinstance(size, int | np.integer) for size in shape):
         return value
+    shape = list(shape)
     if not isinstance(declared, Spec):
         raise CaseError(f"sweep gives {name!r} the shape {value!r}, but that input is not a spec; sweep whole values")
     if isinstance(declared.shape, tuple) and len(shape) == len(declared.shape):

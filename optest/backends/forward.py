@@ -19,10 +19,10 @@ JVP, JVP_OF_JVP, JVP_OF_VJP, VJP_OF_JVP = "jvp", "jvp of jvp", "jvp of vjp", "vj
 SECOND_ORDER = (JVP_OF_JVP, JVP_OF_VJP, VJP_OF_JVP)
 
 Jvp = Vjp
-ZerosLike = Callable[[Any], Any]
+Like = Callable[[Any], Any]
 
 
-def nested(request: Request, vjp: Vjp, jvp: Jvp, zeros_like: ZerosLike) -> Function:
+def nested(request: Request, vjp: Vjp, jvp: Jvp) -> Function:
     """The request's nesting, or its reverse-mode derivative if it has none."""
     if not request.nesting:
         return derivative(request, vjp)
@@ -30,11 +30,8 @@ def nested(request: Request, vjp: Vjp, jvp: Jvp, zeros_like: ZerosLike) -> Funct
     first = stepped(jvp, function, arity, wrt)
     if request.nesting == JVP:
         return first
-
-    def twice_forward(*arguments: Any) -> Sequence[Any]:
-        lower, second = arguments[: -len(wrt)], arguments[-len(wrt) :]
-        # The first tangents stand still. They are named so that an inner vjp knows that it is differentiated.
-        return jvp(first, lower, (*wrt, *range(arity, len(lower))), [*second, *map(zeros_like, second)])
+    if request.nesting == JVP_OF_JVP:
+        return stepped(jvp, first, arity + len(wrt), wrt)
 
     def mixed(*arguments: Any) -> Sequence[Any]:
         inputs, cotangents, tangents = arguments[:arity], arguments[arity : -len(wrt)], arguments[-len(wrt) :]
@@ -44,26 +41,29 @@ def nested(request: Request, vjp: Vjp, jvp: Jvp, zeros_like: ZerosLike) -> Funct
             by_inputs = vjp(first, [*inputs, *tangents], wrt, cotangents)
         return (*by_inputs, *first(*inputs, *tangents))
 
-    return twice_forward if request.nesting == JVP_OF_JVP else mixed
-
-
-def transposed(vjp: Vjp, zeros_like: ZerosLike, reset: Callable[[], object] = lambda: None) -> Jvp:
-    """A gradient is linear in its cotangents, so its gradient by those is the forward-mode derivative.
-
-    That takes a first call to learn the shapes of the results, after which `reset` undoes what it has drawn.
-    """
-
-    def jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> Sequence[Any]:
-        cotangents, count = [zeros_like(result) for result in function(*arguments)], len(arguments)
-        reset()
-        gradient = stepped(vjp, function, count, wrt)
-        return vjp(gradient, [*arguments, *cotangents], range(count, count + len(cotangents)), tangents)
-
-    return jvp
+    return mixed
 
 
 def by_reverse_mode(
-    request: Request, vjp: Vjp, zeros_like: ZerosLike, reset: Callable[[], object] = lambda: None
+    request: Request, vjp: Vjp, ones_like: Like, reset: Callable[[], object] = lambda: None
 ) -> Function:
-    """Whatever derivative the request asks for, from reverse mode alone."""
-    return nested(request, vjp, transposed(vjp, zeros_like, reset), zeros_like)
+    """Whatever derivative the request asks for, from reverse mode alone.
+
+    A gradient is linear in its cotangents, so its gradient by those is the forward-mode derivative. That takes a first
+    call to learn the shapes of the results, after which `reset` undoes what the call has drawn.
+    """
+
+    def transposed(function: Function, arguments: Sequence[Any], wrt: Sequence[int], *tangents: Sequence[Any]) -> Any:
+        cotangents, count = [ones_like(result) for result in function(*arguments)], len(arguments)
+        reset()
+        given = [*arguments, *cotangents]
+        function = stepped(vjp, function, count, wrt)
+        for earlier in tangents[:-1]:
+            function, given = stepped(vjp, function, len(given), wrt), [*given, *earlier]
+        # Earlier tangents are named too, so that an inner vjp knows that it is differentiated.
+        return vjp(function, given, range(count, len(given)), tangents[-1])[: len(cotangents)]
+
+    if request.nesting != JVP_OF_JVP:
+        return nested(request, vjp, transposed)
+    function, arity, wrt = differentiable_outputs(request), request.arity, request.wrt
+    return lambda *given: transposed(function, given[:arity], wrt, given[arity : -len(wrt)], given[-len(wrt) :])

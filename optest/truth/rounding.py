@@ -206,6 +206,9 @@ class Rounding:
         """What remains of terms that cancel in another formula than the reference's, though not in that one."""
         accumulated = _ACCUMULATED * _accumulator(precision)
         zero = self._sizes[which] <= _VANISHED * terms
+        if self._order > self._steps_seen:
+            # Noise does not reach the terms of every difference that is zero for all arguments.
+            zero |= self._sizes[which] <= _OWN_NOISE * context
         if not self._order:
             return policy.scale * context * (not self._steps_seen and bool(zero.all()))
         # Beyond order 1, autodiff of nearly any formula makes a true zero as a difference.

@@ -10,6 +10,8 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends import Outcome, Program
+from optest.backends.noise import Noise
+from optest.errors import Unsupported
 from optest.judge import Expected, wrong_elements
 from optest.judge.expected import KINK, OVERFLOW, SINGULAR, UNRESOLVED
 from optest.results.tolerance import Policy, at_least
@@ -29,8 +31,8 @@ Arrays = Sequence[np.ndarray]
 _AGREES, _SHARP = 1e-8, 1e-4
 # A point that is not smooth is verified this far away, in steps of its surface.
 _ASIDE = 2.0**-10
-# Without autodiff, a slope that changes by more than this share that far away has a kink.
-_JUMP = 1e-2
+# Without autodiff, a slope that changes by more than this share so near by has a kink.
+_JUMP, _BESIDE = 1e-2, 2.0**-18
 # Random looks at a kink: at first, and before a result is called wrong.
 _LOOKS = (2, 24)
 
@@ -75,17 +77,23 @@ class _Tangent:
         self.by_slopes = autodiff is None
         self.program, self.smooth = autodiff or (_Measured(self._slopes, self._results),) * 2
         self._raw = self._run(self.program, self._surface.point) if autodiff else self._measured.values
-        self.rounding = Rounding(self.program, point, order, self._results.unpack(self._raw))
+        if autodiff is None:
+            rough = _Differenced(self._function_below, self._inputs, order, self._surface)
+            self.rounding = Rounding(rough, point, order, rough.run(point.stage(order).wide).results)
         self._ordinary = self._results.repeated(self.rounding.ordinary())
 
     # Finding the values
 
     def _below(self, arguments: Arrays) -> np.ndarray:
-        """The function of the order below."""
-        if self._lower:
-            return self._results.pack(self._lower.smooth.run(arguments).results)
-        outputs = self._truth.evaluate(arguments, smooth=self._truth.is_staircase)
-        return self._results.pack([dtypes.widen(outputs[at]) for at in self._outputs])
+        return self._results.pack(self._function_below(arguments))
+
+    def _function_below(self, arguments: Arrays, noise: Noise | None = None) -> Arrays:
+        truth, lower = self._truth, self._lower
+        program = lower.smooth if lower else truth.sources.forward(arguments, smooth=truth.is_staircase)
+        results = program.run_noisy(arguments, noise) if noise else program.run(arguments).results
+        if results is None:
+            raise Unsupported("its steps cannot be seen")
+        return [dtypes.widen(result) for result in (results if lower else [results[at] for at in self._outputs])]
 
     def _surface_at(self, arguments: Arrays) -> Surface:
         wrt, lower = self._point.stage(0).wrt, list(arguments[: len(self._point.stage(self._order - 1).arguments)])
@@ -137,14 +145,20 @@ class _Tangent:
         except Exception:
             # It cannot be traced, or differentiated often enough.
             return None
+        self.rounding = Rounding(program, self._point, self._order, self._results.unpack(raw))
+        if (
+            self._order > 1
+            and (self._results.spread(self.rounding.own_error(2)) > _AGREES * _size(self._measured))[sharp].any()
+        ):
+            # Its formula is far worse conditioned than the function.
+            return None
         # One that shares its rules with the op under test has only the slopes to speak for it.
         unproven = not source.independent and self._point.is_declared and np.count_nonzero(sharp) * 2 < sharp.size
         return None if wrong.any() or unproven else (program, smooth)
 
     def _compare(self, claimed: np.ndarray, measured: Slopes) -> tuple[np.ndarray, np.ndarray]:
         """Where the slopes are sharp, and where they contradict what is claimed."""
-        sizes = magnitudes(measured.values * np.isfinite(measured.errors))
-        size = sizes + min(float(thin(sizes).mean()) if sizes.any() else 1.0, 1.0)
+        size = _size(measured)
         sharp = (measured.errors <= _SHARP * size) & ~self._undefined
         return sharp, sharp & ~(np.abs(claimed - measured.values) <= 4 * measured.errors + _AGREES * size)
 
@@ -163,7 +177,8 @@ class _Tangent:
         largest, label = dtypes.limits(precision).largest, self._truth.sources.reference.label
         if rounds_to := self.program.rounds_to:
             policy, precision = at_least(policy, rounds_to), dtypes.coarsest([precision, rounds_to])
-        arrays = self.rounding.arrays(policy, precision, effort)
+        pairs = zip(self.rounding.arrays(policy, precision, effort), self._results.unpack(self._raw), strict=True)
+        arrays = [replace(array, values=values) for array, values in pairs]
         oracle = f"autodiff of {label}, verified by numeric slopes"
         expected = Expected(arrays, self._order, largest * LEAST_COTANGENT**self._order, oracle=oracle, effort=effort)
         expected = expected.excusing(SINGULAR, self._results.gathered(self._undefined))
@@ -207,7 +222,7 @@ class _Tangent:
         if count == _LOOKS[0]:
             return np.zeros(self._raw.size, bool)
         surface, rng = self._surface, np.random.default_rng(0)
-        moves = (_ASIDE * surface.reach * rng.uniform(-1, 1, surface.point.size) for _ in range(count // 2))
+        moves = (_BESIDE * surface.reach * rng.uniform(-1, 1, surface.point.size) for _ in range(count // 2))
         beside = np.stack([self._run(self.program, surface.clip(surface.point + move)) for move in moves])
         return ~(np.abs(beside - self._raw).max(0) <= _JUMP * (magnitudes(self._raw) + self._ordinary))
 
@@ -223,8 +238,39 @@ class _Tangent:
         return self._pieces[count]
 
 
+def _size(measured: Slopes) -> np.ndarray:
+    sizes = magnitudes(measured.values * np.isfinite(measured.errors))
+    return sizes + min(float(thin(sizes).mean()) if sizes.any() else 1.0, 1.0)
+
+
+class _Differenced(Program):
+    """One central difference: too rough for the values, but enough to show how far rounding moves them."""
+
+    def __init__(self, below: Callable[..., Arrays], inputs: Coordinates, order: int, surface: Surface) -> None:
+        self._below, self._wrt = below, inputs.point.stage(0).wrt
+        self._count = len(inputs.point.stage(order - 1).arguments)
+        self._step = _ASIDE * float(np.median(surface.reach)) or _ASIDE
+
+    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
+        return Outcome(self.run_noisy(arrays, None))
+
+    def run_noisy(self, arrays: Arrays, noise: Noise | None) -> Arrays:
+        tangents = dict(zip(self._wrt, arrays[self._count :], strict=True))
+        left, right = (
+            self._below(
+                [
+                    np.asarray(x + step * tangents[at]) if at in tangents else x
+                    for at, x in enumerate(arrays[: self._count])
+                ],
+                noise and noise.times(1),
+            )
+            for step in (-self._step, self._step)
+        )
+        return [np.asarray((high - low) / (2 * self._step)) for low, high in zip(left, right, strict=True)]
+
+
 class _Measured(Program):
-    """Numeric slopes as a program, so that their allowances are found like any other's."""
+    """Numeric slopes as a program."""
 
     def __init__(self, measure: Callable[[Arrays], Slopes], results: Packing) -> None:
         self._measure, self._results = measure, results

@@ -74,7 +74,7 @@ class JaxBackend(Backend):
             if traced := try_trace(request.function, examples[: request.arity]):
                 return ReferenceProgram(request, traced, examples, target, smooth)
         self._cached += _EAGER_WEIGHT
-        return EagerProgram(forward.by_reverse_mode(request, vjp, jnp.zeros_like), request.order, target)
+        return EagerProgram(forward.by_reverse_mode(request, vjp, jnp.ones_like), request.order, target)
 
     def variants(self, route: str, order: int, own_composite: bool) -> tuple[str, ...]:
         return forward.SECOND_ORDER if route == "jvp" and order == 2 else ("",)
@@ -120,7 +120,7 @@ def _on_route(request: Request, examples: Sequence[np.ndarray]) -> tuple[Functio
     if request.route == "vmap":
         return batched(request, jax.vmap, vjp), "The function ran under jax.vmap."
     if request.route == "jvp":
-        function = forward.nested(request, vjp, jvp, jnp.zeros_like)
+        function = forward.nested(request, vjp, jvp)
         return function if request.order else under_jvp(function, request.wrt), "jax.jvp ran the op's own rules."
     function = recorded(request.function, request.wrt) if request.path == RECORDED else derivative(request, vjp)
     return function, "The function and its own derivative rules ran as they are."

@@ -43,7 +43,7 @@ class ReferenceProgram(Program):
             with x64_set(False):
                 forward = jax.make_jaxpr(lambda *inputs: request.function(*inputs))(*specs(examples[: request.arity]))
         lifted = private.interpreted(forward, self._lifted_step)
-        function = by_reverse_mode(replace(request, function=lifted), vjp, jnp.zeros_like)
+        function = by_reverse_mode(replace(request, function=lifted), vjp, jnp.ones_like)
         closed = jax.make_jaxpr(lambda *arguments: list(function(*arguments)))(*specs(examples))
         self._ones = np.ones((2, _TABLE))
         self._compiled = target.compile(lambda table, *x: _noisy(closed, table)(*x), [self._ones, *examples])

@@ -13,7 +13,7 @@ import numpy as np
 from optest import prim
 from optest.backends import forward
 from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown, copy_with_strides
-from optest.backends.numpy_backend.reference import ReferenceProgram, reseed, zeros_like
+from optest.backends.numpy_backend.reference import ReferenceProgram, ones_like, reseed
 from optest.errors import RouteNotTaken, Unsupported, UsageError
 from optest.prim.autodiff import backward, or_zeros, pull_back, watch
 from optest.prim.calls import choose, composite_below, in_float32
@@ -83,7 +83,7 @@ class NumpyBackend(Backend):
             request = replace(request, function=lambda *inputs: in_float32(lambda wide: given(*wide), inputs))
         try:
             vjp = _pull_back_twice if request.path == TWICE else pull_back
-            function = forward.by_reverse_mode(request, vjp, zeros_like, reseed)
+            function = forward.by_reverse_mode(request, vjp, ones_like, reseed)
             program = prim.Program(function, _specs(request, examples), examples, mode)
         except (prim.TraceError, prim.RuleError, AttributeError) as error:
             if request.nesting and isinstance(error, prim.RuleError) and "has no derivative of order" in str(error):

@@ -37,8 +37,8 @@ def reseed() -> None:
     np.random.seed(SEED)
 
 
-def zeros_like(value: Any) -> Tensor:
-    return primitives.zeros_like(lift(value))
+def ones_like(value: Any) -> Tensor:
+    return primitives.zeros_like(lift(value)) + 1
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class ReferenceProgram(Program):
             return outputs
 
         reseed()
-        results = by_reverse_mode(replace(request, function=forward), pull_back, zeros_like, reseed)(*inputs)
+        results = by_reverse_mode(replace(request, function=forward), pull_back, ones_like, reseed)(*inputs)
         self.rounds_to = dtypes.coarsest(trace.casts) if trace.casts else ""
         # A write through a view, for one, is lost in the trace.
         share = max(_FAITHFUL, 64 * dtypes.limits(self.rounds_to or "float64").eps)

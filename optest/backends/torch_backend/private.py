@@ -57,6 +57,17 @@ def materialised(tensor: Any) -> Any:
     return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor
 
 
+@contextmanager
+def looping_quietly() -> Iterator[None]:
+    """vmap warns past Python's filters each time that it loops over an op for want of a rule."""
+    switch = _api("torch._C._functorch", "_set_vmap_fallback_warning_enabled")
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(True)
+
+
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     return _api("torch.utils._pytree", "tree_map_only")(torch.Tensor, function, value)
 

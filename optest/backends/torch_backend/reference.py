@@ -129,7 +129,7 @@ class _Steps:
 
 class ReferenceProgram(Program):
     def __init__(self, request: Request, examples: Sequence[np.ndarray], device: torch.device, smooth: bool) -> None:
-        self._function = by_reverse_mode(request, vjp, torch.zeros_like, lambda: reseed(device))
+        self._function = by_reverse_mode(request, vjp, torch.ones_like, lambda: reseed(device))
         self._device, self._smooth = device, smooth
         self._steps = partial(_Steps, smooth=smooth, drawn_in=getattr(torch, dtypes.real_part(request.drawn_in)))
         self._opened = _OPENED | _RECOMPUTED if request.order else _OPENED

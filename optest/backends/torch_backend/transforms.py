@@ -20,7 +20,7 @@ from optest.errors import Unsupported
 def forward_mode(request: Request) -> Function:
     """Dual tensors take any autograd Function, but only `torch.func` nests forward mode within itself."""
     twice = request.nesting == forward.JVP_OF_JVP
-    function = forward.nested(request, vjp, _func_jvp if twice else _dual_jvp, torch.zeros_like)
+    function = forward.nested(request, vjp, _func_jvp if twice else _dual_jvp)
 
     def run(*arguments: Any) -> Sequence[Any]:
         if any(0 in x.stride() and x.numel() for x in arguments[: request.arity]):
@@ -85,4 +85,5 @@ def _func_vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], 
 
 
 def batched(request: Request) -> Function:
-    return batching.batched(request, torch.vmap, vjp if request.variant == batching.GRADIENT_OF_VMAP else _func_vjp)
+    step = vjp if request.variant == batching.GRADIENT_OF_VMAP else _func_vjp
+    return private.looping_quietly()(batching.batched(request, torch.vmap, step))
