@@ -1,6 +1,7 @@
 // The matrix, its filters and its keys. Rows are built as they are scrolled to.
 
 const ROWS_AT_ONCE = 50;
+const LEAST_CELL_WIDTH = 28;
 const FILTERS = ["backend", "dtype", "route", "order", "dynamic"];
 // For each way of laying out the matrix: the columns of the data that name a row, a group of columns, and a column.
 const VIEWS = {
@@ -151,8 +152,9 @@ function draw() {
     addRows();
   };
   // Where the columns do not fit the screen, each group becomes one.
-  lay(false);
-  if (view.group.length && matrix.offsetWidth > byId("scroller").clientWidth) lay(true);
+  const tooWide = (width) => view.group.length > 0 && width > byId("scroller").clientWidth;
+  lay(tooWide(LEAST_CELL_WIDTH * groups.flatMap((group) => group.places).length));
+  if (!layout.folded && tooWide(matrix.offsetWidth)) lay(true);
   byId("folded").hidden = !layout.folded;
   byId("folded-what").textContent = `${view.column}s`;
 
