@@ -38,8 +38,7 @@ def diff(given: Namespace) -> int:
 def _judging(given: Namespace) -> tuple[Gates, Path | None]:
     from optest.results import config  # It is slow to import, and `run` starts its workers first.
 
-    show_gaps = getattr(given, "show_gaps", False)
-    gates = Gates.of(given.fail_under, given.ignore_gaps, given.require, config.load(Path.cwd()), show_gaps)
+    gates = Gates.of(given.fail_under, given.ignore_gaps, given.require, config.load(Path.cwd()), given.show_gaps)
     return gates, Path(given.junit_xml) if given.junit_xml else None
 
 

@@ -29,7 +29,9 @@ def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verd
         elif found != dtype:
             hint = "; if that is meant, declare it in out_dtypes"
             if stage.order or point.case.out_dtypes or point.case.examples or point.form.dtypes:
-                hint = " as the reference's" * bool(point.form.dtypes and not stage.order and not point.case.out_dtypes)
+                hint = " as the reference's" * bool(
+                    any(point.form.dtypes) and not stage.order and not point.case.out_dtypes
+                )
             return failure("dtype", f"{describe(name, stage.order)} has dtype {found}, not {dtype}{hint}", name)
     return None
 

@@ -58,7 +58,7 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
         found = _dtypes_of(case, sources.backend, sources.function, sampler)
     with options.observer.aid("a look at the outputs") as allowed:
         if not found and case.examples and allowed:
-            sensible = {"float32", "complex64", *map(dtypes.name_of, base.arrays)}
+            sensible = {"float32", "complex64", *dtypes.FLOAT8, *map(dtypes.name_of, base.arrays)}
             chosen = _dtypes_of(case, backend, kernel, sampler)
             found = tuple(name if reference.own or name in sensible else None for name in chosen)
         constant: frozenset[int] = frozenset()

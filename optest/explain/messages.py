@@ -67,6 +67,8 @@ def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:
 
 def failure_text(records: Sequence[Record]) -> str:
     """The first failure in full, each other kind of failure in a line, and the probes that repeat one by name."""
+    # A wrong value matters most, since nothing else would have shown it.
+    records = sorted(records, key=lambda record: record.symptom not in ("value", "nonfinite"))
     first = records[0]
     lines = [f"{first.op}: {_where(first)}, probe {first.probe}", first.message]
     if first.command:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO, Any
@@ -99,6 +100,7 @@ class Controller:
                 shard=setup.shard,
                 parts=(results.Part(suite, *(setup.shard or (1, 1))),),
                 probes=setup.settings.probes,
+                suites=setup.suites,
             )
             self._waiting.append(results.header_line(header))
         if text not in self._plans:
@@ -113,7 +115,7 @@ class Controller:
         if nodeid not in self._finished:
             self._finished.add(nodeid)
             self._failed += status in FAILING
-            self._write(text)
+            self._write(results.condensed(text))
             self.on_result(nodeid, status)
             if self.setup.standalone and 0 < self.config.option.optest_most_failures <= self._failed:
                 self._stop_workers()
@@ -225,18 +227,22 @@ class Controller:
         self._close()
         if self.run is None or self.setup.standalone:
             return
-        try:
-            if self.wrote:
-                folder.publish(self.run, self.setup.out, self.setup.junit_xml)
-        except UsageError as error:
-            self._summary, session.exitstatus = f"optest: {error}", pytest.ExitCode.USAGE_ERROR
-            return
         # Other tests that pass make the run worth something even if every case was skipped.
         alone = session.testscollected <= len(self._planned)
         verdict = gates.judge(self.run, self.setup.gates, must_judge=alone)
+        if not verdict.status and session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            verdict = replace(
+                verdict, status=1, lines=(*verdict.lines, "pytest failed for a reason outside these checks.")
+            )
+        try:
+            if self.wrote:
+                folder.publish(self.run, self.setup.out, self.setup.junit_xml, verdict)
+        except UsageError as error:
+            self._summary, session.exitstatus = f"optest: {error}", pytest.ExitCode.USAGE_ERROR
+            return
         lines = [*verdict.lines, "No check ran, so no report was written."]
         if self.wrote:
-            lines = [report.terminal(self.run).rstrip(), *verdict.lines, f"Reports are in {self.setup.out}"]
+            lines = [report.terminal(self.run, verdict=verdict), *verdict.lines, f"Reports are in {self.setup.out}"]
         self._summary = "\n".join(lines)
         if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED if verdict.status else pytest.ExitCode.OK

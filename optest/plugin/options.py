@@ -91,6 +91,7 @@ CHECKING = {
 JUDGING = {
     "fail-under": _option("PERCENT", "fail if coverage is lower", type=_percentage),
     "ignore-gaps": _switch("hold only the declared checks to that percentage, not ops that have no case"),
+    "show-gaps": _switch("show the ops that a backend can decompose and no case tests"),
     "require": _repeatable("CELL", "fail unless every op has such a passed cell, as in 'float64,grad'"),
     "junit-xml": _option("FILE", "also write the results as JUnit XML"),
 }

@@ -31,6 +31,8 @@ class Setup:
     # Zero is no limit.
     timeout: float
     standalone: bool
+    # The ready-made sets of cases that were asked for.
+    suites: tuple[str, ...]
 
     @staticmethod
     def of(config: pytest.Config) -> Setup:
@@ -74,14 +76,22 @@ def _read(config: pytest.Config) -> Setup:
         ),
     )
     timeouts = (option.optest_timeout, stored.timeout, options.DEFAULT_TIMEOUT)
+    suites = {
+        "catalog": option.optest_catalog or str(catalog()) in option.file_or_dir,
+        "opinfo": getattr(option, "optest_opinfo", False),
+        "paddle": option.optest_paddle_compat or option.optest_paddle_compat_extra,
+    }
     return Setup(
         settings=settings,
-        gates=Gates.of(option.optest_fail_under, option.optest_ignore_gaps, option.optest_require, stored),
+        gates=Gates.of(
+            option.optest_fail_under, option.optest_ignore_gaps, option.optest_require, stored, option.optest_show_gaps
+        ),
         out=here / (option.optest_out or options.DEFAULT_OUT),
         junit_xml=here / option.optest_junit_xml if option.optest_junit_xml else None,
         shard=options.split_shard(option.optest_shard) if option.optest_shard else None,
         timeout=next(timeout for timeout in timeouts if timeout is not None),
         standalone=bool(option.optest_standalone),
+        suites=tuple(name for name, asked in suites.items() if asked),
     )
 
 

@@ -29,7 +29,7 @@ def adjusted(expected: Expected, point: Point, evaluate: Callable[[Arrays], Arra
             continue
         values, held = array.values.ravel(), dtypes.limits(stage.dtypes[which] or "float64")
         pointwise = _broadcast_to(shapes, array.values.shape)
-        excused = {}
+        excused = dict(array.excused)
         if probe != "nan":
             # Its formula may have met inf - inf or have overflowed, where another one finds the limit.
             excused[UNDEFINED] = np.isnan(values) if probe == "infinities" else ~np.isfinite(values)

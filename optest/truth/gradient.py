@@ -138,7 +138,10 @@ class Gradient:
         arrays = []
         for which, array in enumerate(self.rounding.arrays(policy, precision, effort)):
             sizes = magnitudes(array.values)
-            masks = {**{reason: each[which] for reason, each in excuses.items()}, OVERFLOW: sizes > largest / 2}
+            masks = {
+                **{reason: each[which] for reason, each in excuses.items()},
+                OVERFLOW: (sizes > largest / 2) | array.excused.get(OVERFLOW, False),
+            }
             resolution = array.resolution
             if self._bound and not self.source.independent and array.values.size:
                 # An error that the source shares with the op under test shows only in the numeric slopes.

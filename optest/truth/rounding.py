@@ -19,7 +19,7 @@ from optest import dtypes
 from optest.backends import Program
 from optest.backends.noise import Noise
 from optest.judge.compare import common_error, shares
-from optest.judge.expected import Bias, Expected, ExpectedArray
+from optest.judge.expected import OVERFLOW, Bias, Expected, ExpectedArray
 from optest.results.tolerance import POLICIES, Policy
 from optest.samples.point import Point
 from optest.samples.stand_ins import stand_ins
@@ -173,16 +173,23 @@ class Rounding:
                 allowed += np.minimum(lost, _ACCUMULATED * moved)
             some = np.maximum(thin(self._sizes[which]), floor.ordinary)
             widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort]) + floor.at(math.inf)
+            # A backward may read an output as it was stored.
+            for stored in {*self._point.stage(0).dtypes} & {*dtypes.FLOAT8} if self._order else ():
+                allowed += dtypes.limits(stored).eps / 2 * self._sizes[which]
+            excused = {}
             if (stored := stage.dtypes[which]) in dtypes.FLOAT8:
                 allowed += dtypes.half_step(self._sizes[which] + allowed, stored)
                 widest += dtypes.half_step(some, stored)
+                # Frameworks differ in whether that gives the largest number, infinity or NaN.
+                if (too_large := self._sizes[which] > dtypes.limits(stored).largest).any():
+                    excused[OVERFLOW] = too_large
             bias = (
                 self._bias(which, policy, POLICIES[precision], moves.common[draws][which], allowed)
                 if scale.own
                 else None
             )
             resolution = upper_quartile((widest / some)[np.isfinite(thin(values.ravel()))])
-            arrays.append(ExpectedArray(name, values, allowed, floor.ordinary, resolution, bias=bias))
+            arrays.append(ExpectedArray(name, values, allowed, floor.ordinary, resolution, excused, bias=bias))
         return arrays
 
     def _scale(self, which: int, moved: np.ndarray, noise: float) -> _Scale:

@@ -57,4 +57,12 @@ def test_failures_of_another_kind_are_shown_apart(project):
         """,
     )
     done = project.optest("run", "-n", 1)
-    assert "got nan" in done.output and "differently on large" in done.output
+    assert "got nan" in done.output and "probe: large" in done.output
+
+
+def test_the_reports_agree_with_the_exit_status_of_pytest(project):
+    project.cases("test_ops.py", "class TestSquare(Square): pass\ndef test_other(): assert 1 == 2")
+    for arguments, said in (("--optest-fail-under=90 -k Square", "required 90%"), ("", "pytest failed")):
+        assert project.pytest("--optest-probe=base", *arguments.split()).status == 1
+        text = (project.root / "reports/latest/coverage.md").read_text("utf-8")
+        assert "FAILED" in text and said in text

@@ -167,6 +167,7 @@ def test_the_catalogue_runs_from_any_folder(project):
     arguments = ["run", "--catalog", "--backend=numpy", "--dtype=float64", "--probe=base", "-n1", "-k"]
     assert project.optest(*arguments, "take_along_axis and kernel_forward").status == 0
     run = project.read()
+    assert run.suites == ("catalog",)
     assert "take_along_axis" in {record.op for record in run.records}
     assert {check.case.partition(".")[0] for check in run.plan} <= {path.stem for path in catalog().rglob("*.py")}
 
@@ -216,5 +217,6 @@ def test_an_unrelated_pytest_run_loads_and_writes_nothing(project, workers):
 
 def test_the_built_in_backend_keeps_its_gaps_beside_an_accelerator(project):
     project.cases("test_mixed.py", MIXED)
-    status, output = project.optest("run", "-n", 0, "-k", "TestRight", "--device", "cuda", "--probe", "base")
-    assert status == 0 and "(cpu)" in output and "decomposable ops with no case" in output
+    status, output = project.optest("run", "-n", 0, "-k", "TestRight", "--device=cuda", "--probe=base", "--show-gaps")
+    assert status == 0 and "decomposable ops with no case" in output
+    assert [environment.device for environment in project.read().environments] == ["cpu"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from optest.prim import primitives as p
-from optest.prim.tensor import Primitive, Tensor, lift
+from optest.prim.tensor import Primitive, Tensor, lift, redirect
 
 _LN2, _SQRT2 = math.log(2), math.sqrt(2)
 # Below this angle, sinc's quotient cancels in its derivatives and its series has converged.
@@ -41,6 +41,14 @@ def _expit(x: Any) -> Tensor:
     return p.exp(-_logaddexp(0.0, p.negative(x)))
 
 
+def _tanh(x: Any) -> Tensor:
+    """Kernels take its slope as 1 - tanh², so noise must meet two terms that cancel, though their sum adds nothing."""
+    x = lift(x)
+    out = p.tanh(x)
+    zero = redirect([p.zeros_like(out)], [x], lambda cotangents, _: [cotangents[0] * out - out * cotangents[0]])[0]
+    return out + zero
+
+
 def _sinc(x: Any) -> Tensor:
     angle = math.pi * lift(x)
     near = p.abs(angle) < _SERIES_RANGE
@@ -58,7 +66,7 @@ _tan: Callable[[Any], Tensor] = _with_slope(np.tan, lambda x: 1 + _tan(x) ** 2)
 _cbrt: Callable[[Any], Tensor] = _with_slope(np.cbrt, lambda x: 1 / (3 * _cbrt(x) ** 2))
 
 _SAME_NAME = (
-    "add subtract multiply divide negative power exp expm1 log log1p sqrt sin cos tanh erf erfc maximum minimum sign "
+    "add subtract multiply divide negative power exp expm1 log log1p sqrt sin cos erf erfc maximum minimum sign "
     "remainder floor_divide floor ceil trunc matmul less less_equal greater greater_equal equal not_equal "
     "logical_and logical_or logical_not isnan isfinite"
 )
@@ -99,6 +107,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "vecdot": lambda x, y, axis=-1: p.sum(p.conj(x) * y, axis),
     "logaddexp": _logaddexp,
     "expit": _expit,
+    "tanh": _tanh,
     "log_expit": lambda x: -_logaddexp(0.0, p.negative(x)),
     "logit": lambda x: p.log(x) - p.log1p(p.negative(x)),
     "ndtr": lambda x: p.erfc(p.divide(x, -_SQRT2)) / 2,

@@ -1,0 +1,1 @@
+"""Kernels that other people wrote, each tested as its author would."""

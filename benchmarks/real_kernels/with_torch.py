@@ -1,0 +1,135 @@
+"""Liger's Triton kernels, entmax, and PyTorch's fused ops. Each function is a whole test, given `optest.check`."""
+
+from . import interpreter  # noqa: F401, I001
+
+import entmax
+import torch
+import torch.nn.functional as F
+from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
+from liger_kernel.ops.geglu import LigerGELUMulFunction
+from liger_kernel.ops.layer_norm import LigerLayerNormFunction
+from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+from liger_kernel.ops.softmax import LigerSoftmaxFunction
+from liger_kernel.ops.swiglu import LigerSiLUMulFunction
+
+from optest import Float, Index, Size
+
+HIDDEN = Size(48, min=1)
+
+
+def leaf(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+def liger_cross_entropy(check):
+    def kernel(logits, target):
+        return LigerCrossEntropyFunction.apply(logits, target, None)[0]
+
+    args = Float((6, HIDDEN), dtype="float32"), Index((6,), into="logits", axis=1, ignore=-100)
+    check(kernel, args, reference=F.cross_entropy, backend="torch", mutates=["logits"])
+
+
+def liger_rms_norm(check):
+    def reference(x, w):
+        return w * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+
+    args = leaf(6, 48), leaf(48)
+    check(lambda x, w: LigerRMSNormFunction.apply(x, w, 1e-6, 0.0, "llama", False), args, reference=reference)
+
+
+def liger_layer_norm(check):
+    def reference(x, w, b, eps):
+        return F.layer_norm(x, w.shape, w, b, eps)
+
+    check(LigerLayerNormFunction.apply, (leaf(6, 48), leaf(48), leaf(48), 1e-5), reference=reference)
+
+
+def liger_swiglu(check):
+    args = leaf(6, 48), leaf(6, 48)
+    check(LigerSiLUMulFunction.apply, args, reference=lambda a, b: F.silu(a) * b, mutates=["a", "b"])
+
+
+def liger_geglu(check):
+    def reference(a, b):
+        return F.gelu(a, approximate="tanh") * b
+
+    check(LigerGELUMulFunction.apply, (leaf(6, 48), leaf(6, 48)), reference=reference, mutates=["a", "b"])
+
+
+def liger_softmax(check):
+    check(LigerSoftmaxFunction.apply, leaf(6, 48, dtype=torch.float16), reference=lambda x: x.softmax(-1))
+
+
+def by_bisection(x, alpha):
+    """The threshold by bisection, and then two of Newton's steps, which autograd can follow."""
+
+    def shares(threshold):
+        return ((alpha - 1) * (x - x.amax(-1, keepdim=True)) - threshold).relu() ** (1 / (alpha - 1))
+
+    low, step = x.new_full((*x.shape[:-1], 1), -1.0), 0.5
+    for _ in range(30):
+        low, step = low + step * (shares(low + step).sum(-1, keepdim=True) > 1), step / 2
+    for _ in range(2):
+        gaps = ((alpha - 1) * (x - x.amax(-1, keepdim=True)) - low).relu()
+        slope = (gaps > 0) * (1.0 if alpha == 2 else 2 * gaps)
+        low = low + (shares(low).sum(-1, keepdim=True) - 1) / slope.sum(-1, keepdim=True)
+    return shares(low)
+
+
+def entmax_sparsemax(check):
+    check(lambda x: entmax.sparsemax(x), leaf(5, 12), reference=lambda x: by_bisection(x, 2))
+
+
+def entmax_15(check):
+    check(lambda x: entmax.entmax15(x), leaf(5, 12), reference=lambda x: by_bisection(x, 1.5), order=2)
+
+
+def torch_attention(check):
+    def reference(q, k, v, is_causal):
+        later = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).triu(1)
+        return (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(later, -torch.inf).softmax(-1) @ v
+
+    args = [leaf(2, 2, 24, 16, dtype=torch.bfloat16) for _ in "qkv"]
+    check(F.scaled_dot_product_attention, args, {"is_causal": True}, reference=reference)
+
+
+def torch_rms_norm(check):
+    def reference(x, shape, w, eps):
+        return w * (x.float() * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + eps)).to(x.dtype)
+
+    x, w = leaf(16, 64, dtype=torch.bfloat16), leaf(64, dtype=torch.bfloat16)
+    check(torch.rms_norm, (x, [64], w, 1e-6), reference=reference)
+
+
+def torch_fused_adam(check):
+    def step(weight, gradient, fused):
+        weight.grad = gradient.clone()
+        torch.optim.AdamW([weight], lr=0.1, fused=fused).step()
+
+    args, plain = (torch.randn(6, 48), torch.randn(6, 48)), lambda weight, gradient: step(weight, gradient, False)
+    check(lambda weight, gradient: step(weight, gradient, True), args, reference=plain, order=0, mutates=["weight"])
+
+
+TESTS = [
+    *(liger_cross_entropy, liger_rms_norm, liger_layer_norm, liger_swiglu, liger_geglu, liger_softmax),
+    *(entmax_sparsemax, entmax_15, torch_attention, torch_rms_norm, torch_fused_adam),
+]
+
+
+def planted(function, order):
+    """The last element of the first gradient, or of the first argument if there is none, is a quarter too large."""
+
+    def spoil(tensor):
+        tensor[(-1,) * tensor.ndim] += tensor.abs().max() / 4
+        return tensor
+
+    def with_fault(first, *others, **keywords):
+        if first.requires_grad:
+            first = first.clone()
+            first.register_hook(lambda gradient: spoil(gradient.clone()))
+        result = function(first, *others, **keywords)
+        if not order:
+            spoil(first)
+        return result
+
+    return with_fault
