@@ -1,4 +1,4 @@
-"""The two parts of the benchmark behind one interface. The frameworks take seconds to import, and so come late."""
+"""The parts of the benchmark behind one interface. The frameworks take seconds to import, and so come late."""
 
 from __future__ import annotations
 
@@ -52,4 +52,11 @@ def model_code() -> Part:
     return Part(KINDS, CORRECT, lambda op, seed, probes, _: check(op, seed, probes), "benchmarks.detection.model_code")
 
 
-PARTS = {"kernels": kernels, "model-code": model_code}
+def routes() -> Part:
+    from benchmarks.detection.routes.kinds import CORRECT, KINDS
+    from benchmarks.detection.routes.op import check
+
+    return Part(KINDS, CORRECT, lambda op, seed, probes, _: check(op, seed, probes), "benchmarks.detection.routes")
+
+
+PARTS = {"kernels": kernels, "model-code": model_code, "routes": routes}

@@ -132,6 +132,8 @@ class Backend(ABC):
     version: str
     # Whether every new shape costs a slow compilation.
     compiles = False
+    # Whether it treats subnormal numbers as zero by design.
+    flushes_subnormals = False
     # The further paths of the kernel route that it can take. It is never asked for another.
     paths: frozenset[str] = frozenset()
     # The routes that it offers. It is never asked for another, nor for a `nesting` unless "jvp" is among them.

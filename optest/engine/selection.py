@@ -48,6 +48,8 @@ class Selection:
             check.order or not (options.all_probes or probe in (*case.extra_probes, *options.probes))
         ):
             return False
+        if probe == "subnormals" and self.part.backend(check.backend).flushes_subnormals and check.dtype != "float16":
+            return False
         if route == "vmap":
             return self.mode.variant == batching.FIRST_AXIS and probe in _OF_VALUES and self._has_errors(probe)
         if probe == "errors":

@@ -32,7 +32,7 @@ _EAGER_WEIGHT, _CACHE_BUDGET = 20, 1000
 
 class JaxBackend(Backend):
     name = "jax"
-    compiles = True
+    compiles = flushes_subnormals = True
     version = jax.__version__
     paths = frozenset({RECORDED})
     routes = frozenset({"kernel", "composite", "jvp", "vmap", "compiled"})

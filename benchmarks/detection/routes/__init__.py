@@ -1,0 +1,1 @@
+"""Faults that show only in forward mode, under vmap, in compiled code or on extreme values."""

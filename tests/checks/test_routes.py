@@ -1,0 +1,82 @@
+"""Further routes and probes run only when asked for, and their excuses hide no fault."""
+
+import numpy as np
+import pytest
+
+from optest import Float, prim
+from optest.results import known
+from optest.results.records import Record
+
+
+def relu(make, slope, reference=lambda x: np.maximum(x, 0), **more):
+    """Forward mode reads the second gradient kernel, so reverse mode stays right whatever the slope is."""
+    return make(
+        lambda x: np.maximum(x, 0),
+        lambda x, out_grad: {"x": out_grad * (x > 0)},
+        second=lambda x, x_grad_grad: {"x": None, "out_grad": (x_grad_grad * slope(x)).astype(x.dtype)},
+        reference=reference,
+        **{"routes": ["jvp"], "grad_order": 1, **more},
+    )
+
+
+def untraceable(x):
+    return np.array([max(float(value), 0.0) for value in np.ravel(x)]).reshape(np.shape(x))
+
+
+@pytest.mark.parametrize("at_zero", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("reference", [lambda x: np.maximum(x, 0), untraceable])
+def test_any_slope_between_those_of_a_kink_is_valid_in_forward_mode(run, make, at_zero, reference):
+    case = relu(make, lambda x: np.where(x == 0, at_zero, x > 0), reference)
+    records = run(case, probes=("base", "zeros")).where(route="jvp")
+    assert records.statuses == {"passed"} and ("numeric slopes of" in records[0].oracle) == (reference is untraceable)
+
+
+@pytest.mark.parametrize("at_zero", [2.0, -1.0, np.nan])
+def test_a_slope_beyond_those_is_not(run, make, at_zero):
+    records = run(relu(make, lambda x: np.where(x == 0, at_zero, x > 0)), probes=("base", "zeros"))
+    assert {(record.route, record.probe) for record in records.failed} == {("jvp", "zeros")}
+
+
+@pytest.mark.parametrize("reference", [lambda x: np.maximum(x, 0), untraceable])
+def test_a_wrong_tangent_beside_a_kink_is_seen(run, make, reference):
+    case = relu(make, lambda x: (x > 0) * (1.001 if (x == 0).any() else 1), reference)
+    assert {record.probe for record in run(case, probes=("base", "zeros")).where(route="jvp").failed} == {"zeros"}
+
+
+def test_a_route_that_the_op_or_the_backend_lacks_is_unsupported(run, make):
+    case = make(lambda x: 2 * x, lambda out_grad: {"x": 2 * out_grad}, routes=["jvp", "vmap", "compiled"])
+    records = run(case, probes=("base",))
+    assert {(x.route, x.status) for x in records if x.route != "kernel"} == {(x, "unsupported") for x in case.routes}
+
+
+def test_every_nesting_is_a_variant_of_order_2(run, make):
+    case = make(lambda x: np.sin(x), python_api={"numpy": prim.sin}, routes=["jvp"], grad_order=2)
+    records = run(case, probes=("base",)).where(route="jvp", order=2, status="passed")
+    assert {record.variant for record in records} == {"jvp of jvp", "jvp of vjp", "vjp of jvp"}
+
+
+def test_extremes_run_only_when_asked_for(run, make):
+    kernel, reference = (lambda x: np.where(x > 0, x, 0)), (lambda x: np.maximum(x, 0))
+    assert run(make(kernel, reference=reference)).problems == []
+    for records in (
+        run(make(kernel, reference=reference, extra_probes=["extremes"])),
+        run(make(kernel, reference=reference), all_probes=True),
+    ):
+        assert {record.probe for record in records.failed} == {"nan"}
+
+
+@pytest.mark.parametrize(("error", "failed"), [(0, set()), (0.01, {"infinities"})])
+def test_where_the_reference_has_no_limit_the_elements_beside_are_still_judged(run, make, error, failed):
+    def kernel(x):
+        return np.where(x == -np.inf, 0, x / (1 + np.exp(-x))) + x.dtype.type(error * (x == -np.inf).any())
+
+    case = make(kernel, reference=lambda x: x / (1 + np.exp(-x)), inputs={"x": Float((3, 4))})
+    assert {record.probe for record in run(case, probes=("infinities",)).failed} == failed
+
+
+@pytest.mark.parametrize(("route", "explained"), [("kernel", True), ("composite", True), ("jvp", False)])
+def test_an_entry_that_names_no_route_explains_no_failure_on_a_further_one(route, explained):
+    record = Record("file.Case[x=3]", "op", "numpy", "float64", route, 1, False, "base", "failed", symptom="value")
+    entry = known.KnownFault("id", "numpy", ("op",), ("value",), "why", case=("Case",))
+    assert entry.explains(record) == explained
+    assert known.KnownFault("id", "numpy", ("op",), ("value",), "why", route=(route,)).explains(record)
