@@ -18,16 +18,9 @@ def records_of(test, change=None):
 
     def check(function, args, *rest, **options):
         if change:
-            names = (
-                inspect.signature(getattr(getattr(function, "__self__", None), "forward", function))
-                if options.get("mutates")
-                else None
-            )
             faulty = change(function, options.get("order", 1))
-            if names:
-                faulty.__signature__ = names.replace(
-                    parameters=[x for x in names.parameters.values() if x.name != "ctx"]
-                )
+            # The planted function takes its arguments by position.
+            options["mutates"] = [x if x == "out_grad" else at for at, x in enumerate(options.get("mutates", ()))]
             function, options = faulty, {**options, "probes": False, "order": min(options.get("order", 1), 1)}
         try:
             records.extend(optest.check(function, args, *rest, **options))

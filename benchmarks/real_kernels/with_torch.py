@@ -30,11 +30,10 @@ def liger_cross_entropy(check):
 
 
 def liger_rms_norm(check):
-    def reference(x, w):
-        return w * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+    def reference(x, w, eps):
+        return w * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps)
 
-    args = leaf(6, 48), leaf(48)
-    check(lambda x, w: LigerRMSNormFunction.apply(x, w, 1e-6, 0.0, "llama", False), args, reference=reference)
+    check(LigerRMSNormFunction.apply, (leaf(6, 48), leaf(48), 1e-6), reference=reference, mutates=["out_grad"])
 
 
 def liger_layer_norm(check):

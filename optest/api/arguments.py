@@ -13,6 +13,7 @@ from optest.api import declaration
 from optest.backends import modules
 from optest.backends.base import Given
 from optest.errors import CaseError, suggest
+from optest.samples.case import COTANGENTS
 from optest.samples.signature import Signature
 from optest.samples.specs import Built, Exact, Example, Float, Spec
 from optest.samples.template import Hole, Template, mapped
@@ -21,14 +22,16 @@ _DEFAULT_DTYPES = ("float64", "float32")
 
 
 class Arguments:
-    def __init__(self, function: Any, args: Any, kwargs: Any, backend: Any) -> None:
+    def __init__(self, function: Any, args: Any, kwargs: Any, backend: Any, reference: Any) -> None:
         if kwargs is not None and not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
             raise CaseError(
                 f"kwargs must be a dict with names as keys, not {kwargs!r:.80}; put tensors in the tuple args"
             )
         self._args = tuple(args) if isinstance(args, tuple | list) else (args,)
         self._kwargs = dict(kwargs or {})
-        self._function, self._names = function, _parameter_names(function, len(self._args))
+        names = max(_parameter_names(function), _parameter_names(reference), key=lambda x: len(x) >= len(self._args))
+        self._function = function
+        self._names = [*names, *(f"arg{at}" for at in range(len(names), len(self._args)))][: len(self._args)]
         self.require_taken(function, "function")
         self._sources: dict[str, Any] = {}
         self._given: dict[str, Given] = {}
@@ -134,7 +137,7 @@ class Arguments:
                 holes.append(Hole(self.signature.position(name)))
             elif isinstance(name, str) and name in arguments:
                 mapped(lambda leaf, _: holes.append(leaf) if isinstance(leaf, Hole) else None, arguments[name])
-            if len(holes) == before:
+            if len(holes) == before and given != COTANGENTS:
                 raise CaseError(
                     f"mutates names {given!r}, which is no tensor argument; {suggest(given, self._sources)}"
                 )
@@ -149,7 +152,7 @@ class Arguments:
                 raise CaseError(f"{what} does not take args and kwargs as they are given: {error}") from None
 
 
-def _parameter_names(function: Any, wanted: int) -> list[str]:
+def _parameter_names(function: Any) -> list[str]:
     """What the function calls its positional arguments, as far as it says."""
     owner = getattr(function, "__self__", None)
     is_autograd = isinstance(owner, type) and hasattr(owner, "forward") and getattr(function, "__name__", "") == "apply"
@@ -163,5 +166,4 @@ def _parameter_names(function: Any, wanted: int) -> list[str]:
         parameters = {}.values()
     names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     # The forward of an autograd function takes a context first, unless it has a `setup_context`.
-    names = names[1:] if is_autograd and names[:1] and names[0] in ("ctx", "context", "self") else names
-    return [*names, *(f"arg{position}" for position in range(len(names), wanted))][:wanted]
+    return names[1:] if is_autograd and names[:1] and names[0] in ("ctx", "context", "self") else names

@@ -18,7 +18,7 @@ from optest.backends import modules
 from optest.errors import CaseError, OptestError, suggest
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
-from optest.samples.case import FURTHER_ROUTES, Case, Origin, Reference
+from optest.samples.case import COTANGENTS, FURTHER_ROUTES, Case, Origin, Reference
 from optest.samples.errors import BadCall, Raises
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
@@ -144,7 +144,8 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
     blacklist = several(case.prim_blacklist)
     if not all(isinstance(op, str) for op in blacklist):
         raise CaseError(f'prim_blacklist must hold op names, such as ("pow_grad",), not {case.prim_blacklist!r}')
-    written = _input_names(case.mutates, signature, "mutates")
+    scratch = COTANGENTS in several(case.mutates) and COTANGENTS not in signature.places
+    written = _input_names([x for x in several(case.mutates) if x != COTANGENTS or not scratch], signature, "mutates")
     trained = any(map(modules.parameters, python_api.values()))
     source = cls._namespace.get("__file__")
     return Case(
@@ -169,6 +170,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         tolerances=tolerances(case.tolerance),
         skipped_probes=_skipped_probes(case.skip_probes),
         mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
+        mutates_cotangents=scratch,
         routes=routes(_newer(case, "routes")),
         errors=tuple(_bad_call(each, signature, attrs) for each in several(_newer(case, "errors"))),
         extra_probes=frozenset(probes.named(several(case.extra_probes), "extra_probes")),

@@ -16,7 +16,7 @@ from optest.errors import BackendMissing, CaseError, CheckError, OptestError
 from optest.results.options import Options
 from optest.results.records import Record
 from optest.samples import probes as all_probes
-from optest.samples.case import Case, Origin, Reference
+from optest.samples.case import COTANGENTS, Case, Origin, Reference
 
 __tracebackhide__ = True
 
@@ -49,7 +49,7 @@ def check(
     active = runner.active()
     try:
         _require_plain(function, reference, order, seed, name)
-        arguments = Arguments(function, args, kwargs, backend)
+        arguments = Arguments(function, args, kwargs, backend, reference)
         op = name or _name_of(function)
         origin = _origin(active, sys._getframe(1).f_globals, seed)
         case = Case(
@@ -67,6 +67,7 @@ def check(
             tolerances=declaration.tolerances(tolerance),
             kept_sizes=frozenset() if probes == "all" else arguments.tensors,
             mutates=arguments.positions(mutates),
+            mutates_cotangents=COTANGENTS in declaration.several(mutates),
             origin=origin,
         )
         if "jvp" in case.routes and not order:

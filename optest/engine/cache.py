@@ -123,7 +123,7 @@ class Part:
                 least_size=2 if {"size_0", "size_1"} <= case.skipped_probes.keys() else 0,
                 kept_sizes={*case.parameters, *case.kept_sizes},
                 no_grad=case.no_grad,
-                written_to=case.mutates,
+                written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
                 shows_overflow=self.reference.backend == "numpy",
             )
             outputs.require_sound(case, sampler)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from optest import dtypes
 from optest.judge.verdict import Verdict, describe, failure
+from optest.samples.case import COTANGENTS
 from optest.samples.point import Point, Stage
 
 _KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
@@ -37,11 +38,13 @@ def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verd
 
 
 def overwritten(
-    before: Sequence[np.ndarray], after: Sequence[np.ndarray] | None, stage: Stage, free: Collection[int]
+    before: Sequence[np.ndarray], after: Sequence[np.ndarray] | None, stage: Stage, free: Callable[[int], bool]
 ) -> Verdict | None:
     for position, (name, one, other) in enumerate(zip(stage.argument_names, before, after or (), strict=False)):
-        if position not in free and (other.shape != one.shape or not _same_bits(one, other)):
-            return failure("mutation", f"the call overwrote its argument {name}", name)
+        if not free(position) and (other.shape != one.shape or not _same_bits(one, other)):
+            declared = COTANGENTS if name.startswith("out") and "_grad" in name else name
+            hint = f"If it is meant to, name {declared!r} in mutates."
+            return failure("mutation", f"the call overwrote its argument {name}\n{hint}", name)
     return None
 
 

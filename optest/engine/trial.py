@@ -98,7 +98,7 @@ class Trial:
                 return wrong
             if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
                 return _by_form("the batch is empty")
-            overwritten = form.overwritten(arguments, outcome.arguments, stage, case.mutates)
+            overwritten = form.overwritten(arguments, outcome.arguments, stage, case.may_write)
             precision = self._precision(point, outcome.results)
             policy = tolerance.resolve(precision, self.overrides(probe))
             # Copies, since judging may call the op again and it may reuse its memory.

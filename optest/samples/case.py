@@ -19,6 +19,8 @@ from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
 from optest.samples.template import Template, leaves
 
+# What `mutates` calls the cotangents.
+COTANGENTS = "out_grad"
 # The routes that a case may ask for, with the lowest and the highest order that each checks.
 FURTHER_ROUTES = {"jvp": (1, 2), "vmap": (0, 1), "compiled": (0, 1)}
 
@@ -90,6 +92,8 @@ class Case:
     # The positions of the inputs that the op may write to, and of those that then count as further outputs.
     mutates: tuple[int, ...] = ()
     written: tuple[int, ...] = ()
+    # The backward may use its cotangents as scratch.
+    mutates_cotangents: bool = False
     # Tells its records from those of the case that it is a part of.
     variant: str = ""
     # For a case written in another style: what the outputs are called, the cotangents of the declared inputs, and
@@ -114,6 +118,10 @@ class Case:
                         lowest, highest = FURTHER_ROUTES.get(route, (0, order))
                         if lowest <= order <= highest:
                             yield Check(self.name, self.op, backend, dtype, route, order, dynamic)
+
+    def may_write(self, position: int) -> bool:
+        """Whether the op may write to this argument, of any order."""
+        return position in self.mutates or (self.mutates_cotangents and position >= len(self.signature.slots))
 
     def with_routes(self, routes: Collection[str]) -> Case:
         """As if it declared these too."""

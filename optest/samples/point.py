@@ -163,8 +163,8 @@ class Point:
             str(sample.layout_of), [sample.layout_of] if len(arguments) > 1 else []
         )
         # What is written to must not overlap itself.
-        overlapping = self.case.mutates if sample.layout == "broadcast" else ()
-        return layouts.arrange(arguments, sample.layout, [int(at) for at in positions if at not in overlapping])
+        chosen = [at for at in map(int, positions) if sample.layout != "broadcast" or not self.case.may_write(at)]
+        return layouts.arrange(arguments, sample.layout, chosen)
 
     def _cotangents(self, lower: Stage) -> Sequence[np.ndarray]:
         if lower.order < len(self.cotangents):
