@@ -22,7 +22,9 @@ _DEFAULT_DTYPES = ("float64", "float32")
 
 
 class Arguments:
-    def __init__(self, function: Any, args: Any, kwargs: Any, backend: Any, reference: Any) -> None:
+    def __init__(
+        self, function: Any, args: Any, kwargs: Any, backend: Any, reference: Any, needs_tensor: bool = True
+    ) -> None:
         if kwargs is not None and not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
             raise CaseError(
                 f"kwargs must be a dict with names as keys, not {kwargs!r:.80}; put tensors in the tuple args"
@@ -41,7 +43,7 @@ class Arguments:
             tuple(mapped(self._read, value, name) for name, value in zip(self._names, self._args, strict=True)),
             {name: mapped(self._read, value, name) for name, value in self._kwargs.items()},
         )
-        if not self._sources:
+        if not self._sources and needs_tensor:
             raise CaseError("args holds no tensor; pass the inputs as tensors or as specs, such as (Float((3, 4)),)")
         self.signature = Signature(self._sources)
         self.backend = self._backend(backend)

@@ -14,6 +14,8 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.api import sweep
+from optest.api.opinfo import database
+from optest.api.opinfo.members import Entry
 from optest.backends import modules
 from optest.errors import CaseError, OptestError, suggest
 from optest.results.tolerance import Tolerance
@@ -48,10 +50,12 @@ OPTIONAL = (
     "routes",
     "errors",
     "extra_probes",
+    "opinfo",
 )
 ATTRIBUTES = (*REQUIRED, *OPTIONAL)
+_APIS = ("python_api", "composite_api")
 # A short word is like too many that a case may have for its own use.
-_SPELT = tuple(name for name in ATTRIBUTES if name not in ("mutates", "sweep", "routes", "errors"))
+_SPELT = tuple(name for name in ATTRIBUTES if name not in ("mutates", "sweep", "routes", "errors", "opinfo"))
 # Words from other tools, or short for ours, that are too far from the right spelling to be found by likeness.
 _MISTAKEN = {
     "no_grad": "no_grad_set",
@@ -89,6 +93,8 @@ def _meant_by_value(name: str, value: Any) -> str | None:
 
 def read(case: Any, name: str) -> list[Case]:
     """A Case for each variant of a class or an instance. A class gives ones whose reference is not yet bound."""
+    if _newer(case, "opinfo") is not None:
+        return [_of_entry(case, name)]
     for attribute, example in REQUIRED.items():
         if not hasattr(case, attribute) or (getattr(case, attribute) is None and attribute != "reference"):
             raise Incomplete(f"{attribute} is missing; add for example: {example}")
@@ -97,6 +103,41 @@ def read(case: Any, name: str) -> list[Case]:
         return [_read_variant(case, name, each) for each in sweep.variants(_newer(case, "sweep") or {}, *given)]
     except OptestError as error:
         raise CaseError(str(error)) from None
+
+
+def _of_entry(case: Any, name: str) -> Case:
+    """The entry gives what the class would otherwise declare."""
+    if not getattr(case, "python_api", None):
+        raise Incomplete(f"python_api is missing; add for example: {REQUIRED['python_api']}")
+    entry, whole = database.find(case.opinfo), getattr(case, "_whole_entry", False)
+    cls = case if isinstance(case, type) else type(case)
+    own = {x for base in cls.__mro__ if "optest_case" not in vars(base) for x in vars(base)} | set(vars(case))
+    if clash := own & {"inputs", "attrs", "reference", "sweep", "errors", "mutates", "dynamic_shapes", "no_grad_set"}:
+        raise CaseError(f"opinfo supplies the inputs and the reference, so leave {min(clash)} out")
+    if callable(case.python_api) or {*case.python_api} != {"torch"}:
+        raise CaseError('with opinfo, python_api takes PyTorch\'s tensors; write python_api = {"torch": my_op}')
+    supported = database.dtype_names(entry.supported_dtypes("cpu")) or ("float32",)
+    functions = {x: {"torch": _taking_anything(getattr(case, x)["torch"])} for x in _APIS if getattr(case, x)}
+    supplied = {
+        **{attribute: getattr(case, attribute, None) for attribute in ATTRIBUTES},
+        "op_type": getattr(case, "op_type", case.opinfo),
+        "inputs": {"input": Float(())},
+        "dtypes": case.dtypes if "dtypes" in own else supported,
+        **functions,
+    }
+    stand_in = type("Supplied", (), {**supplied, "_namespace": cls._namespace, "__qualname__": cls.__qualname__})
+    parent = _read_variant(stand_in, name, sweep.Variant("", supplied["inputs"], {}, {}))
+    if missing := [dtype for dtype in parent.dtypes if dtype not in supported]:
+        raise CaseError(f"the entry {case.opinfo!r} has no {missing[0]}; its dtypes are {', '.join(supported)}")
+    parent = replace(
+        parent, patterns=((),) * parent.check_prim, python_api=case.python_api, composite_api=case.composite_api
+    )
+    return replace(parent, members=Entry(entry, parent, whole))
+
+
+def _taking_anything(function: Any) -> Any:
+    """Its parameters are those of the entry's samples, which only a call can settle."""
+    return (lambda **_: None) if callable(function) else function
 
 
 def _newer(case: Any, attribute: str) -> Any:
@@ -126,7 +167,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
     if case.reference is not None:
         _check_parameters(case.reference, keywords, "reference", takes_self=unbound)
         reference = Reference(case.reference, modules.framework_of_module(case.reference) or case.reference_backend)
-    python_api, composite_api = (_apis(case, attribute, keywords) for attribute in ("python_api", "composite_api"))
+    python_api, composite_api = (_apis(case, attribute, keywords) for attribute in _APIS)
     if not python_api:
         raise CaseError(
             f"python_api names no backend, so nothing would be tested; add for example: {REQUIRED['python_api']}"

@@ -55,6 +55,7 @@ class OpTest(unittest.TestCase):
     routes: Collection[str] = ()
     errors: Sequence[Any] = ()
     extra_probes: Collection[str] = ()
+    opinfo: str | None = None
 
     _namespace: Mapping[str, Any] = {}
     _incomplete = False
@@ -136,7 +137,7 @@ def _generate(cls: type[OpTest], routes: Collection[str] = ()) -> None:
             cases = declaration.read(cls, _case_name(cls))
     except declaration.Incomplete as error:
         # Hand-written methods may fill in the rest, and are told what is missing when they run.
-        declares_some = any(hasattr(cls, attribute) for attribute in declaration.REQUIRED)
+        declares_some = cls.opinfo or any(hasattr(cls, attribute) for attribute in declaration.REQUIRED)
         if not _has_own_tests(cls) or (declares_some and not _checks_by_hand(cls)):
             cls._incomplete = True
             hint = "" if cls.setUp is OpTest.setUp else f" ({_TOO_LATE})"

@@ -15,6 +15,7 @@ from optest.engine.parts import parts
 from optest.errors import CaseError, RouteNotTaken, ToolMissing, Unsupported
 from optest.results import config
 from optest.results.options import Options
+from optest.results.records import Check
 from optest.samples import probes
 from optest.samples.case import Case
 from optest.samples.point import Outputs, Point, TangentPoint, Transform
@@ -50,15 +51,19 @@ class Mode(NamedTuple):
 class Cache:
     def __init__(self, case: Case, options: Options) -> None:
         self.case, self.options = case, options
-        self._parts: dict[str, list[Part]] = {}
+        self._parts: dict[tuple[Case, str], list[Part]] = {}
         self._shared: dict[Case, Part] = {}
 
-    def parts(self, backend: str) -> list[Part]:
+    def parts(self, check: Check) -> list[Part]:
         """Backends that see the same case share its samples and its truth."""
-        if backend not in self._parts:
-            cases = parts(self.case, backend, self.options)
-            self._parts[backend] = [self._shared.setdefault(case, Part(case, self.options)) for case in cases]
-        return self._parts[backend]
+        members = self.case.members.cases(check, self.options) if self.case.members else [self.case]
+        return [part for member in members for part in self._parts_of(member, check.backend)]
+
+    def _parts_of(self, member: Case, backend: str) -> list[Part]:
+        if (key := (member, backend)) not in self._parts:
+            cases = parts(member, backend, self.options)
+            self._parts[key] = [self._shared.setdefault(case, Part(case, self.options)) for case in cases]
+        return self._parts[key]
 
     def clear(self) -> None:
         for part in self._shared.values():

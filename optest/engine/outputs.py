@@ -29,7 +29,7 @@ def require_sound(case: Case, sampler: Sampler) -> None:
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
         if case.reference.own:
-            wanted = "a module with the same parameters as its reference" if case.variant else "a reference"
+            wanted = "a module with the same parameters as its reference" if case.parameters else "a reference"
             raise CaseError(f"the function does not run in float64 ({cause}), so it needs {wanted}") from error
         raise CaseError(f"reference raised {type(error).__name__} on the declared inputs: {error}") from error
     if not outputs:

@@ -18,6 +18,8 @@ from optest.samples.specs import Exact, Example
 from optest.truth.sources import Sources
 
 OWN_FORWARD = "its own float64 forward"
+# The variant that judges only the gradients of a module's parameters.
+PARAMETERS = "parameters"
 
 
 def parts(case: Case, backend: str, options: Options) -> list[Case]:
@@ -58,7 +60,7 @@ def _with_parameters(case: Case, module: Any, own: Reference) -> list[Case]:
         return [with_inputs(True, {*case.no_grad, *fixed})]
     found = [with_inputs(False, {*case.no_grad, *given})]
     if len(fixed) < len(given):
-        found.append(with_inputs(False, {*case.signature.places, *fixed}, reference=own, variant="parameters"))
+        found.append(with_inputs(False, {*case.signature.places, *fixed}, reference=own, variant=PARAMETERS))
     return found
 
 

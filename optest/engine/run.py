@@ -12,9 +12,10 @@ import numpy as np
 from optest import backends
 from optest.backends import Backend
 from optest.engine import batching
-from optest.engine.cache import Cache, Mode
+from optest.engine.cache import Cache, Mode, Part
+from optest.engine.parts import PARAMETERS
 from optest.engine.probing import Probing
-from optest.errors import BackendMissing
+from optest.errors import BackendMissing, CaseError, Unsupported
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.samples.case import FURTHER_ROUTES, Case
@@ -64,20 +65,27 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
     backend = backends.for_run(check.backend, options.device)
     records: list[Record] = []
     refusals: list[Record] = []
+    try:
+        parts = cache.parts(check)
+    except Unsupported as reason:
+        record = Record(*check, "base", "unsupported", str(reason), device=backend.device)
+        return [] if optional else [_publish(options, record)]
     plans = [
         (part, Mode(check.backend, check.route, variant))
-        for part in cache.parts(check.backend)
-        if check.order or not part.case.variant
+        for part in parts
+        if check.order or part.case.variant != PARAMETERS
         for variant in _variants(part.case, backend, check)
     ]
     for part, mode in plans:
-        for record in Probing(part, check, mode, test).records():
+        for record in _records(part, check, mode, test):
             refused = record.status == "unsupported" or (optional and record.symptom == "fallback")
             if record.probe == "base" and refused:
                 refusals.append(record)
             else:
                 records.append(_publish(options, record))
-    if check.route in FURTHER_ROUTES and len(refusals) < len(plans):
+    if (check.route in FURTHER_ROUTES or (cache.case.members and check.route == "kernel")) and len(refusals) < len(
+        plans
+    ):
         records += [_publish(options, record) for record in refusals]
     if len(refusals) == len(plans) and not optional:
         reasons = "; ".join(dict.fromkeys(record.message for record in refusals))
@@ -87,6 +95,16 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
             _publish(options, Record(*check, "base", "unsupported", reasons, seconds, device=backend.device))
         )
     return records
+
+
+def _records(part: Part, check: Check, mode: Mode, test: str) -> Iterator[Record]:
+    """A sample that somebody else chose is no mistake of the user's if it cannot be judged."""
+    try:
+        yield from Probing(part, check, mode, test).records()
+    except CaseError as error:
+        if not part.case.member_of:
+            raise
+        yield Record(*check, "base", "unsupported", str(error), variant=part.case.variant, device=part.options.device)
 
 
 def _variants(case: Case, backend: Backend, check: Check) -> tuple[str, ...]:

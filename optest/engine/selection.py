@@ -48,6 +48,8 @@ class Selection:
             check.order or not (options.all_probes or probe in (*case.extra_probes, *options.probes))
         ):
             return False
+        if case.only_probes is not None and probe not in case.only_probes:
+            return False
         if probe == "subnormals" and self.part.backend(check.backend).flushes_subnormals and check.dtype != "float16":
             return False
         if route == "vmap":

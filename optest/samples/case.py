@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from optest import dtypes
 from optest.backends import modules
 from optest.backends.base import Function, Wrap
+from optest.results.options import Options
 from optest.results.records import Check
 from optest.results.tolerance import Tolerance
 from optest.samples.errors import BadCall
@@ -56,6 +57,19 @@ class Origin:
     own_seed: int = 0
 
 
+class Members(Protocol):
+    """Stands for a case whose samples each have arguments of their own, and so are cases themselves."""
+
+    def offers(self, check: Check) -> bool:
+        """Whether the check is one to be run at all."""
+
+    def cases(self, check: Check, options: Options) -> Sequence[Case]:
+        """Each is told apart by its `variant`. Raises `Unsupported` with the reason if there is none."""
+
+    def remarks(self, check: Check) -> Sequence[str]:
+        """What to note on a failure."""
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """Everything is valid and in its canonical spelling."""
@@ -96,6 +110,10 @@ class Case:
     mutates_cotangents: bool = False
     # Tells its records from those of the case that it is a part of.
     variant: str = ""
+    # The cases that run in its place. For one of those: their source, and the only probes that it gets.
+    members: Members | None = None
+    member_of: Members | None = None
+    only_probes: frozenset[str] | None = None
     # For a case written in another style: what the outputs are called, the cotangents of the declared inputs, and
     # which variants of a route to take, given (route, order, the backend's).
     output_names: tuple[str, ...] = ()
@@ -116,8 +134,9 @@ class Case:
                 for order in range(self.grad_order + 1 if dtype in dtypes.FLOATING else 1):
                     for route, dynamic in ways:
                         lowest, highest = FURTHER_ROUTES.get(route, (0, order))
-                        if lowest <= order <= highest:
-                            yield Check(self.name, self.op, backend, dtype, route, order, dynamic)
+                        check = Check(self.name, self.op, backend, dtype, route, order, dynamic)
+                        if lowest <= order <= highest and (not self.members or self.members.offers(check)):
+                            yield check
 
     def may_write(self, position: int) -> bool:
         """Whether the op may write to this argument, of any order."""

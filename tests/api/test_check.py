@@ -220,7 +220,7 @@ def test_tolerance_probes_seed_and_name(torch, outcome):
     options = {"reference": torch.clone, "order": 0, "name": "copy"}
     records = optest.check(lambda x: x * 1.005, x, tolerance=loose, probes=["zeros", "layouts"], **options)
     assert {(record.op, record.probe) for record in records} == {
-        ("copy", p) for p in ("base", "zeros", "strided", "broadcast")
+        ("copy", p) for p in ("base", "zeros", "strided", "unaligned", "broadcast")
     }
     assert outcome(lambda x: x * 1.02, x, tolerance=loose, probes=False, **options)[0].status == "failed"
     worst = [outcome(torch.neg, x, probes="large", seed=seed, **options)[-1].worst for seed in (1, 1, 2)]
@@ -256,7 +256,7 @@ def only_bfloat16(x):
         (lambda t, x: optest.check(t.sin, x, tolerance=1e-3), "must be Tolerance"),
         (lambda t, x: optest.check(t.add, x, x), "kwargs must be a dict"),
         (lambda t, x: optest.check(x, x), "function must be callable"),
-        (lambda t, x: optest.check(t.sin, x, routes=["jvp"]), "routes has 'jvp'"),
+        (lambda t, x: optest.check(t.sin, x, routes=["jpv"]), "unknown route 'jpv'"),
         (lambda t, x: optest.check(lambda a: np.sin(a), np.ones(3)), "pass order=0"),
     ],
 )

@@ -131,7 +131,8 @@ def test_the_users_own_compilation_never_falls_back_to_eager(torch, failures, fa
 
 
 def test_compiled_code_that_captures_nothing_is_a_fallback(torch, failures):
-    compiled = torch.compile(lambda x, double=torch.compiler.disable(lambda x: 2 * x): double(x), backend="eager")
+    double = torch.compiler.disable(lambda x: 2 * x)
+    compiled = torch.compile(lambda x: double(x), backend="eager")
     (record,) = failures(compiled, torch.randn(3), reference=lambda x: x + x, order=0)
     assert record.symptom == "fallback"
 

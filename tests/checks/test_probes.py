@@ -61,7 +61,11 @@ def test_correct_code_passes_every_probe_that_applies(run, make):
         "unused_output",
         "ties_across",
         "offset",
+        "channels_last",
+        "registration",
+        "errors",
         *probes.GROUPS["indices"],
+        *probes.GROUPS["extremes"],
     }
 
 
@@ -88,7 +92,7 @@ def test_a_result_that_changes_between_runs(run, make):
 
 def test_index_patterns():
     source = sampler({"x": Float((3, 9)), "index": Index((3, 6), axis=1, negative=True)})
-    adjacent, distant, same, negative = (samples(source, probe)[0].arrays[1] for probe in probes.GROUPS["indices"])
+    adjacent, distant, same, negative = (samples(source, probe)[0].arrays[1] for probe in probes.GROUPS["indices"][:4])
     assert (adjacent[:, 0] % 9 == adjacent[:, 1] % 9).all() and (adjacent[:, 1] % 9 != adjacent[:, 2] % 9).all()
     assert (np.diff(distant % 9) != 0).all() and all(len(set(row % 9)) < 6 for row in distant)
     assert (np.diff(same % 9) == 0).all()
@@ -116,7 +120,7 @@ def test_every_sample_keeps_the_declared_constraints(dtype, seed):
     assert len(found) > 20
     for sample in found:
         x, y, index, mask, odd, kept = (array.astype(np.complex128) for array in sample.arrays)
-        assert ((x.real >= 0.1) & (x.real <= 0.7)).all() and sample.arrays[0].dtype.name == dtype
+        assert not ((x.real < 0.1) | (x.real > 0.7)).any() and sample.arrays[0].dtype.name == dtype
         assert y.all() and np.unique(y).size == y.size
         assert np.unique(index).size == index.size and ((index.real >= 0) & (index.real < y.size)).all()
         assert x.shape == mask.shape == (*y.shape, *odd.shape)

@@ -77,6 +77,7 @@ batched_centre = Op(
 compiled_cube = Op("cube", "torch", when_compiled(lambda x: x * x * x, lambda x: x**3), lambda x: x**3, ONE, COMPILED)
 jitted_round = Op("round", "jax", jnp.round, np.round, ONE, {**COMPILED, "order": 0, "probes": False})
 custom = Op("double", "torch", registered("right", lambda x: 2 * x), lambda x: 2 * x, ONE, {"order": 0})
+writes = registered("writes", lambda x: x.mul_(2) + 0)
 relu = Op("relu", "torch", torch.relu, lambda x: np.maximum(x, 0), ONE, EXTREMES)
 hypot = Op("hypot", "torch", torch.hypot, np.hypot, PAIR, EXTREMES)
 negative = Op("negative", "torch", torch.neg, np.negative, ONE, EXTREMES)
@@ -114,7 +115,7 @@ KINDS = {
         custom.fault("the kernel returns column-major", registered("columns", lambda x: (2 * x).T.contiguous().T)),
         custom.fault("the fake has another dtype", registered("dtype", lambda x: 2 * x, lambda x: x.double())),
         custom.fault("the fake has another shape", registered("shape", lambda x: 2 * x, lambda x: x.new_empty(12))),
-        custom.fault("the schema hides a write", lambda x, op=registered("writes", lambda x: x.mul_(2) + 0): op(x + 0)),
+        custom.fault("the schema hides a write", lambda x: writes(x + 0)),
     ],
     "extremes": [
         relu.fault("NaN becomes 0", lambda x: torch.where(x > 0, x, 0)),

@@ -1,0 +1,6 @@
+"""Cases from PyTorch's op database, which is read from the installed PyTorch.
+
+database   finds an entry, and what PyTorch's own tests expect of it
+forms      the functions that it stands for
+members    turns the entry's samples, forms and error inputs into cases
+"""

@@ -1,0 +1,128 @@
+"""The entries of `torch.testing._internal`, and all that optest knows of them beyond what they say."""
+
+from __future__ import annotations
+
+import difflib
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from optest import dtypes
+from optest.backends.lazy import lazy_import
+from optest.backends.state import python_state_kept
+from optest.errors import CaseError
+from optest.results.records import Check
+
+torch = lazy_import("torch")
+
+# What they return depends on where the elements lie in memory, or they accept only some layouts.
+BY_STRIDES = ("as_strided", "view", "resize_", "resize_as_", "_unsafe_view", "empty_permuted")
+# They write to an argument by design.
+WRITING = (
+    *("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", "zero_", "resize_", "resize_as_"),
+    *(f"nn.functional.{name}" for name in ("batch_norm", "instance_norm", "embedding", "embedding_bag")),
+    *("cauchy", "exponential", "geometric", "log_normal", "normal", "uniform"),
+)
+# Their matrices have a structure or a condition that other values would lose.
+STRUCTURED = (
+    *("linalg.", "cholesky", "lu", "svd", "pca_lowrank", "qr", "geqrf", "ormqr", "pinverse", "triangular_solve"),
+    *("logdet", "matrix_exp", "searchsorted", "bucketize", "histogram", "nn.functional.ctc_loss", "_segment_reduce"),
+    *("nn.functional.max_unpool", "native_dropout_backward", "_softmax_backward_data"),
+)
+# PyTorch's tests of what a check covers, by route and then by order.
+_TESTS = {
+    "kernel": (
+        (
+            "test_numpy_ref",
+            "test_noncontiguous_samples",
+            "test_reference_numerics",
+            "test_out",
+            "test_errors",
+            "test_ref_",
+        ),
+        ("test_fn_grad", "test_inplace_grad", "test_noncontiguous_samples"),
+        ("test_fn_gradgrad", "test_inplace_gradgrad"),
+    ),
+    "composite": (("test_comprehensive", "test_quick"),) * 3,
+    "jvp": ((), ("test_forward_mode_AD",), ("test_fn_fwgrad_bwgrad",)),
+    "vmap": (("test_vmap_exhaustive",),) * 2,
+    "compiled": (("test_comprehensive",),) * 2,
+}
+_CLASSES = {"composite": "TestDecomp", "compiled": "TestInductorOpInfo"}
+
+
+@cache
+def entries() -> dict[str, Any]:
+    try:
+        with _as_found():
+            database = import_module("torch.testing._internal.common_methods_invocations").op_db
+    except ModuleNotFoundError as error:
+        raise CaseError(
+            f"PyTorch's op database needs {error.name}; install optest with its extra [opinfo], or: pip install {error.name}"
+        ) from None
+    return {".".join(filter(None, (entry.name, entry.variant_test_name))): entry for entry in database}
+
+
+@contextmanager
+def _as_found() -> Iterator[None]:
+    """Importing the database seeds the generators, and forbids setting `torch.backends`' flags."""
+    flag = "__allow_nonbracketed_mutation_flag"
+    flags = import_module("torch").backends.disable_global_flags.__globals__
+    before = flags.get(flag, True)
+    with seeded(0):
+        yield
+    flags[flag] = before
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with python_state_kept(), torch.random.fork_rng([]):
+        warnings.simplefilter("ignore")
+        torch.default_generator.manual_seed(seed)
+        np.random.seed(seed)
+        random.seed(seed)
+        yield
+
+
+def find(name: Any) -> Any:
+    if not isinstance(name, str):
+        raise CaseError(
+            f'opinfo must be the name of an entry of PyTorch\'s op database, such as "softmax", not {name!r}'
+        )
+    if name not in entries():
+        ends = [each for each in entries() if each.endswith(f".{name}") or each.startswith(f"{name}.")]
+        near = list(dict.fromkeys([*ends, *difflib.get_close_matches(name, entries(), cutoff=0.5)]))[:3]
+        nearest = f"; the nearest are {', '.join(map(repr, near))}" * bool(near)
+        raise CaseError(f"opinfo names {name!r}, which is not in PyTorch's op database{nearest}")
+    return entries()[name]
+
+
+def dtype_names(found: Any) -> tuple[str, ...]:
+    """Those that optest can check, in its own order."""
+    names = {str(dtype).removeprefix("torch.") for dtype in found}
+    return tuple(name for name in dtypes.ALL if name in names)
+
+
+def differentiates(entry: Any, dtype: str) -> bool:
+    return bool(entry.supports_autograd) and dtype in dtype_names(entry.supported_backward_dtypes("cpu"))
+
+
+def expected_failures(entry: Any, check: Check) -> list[str]:
+    """The tests of PyTorch's own that cover this check, and that it skips or expects to fail."""
+    tests, found = _TESTS[check.route][min(check.order, len(_TESTS[check.route]) - 1)], []
+    whole = {"kernel": ("TestCommon", "TestBwdGradients")[bool(check.order)], "jvp": "TestFwdGradients"}
+    for mark in entry.decorators:
+        if not hasattr(mark, "cls_name") or mark.cls_name not in (None, _CLASSES.get(check.route, mark.cls_name)):
+            continue
+        covers = mark.test_name.startswith(tests) if mark.test_name else mark.cls_name in (None, whole.get(check.route))
+        skips = any("skip" in repr(each).lower() or "expectedFailure" in repr(each) for each in mark.decorators)
+        holds = mark.device_type in (None, "cpu") and (not mark.dtypes or check.dtype in dtype_names(mark.dtypes))
+        if covers and skips and holds and mark.active_if:
+            found.append(mark.test_name or mark.cls_name or "all of them")
+    return list(dict.fromkeys(found))

@@ -1,0 +1,1 @@
+"""The suite that `--opinfo` runs, and the faults that it shows."""
