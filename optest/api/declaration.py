@@ -110,7 +110,7 @@ def _of_entry(case: Any, name: str) -> Case:
     if not getattr(case, "python_api", None):
         raise Incomplete(f"python_api is missing; add for example: {REQUIRED['python_api']}")
     entry, whole = database.find(case.opinfo), getattr(case, "_whole_entry", False)
-    cls = case if isinstance(case, type) else type(case)
+    cls: Any = case if isinstance(case, type) else type(case)
     own = {x for base in cls.__mro__ if "optest_case" not in vars(base) for x in vars(base)} | set(vars(case))
     if clash := own & {"inputs", "attrs", "reference", "sweep", "errors", "mutates", "dynamic_shapes", "no_grad_set"}:
         raise CaseError(f"opinfo supplies the inputs and the reference, so leave {min(clash)} out")

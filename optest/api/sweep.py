@@ -79,13 +79,12 @@ def _input(name: str, value: Any, declared: Any) -> Any:
     shape: Any = (value,) if isinstance(value, int) else value
     if not isinstance(shape, tuple | list) or not all(isinstance(size, int | np.integer) for size in shape):
         return value
-    shape = list(shape)
     if not isinstance(declared, Spec):
         raise CaseError(f"sweep gives {name!r} the shape {value!r}, but that input is not a spec; sweep whole values")
     if isinstance(declared.shape, tuple) and len(shape) == len(declared.shape):
         shape = [
             Size(size, *old.limits) if isinstance(old, Size) and not isinstance(size, Size) else size
-            for size, old in zip(shape, declared.shape, strict=True)
+            for size, old in zip(list(shape), declared.shape, strict=True)
         ]
     return replace(declared, shape=tuple(shape))
 

@@ -17,6 +17,7 @@ Arrays = Sequence[np.ndarray]
 # A subnormal result of at least this many steps must keep this share of its value.
 _STEPS, _KEPT = 8, 3 / 4
 _BESIDE_ZERO = 1e-100
+_IN_PLACE_OF_NAN = (0.7, 0.0, -1e30, 1e30)
 
 
 def adjusted(expected: Expected, point: Point, evaluate: Callable[[Arrays], Arrays], noise: float) -> Expected:
@@ -33,7 +34,9 @@ def adjusted(expected: Expected, point: Point, evaluate: Callable[[Arrays], Arra
         if probe != "nan":
             # Its formula may have met inf - inf or have overflowed, where another one finds the limit.
             excused[UNDEFINED] = np.isnan(values) if probe == "infinities" else ~np.isfinite(values)
-        if probe in ("near_maximum", "near_root") and not pointwise:
+        else:
+            excused[UNDEFINED] = np.isnan(values) & _regardless_of_nan(which, array.values, stage.wide, evaluate)
+        if probe.startswith("near_") and not pointwise:
             # In some order of adding them up, its terms overflow.
             excused[OVERFLOW] = (np.abs(values) > held.largest) | (array.allowed > noise * held.largest)
         array = replace(array, excused={reason: mask for reason, mask in excused.items() if mask.any()})
@@ -51,6 +54,22 @@ def _broadcast_to(shapes: Sequence[tuple[int, ...]], shape: tuple[int, ...]) -> 
         return np.broadcast_shapes(*shapes) == shape
     except ValueError:
         return False
+
+
+def _regardless_of_nan(
+    which: int, output: np.ndarray, inputs: Arrays, evaluate: Callable[[Arrays], Arrays]
+) -> np.ndarray:
+    """The elements that no number in the place of a NaN would change. A formula such as 0 * x still gives them NaN."""
+    try:
+        first, *others = (
+            evaluate([np.where(np.isnan(x), value, x) if x.dtype.kind == "f" else x for x in inputs])[which].reshape(
+                output.shape
+            )
+            for value in _IN_PLACE_OF_NAN
+        )
+    except Exception:
+        return np.zeros(output.size, bool)
+    return np.all([other == first for other in others], axis=0).ravel()
 
 
 def _with_signs(

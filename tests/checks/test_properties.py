@@ -12,7 +12,7 @@ from optest.judge import Expected, ExpectedArray, judge
 from optest.results.tolerance import POLICIES
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
-seeds, precisions = st.integers(0, 2**16), st.sampled_from(dtypes.REAL)
+seeds, precisions = st.integers(0, 2**16), st.sampled_from(list(POLICIES))
 
 # Each smooth function with its slope.
 SMOOTH = {

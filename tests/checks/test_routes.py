@@ -80,3 +80,12 @@ def test_an_entry_that_names_no_route_explains_no_failure_on_a_further_one(route
     entry = known.KnownFault("id", "numpy", ("op",), ("value",), "why", case=("Case",))
     assert entry.explains(record) == explained
     assert known.KnownFault("id", "numpy", ("op",), ("value",), "why", route=(route,)).explains(record)
+
+
+@pytest.mark.parametrize(("drops_nan", "failed"), [(False, set()), (True, {"nan"})])
+def test_nan_is_demanded_only_where_the_result_depends_on_it(run, make, drops_nan, failed):
+    def kernel(x):
+        return np.where(np.arange(x.shape[1]) % 2, np.nan_to_num(x) if drops_nan else x, 0)
+
+    case = make(kernel, reference=lambda x: x * (np.arange(x.shape[1]) % 2))
+    assert {record.probe for record in run(case, probes=("nan",)).failed} == failed

@@ -63,9 +63,7 @@ def entries() -> dict[str, Any]:
         with _as_found():
             database = import_module("torch.testing._internal.common_methods_invocations").op_db
     except ModuleNotFoundError as error:
-        raise CaseError(
-            f"PyTorch's op database needs {error.name}; install optest with its extra [opinfo], or: pip install {error.name}"
-        ) from None
+        raise CaseError(f"PyTorch's op database needs {error.name}; install it with optest's extra [opinfo]") from None
     return {".".join(filter(None, (entry.name, entry.variant_test_name))): entry for entry in database}
 
 

@@ -16,7 +16,7 @@ Function = Callable[..., Any]
 
 
 def as_tested(entry: Any, sample: Any, function: Function) -> Function:
-    """As PyTorch's gradient tests call it: on a symmetric input where it needs one, and for the outputs' unique part."""
+    """As PyTorch's gradient tests call it: on a symmetric input if it needs one, and for the outputs' unique part."""
     wrapper, process = entry.gradcheck_wrapper, sample.output_process_fn_grad
 
     def tested(*args: Any, **kwargs: Any) -> Any:
