@@ -12,6 +12,7 @@ the second gradients of x and of dy. A missing gradient is zeros.
 """
 
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import count
 
 import ml_dtypes
@@ -231,15 +232,15 @@ def jax_stripped(function):
     from jax.extend import core
 
     def strip(value):
-        if isinstance(value, core.ClosedJaxpr):
-            return value.replace(jaxpr=strip(value.jaxpr))
         if isinstance(value, core.Jaxpr):
             return value.replace(eqns=[plain(equation) for equation in value.eqns])
+        if isinstance(value, core.ClosedJaxpr):
+            return value.replace(jaxpr=strip(value.jaxpr))
         return tuple(map(strip, value)) if type(value) is tuple else value
 
     def plain(equation):
-        body = equation.params.get("call_jaxpr")
-        if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call") and body.eqns:
+        body = equation.params.get("call_jaxpr") or equation.params.get("fun_jaxpr")
+        if equation.primitive.name.startswith(("custom_jvp_call", "custom_vjp_call")) and body.eqns:
             return equation.replace(primitive=core.primitives.closed_call_p, params={"call_jaxpr": strip(body)})
         return equation.replace(params={key: strip(value) for key, value in equation.params.items()})
 
@@ -272,7 +273,8 @@ def on_jax(function, *inputs, order=0, seeds=(), wrt=None, dtype="float64", shap
         return _listed(program(*x))
 
     floats = {array.dtype.name for array in arrays if array.dtype.kind not in "iub"}
-    with jax.enable_x64(not floats or bool(floats & {"float64", "complex128"})):
+    enable_x64 = (jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")).enable_x64
+    with enable_x64(not floats or bool(floats & {"float64", "complex128"})):
         x = [jnp.asarray(array) for array in arrays]
         if shapes is not None:
             derivative = jax.export.export(jax.jit(derivative))(*jax.export.symbolic_args_specs(x, shapes)).call
