@@ -25,6 +25,8 @@ _LEAST, _MOST = 1e-10, 1e-4
 _EXACT = 1e-12
 # Extended precision is slow.
 _MOST_ELEMENTS = 2**16
+# On Windows and on Apple's processors, `longdouble` is float64.
+HAS_EXTENDED = bool(np.finfo(np.longdouble).eps < np.finfo(np.float64).eps)
 
 
 def noise(evaluate: Evaluate, inputs: Arrays, moved: Collection[int], outputs: Arrays) -> float:
@@ -78,6 +80,6 @@ def lost_digits(function: Callable[..., Sequence[np.ndarray]], inputs: Arrays, o
 
 
 def cancelled_digits(moves: Arrays, outputs: Arrays) -> list[np.ndarray]:
-    """The same for a framework, which has no extended precision: one of the roundings that made these moves."""
+    """The same where there is no extended precision, as in a framework: one of the roundings that made these moves."""
     errors = [moved / POLICIES["float64"].conditioning for moved in moves]
     return [np.where(error > _EXACT * magnitudes(x), error, 0.0) for error, x in zip(errors, outputs, strict=True)]

@@ -7,13 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import export
 
 from optest.backends.base import Function, Outcome, Program, Request
 from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.refusals import NEEDS_VALUES, REFUSALS
 from optest.backends.jax_backend.target import Target, specs
+from optest.backends.moved import moved
 from optest.backends.sizes import argument_shapes, shapes_with, unknown_sizes
 from optest.errors import RouteNotTaken, Unsupported
 
@@ -54,7 +54,7 @@ class DynamicProgram(Program):
             with REFUSALS.recognised(arrays):
                 traced = jax.jit(lambda *arguments: self._function(*arguments))
                 arguments = self._symbolic(arrays, least)
-                exported = export.export(traced, platforms=[export.default_export_platform()])(*arguments)
+                exported = private.export("export")(traced, platforms=[self._target.platform])(*arguments)
         except Unsupported:
             raise
         except Exception as error:
@@ -67,8 +67,10 @@ class DynamicProgram(Program):
     def _symbolic(self, arrays: Sequence[np.ndarray], least: dict[str, int]) -> list[Any]:
         request = self._request
         names = {group: f"n{number}" for number, group in enumerate(least)}
-        scope = export.SymbolicScope([f"{names[group]} >= {size}" for group, size in least.items() if size > 1])
-        symbols = {group: export.symbolic_shape(name, scope=scope)[0] for group, name in names.items()}
+        scope = private.export("SymbolicScope")(
+            [f"{names[group]} >= {size}" for group, size in least.items() if size > 1]
+        )
+        symbols = {group: private.export("symbolic_shape")(name, scope=scope)[0] for group, name in names.items()}
 
         def shaped(shapes: Sequence[Any]) -> list[Any]:
             return [jax.ShapeDtypeStruct(shape, spec.dtype) for shape, spec in zip(shapes, specs(arrays), strict=False)]
@@ -81,6 +83,8 @@ class DynamicProgram(Program):
 
     def _explain(self, error: Exception, arrays: Sequence[np.ndarray]) -> Exception:
         """Blame the unknown sizes only if the function can be traced with known ones."""
+        if reason := moved(error):
+            return Unsupported(reason)
         try:
             closed = jax.make_jaxpr(lambda *arguments: self._function(*arguments))(*specs(arrays))
         except NEEDS_VALUES as cause:

@@ -13,11 +13,16 @@ from optest.backends.framework import private_lookup
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr")
 
 
-_api = private_lookup(f"JAX {jax.__version__}", tested="0.10")
+_api = private_lookup(f"JAX {jax.__version__}", tested="0.6 to 0.12")
 
 
 def _core(name: str) -> Any:
     return _api("jax.extend.core", name)
+
+
+def export(name: str) -> Any:
+    """A member of `jax.export`, which in JAX 0.6.0 cannot be imported unless absl-py happens to be installed."""
+    return _api("jax.export", name)
 
 
 @cache
@@ -75,12 +80,13 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 def map_equations(value: Any, change: Callable[[Any], Any]) -> Any:
     """Change the equations of any jaxpr in a value. What has not changed keeps its identity, and so JAX's caches."""
-    if isinstance(value, _core("ClosedJaxpr")):
-        jaxpr = map_equations(value.jaxpr, change)
-        return value if jaxpr is value.jaxpr else value.replace(jaxpr=jaxpr)
+    # From JAX 0.11 the two are one class, whose `jaxpr` is itself.
     if isinstance(value, _core("Jaxpr")):
         changed = [change(equation) for equation in value.eqns]
         return value if _same(changed, value.eqns) else value.replace(eqns=changed)
+    if isinstance(value, _core("ClosedJaxpr")):
+        jaxpr = map_equations(value.jaxpr, change)
+        return value if jaxpr is value.jaxpr else value.replace(jaxpr=jaxpr)
     if isinstance(value, tuple):
         items = tuple(map_equations(item, change) for item in value)
         return value if _same(items, value) else items

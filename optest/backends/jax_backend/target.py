@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,11 @@ def x64_set(enabled: bool) -> Iterator[None]:
         jax.config.update("jax_enable_x64", before)
 
 
+def tf32(allowed: bool) -> AbstractContextManager[object]:
+    """Left to itself, JAX multiplies float32 matrices in TF32 on a GPU, and in bfloat16 on a TPU."""
+    return jax.default_matmul_precision("tensorfloat32" if allowed else "highest")
+
+
 def specs(arrays: Sequence[np.ndarray]) -> list[Any]:
     return [jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(array.dtype)) for array in arrays]
 
@@ -76,6 +81,13 @@ class Target:
     x64: bool
     # Empty arrays of the arguments' dtypes.
     examples: Sequence[np.ndarray]
+
+    @property
+    def platform(self) -> str:
+        """The name by which an export knows the device. The device itself says "gpu" for every make."""
+        if self.device.platform != "gpu":
+            return self.device.platform
+        return "rocm" if "rocm" in self.device.client.platform_version.lower() else "cuda"
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -112,11 +112,31 @@ def snapshot() -> Callable[[], None]:
 
 
 @contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    """Left to itself, Paddle uses TF32 on a GPU. Which switch it goes by depends on the release and the build."""
+    before = {name: value for name, value in private.switches().items() if name.endswith("_tf32")}
+    flags = _set_flags(dict.fromkeys(("FLAGS_cublas_allow_tf32", "FLAGS_cudnn_allow_tf32"), allowed))
+    private.set_switches(dict.fromkeys(before, allowed))
+    try:
+        yield
+    finally:
+        private.set_switches(before)
+        _set_flags(flags)
+
+
+def _set_random_state(state: Any, place: Any) -> None:
+    """Before Paddle 3.3, `set_rng_state` raises if it is given a device."""
+    with private.on_place(place):
+        paddle.set_rng_state(state)
+
+
+@contextmanager
 def state_kept(device: str) -> Iterator[None]:
     """Undo whatever the code under test does to the process."""
     with ExitStack() as stack:
         stack.enter_context(python_state_kept())
         for generator in {"cpu", device}:
-            stack.callback(paddle.set_rng_state, paddle.get_rng_state(generator), generator)
+            stack.callback(_set_random_state, paddle.get_rng_state(generator), private.find_place(generator))
         stack.callback(snapshot())
+        stack.enter_context(tf32(False))
         yield

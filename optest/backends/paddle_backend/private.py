@@ -24,6 +24,8 @@ _SWITCHES = {
     "forward": ("_is_fwd_prim_enabled", "_set_prim_forward_enabled"),
     "backward": ("_is_bwd_prim_enabled", "_set_prim_backward_enabled"),
     "eager": ("_is_eager_prim_enabled", "set_prim_eager_enabled"),
+    "cublas_tf32": ("get_cublas_switch", "set_cublas_switch"),
+    "cudnn_tf32": ("get_cudnn_switch", "set_cudnn_switch"),
 }
 _LOG_INFO, _LOG_FATAL = 0, 3
 
@@ -51,27 +53,41 @@ def _core(name: str) -> Any:
     return need(f"base.core.{name}")
 
 
+def has(path: str) -> bool:
+    try:
+        need(path)
+    except Unsupported:
+        return False
+    return True
+
+
 def flags() -> Any:
     """The live table of global flags. Unlike `paddle.get_flags` it can be listed."""
-    return need("base.framework._global_flags")()
+    return need("base.framework._global_flags")() if has("base.framework._global_flags") else {}
 
 
 def switches() -> dict[str, bool]:
-    return {name: _core(getter)() for name, (getter, _) in _SWITCHES.items()}
+    return {name: _core(getter)() for name, (getter, _) in _SWITCHES.items() if has(f"base.core.{getter}")}
 
 
 def set_switches(values: Mapping[str, bool]) -> None:
+    """A switch that is gone counts as off, so only a route that turns it on is lost."""
     for name, value in values.items():
-        _core(_SWITCHES[name][1])(value)
+        if value or has(f"base.core.{_SWITCHES[name][1]}"):
+            _core(_SWITCHES[name][1])(value)
 
 
 def blacklists() -> tuple[frozenset[str], frozenset[str]]:
     """The forward and backward blacklists. The latter lives in C++, and only its Python record can be read."""
+    if not has("base.core.prim_config"):
+        return frozenset(), frozenset()
     config = _core("prim_config")
     return frozenset(config["forward_blacklist"]), frozenset(config["backward_blacklist"])
 
 
 def set_blacklists(forward: frozenset[str], backward: frozenset[str]) -> None:
+    if (forward, backward) == blacklists():
+        return
     config = _core("prim_config")
     # Paddle's own setter only ever adds.
     for name in config["backward_blacklist"] - backward:
