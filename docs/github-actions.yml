@@ -21,14 +21,17 @@ jobs:
       BACKEND: ${{ matrix.backend }}
       SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      # requirements.txt names optest, and whatever the cases import.
-      - run: python -m pip install -r requirements.txt "$BACKEND"
+      # requirements.txt has whatever the cases import, and optest as a path or as `optest @ git+URL`.
+      # It is not on PyPI, where its bare name may be somebody else's.
+      # The runner has no GPU, and PyTorch's CUDA build is several gigabytes.
+      - run: python -m pip install uv
+      - run: uv pip install --system --torch-backend cpu -r requirements.txt "$BACKEND"
       - run: optest run cases --backend "$BACKEND" --shard "$SHARD/3" --out results
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: results-${{ matrix.backend }}-${{ matrix.shard }}
@@ -40,12 +43,13 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: python -m pip install -r requirements.txt
-      - uses: actions/download-artifact@v4
+      - run: python -m pip install uv
+      - run: uv pip install --system --torch-backend cpu -r requirements.txt
+      - uses: actions/download-artifact@v8
         with:
           pattern: results-*
           path: shards
@@ -56,7 +60,7 @@ jobs:
       - name: Show the coverage tables
         if: ${{ !cancelled() && hashFiles('report/coverage.md') != '' }}
         run: cat report/coverage.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: report

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,3 +32,10 @@ def test_the_wheel_runs_the_catalogue_from_any_folder(tmp_path):
     subprocess.run([sys.executable, *command], cwd=tmp_path / "elsewhere", env=environment, check=True)
     lines = map(json.loads, (tmp_path / "elsewhere/reports/latest/results.jsonl").read_text().splitlines())
     assert {line["case"] for line in lines if line.get("status") == "passed"} == {"test_pow.TestPowOne"}
+
+
+def test_the_oldest_environment_pins_every_lower_bound():
+    bounds = re.findall(r'"([\w\[\]-]+)>=([\d.]+)', (ROOT / "pyproject.toml").read_text().partition("[project]")[2])
+    oldest = (ROOT / "tox.ini").read_text().partition("[testenv:oldest]")[2].partition("\n[")[0]
+    pins = {name: Version(version) for name, version in re.findall(r"(\S+)==(\S+)", oldest)}
+    assert bounds and {name: pins.get(name) for name, _ in bounds} == {name: Version(low) for name, low in bounds}
