@@ -1,9 +1,11 @@
 """Other releases of the frameworks, and what can be shown of accelerators without one."""
 
+import gc
 import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -136,3 +138,20 @@ def test_paddles_kernels_run_without_the_switches_of_its_composite_rules(monkeyp
         with pytest.raises(backends.Unsupported, match=f"Paddle {paddle.__version__} has no"):
             backend.build(backends.Request(*fields, route="composite", variant="static-gradient"), arrays)
     assert np.allclose(slope, np.cosh(X) ** -2)
+
+
+def test_a_garbage_collection_costs_a_torch_trace_no_tensor(on_torch):
+    import torch
+
+    def gelu(x):
+        return torch.nn.functional.gelu(x)
+
+    def collecting(function, *arguments, **keywords):
+        gc.collect()
+        return function(*arguments, **keywords)
+
+    fields = {"order": 1, "route": "composite", "variant": "forward"}
+    (expected,) = on_torch.run(gelu, [X], [X], **fields)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.autograd, "grad", partial(collecting, torch.autograd.grad))
+        assert np.allclose(on_torch.run(gelu, [X], [X], shapes=[(1, "n")], **fields)[0], expected)

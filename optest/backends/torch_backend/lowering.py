@@ -118,6 +118,16 @@ class _Twins:
             self._pairs[id(bare)] = (bare, bare.data)
         return self._pairs[id(bare)][1]
 
+    def release(self, outputs: Any) -> Any:
+        """The twins of the outputs, after which none is held.
+
+        The handler is in a cycle. Collecting it would clear the weak references by which PyTorch 2.6's tracer knows
+        the tensors that autograd has saved.
+        """
+        twins = private.map_tensors(self.twin, outputs)
+        self._pairs.clear()
+        return twins
+
     def execute(self, op: Any, args: Any, kwargs: Any) -> Any:
         with self._as_outside():
             twin_args, twin_kwargs = private.map_tensors(self.twin, (args, kwargs))
@@ -140,6 +150,6 @@ def with_decomposed_forward(
         bare = [twins.bare(tensor) for tensor in inputs]
         with Lowering(wanted, kept, ledger, twins.execute).mode:
             outputs = function(*bare)
-        return private.map_tensors(twins.twin, tuple(outputs))
+        return twins.release(tuple(outputs))
 
     return decomposed
