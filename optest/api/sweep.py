@@ -62,7 +62,8 @@ def _axis(key: Any, values: Any, inputs: dict[str, Any], attrs: dict[str, Any]) 
         if isinstance(key, tuple) and not (isinstance(value, list | tuple) and len(value) == len(key)):
             raise CaseError(f"sweep gives {key!r} {value!r:.60}; write a tuple with a value for each name")
         choice, words = Variant("", {}, {}, {}), []
-        for at, (name, each) in enumerate(zip(names, value if isinstance(key, tuple) else [value], strict=True)):
+        given: Any = value if isinstance(key, tuple) else [value]
+        for at, (name, each) in enumerate(zip(names, given, strict=True)):
             if name in inputs or (name not in attrs and any(isinstance(leaf, Spec) for leaf in leaves(each))):
                 each = choice.inputs[name] = _input(name, each, inputs.get(name))
             else:
@@ -84,7 +85,7 @@ def _input(name: str, value: Any, declared: Any) -> Any:
     if isinstance(declared.shape, tuple) and len(shape) == len(declared.shape):
         shape = [
             Size(size, *old.limits) if isinstance(old, Size) and not isinstance(size, Size) else size
-            for size, old in zip(list(shape), declared.shape, strict=True)
+            for size, old in zip(shape, declared.shape, strict=True)
         ]
     return replace(declared, shape=tuple(shape))
 

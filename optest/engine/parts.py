@@ -29,7 +29,7 @@ def parts(case: Case, backend: str, options: Options) -> list[Case]:
     alone: dict[str, Any] = {"python_api": {backend: function}}
     if case.reference is None:
         case = replace(case, reference=own, **alone)
-    elif not case.reference.own and same_op.calls(case.reference.function, function):
+    elif not (case.reference.own or case.reference.device) and same_op.calls(case.reference.function, function):
         label = "the reference, which is the op itself"
         case = replace(case, reference=replace(case.reference, own=True, label=label), **alone)
     found = _with_parameters(replace(case, **alone), function, own) if modules.parameters(function) else [case]

@@ -171,6 +171,8 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
             return writer.imports, [*writer.definitions(), f"op = {op}" * (op != "op")], arguments
     except CannotWrite:
         pass
+    if case.member_of:
+        raise CannotWrite
     definition = _import_case(origin, f"op = case.{attribute}[{backend!r}]")
     inputs = [keyword(name, value) for name, value in template.kwargs.items() if _has_holes(value)]
     swept = [

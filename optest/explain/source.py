@@ -43,6 +43,9 @@ class Writer:
         """Source that evaluates to the value, once the imports and definitions have run."""
         if (text := plain_value(value)) is not None:
             return text
+        if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "memory_format", "layout", "Size"):
+            self._import("import torch")
+            return repr(value)
         if imported := self._importable(value):
             module, name = imported
             self._import(f"import {module}" if module != "optest.prim" else "from optest import prim")

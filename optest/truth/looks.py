@@ -71,7 +71,8 @@ class Looks:
         span = np.nan_to_num(np.abs(far[0] - far[1]))
         kinked = (high - low > SAME * size) & (high - low > span / 8) & ~singular
         drift = _CREEP * np.nan_to_num(np.abs(near.sum(0) - far.sum(0))) / 2
-        return Pieces(low, high, size, span, drift, kinked, singular)
+        several = (np.minimum(pieces - low, high - pieces) > SAME * size).any(0)
+        return Pieces(low, high, size, span, drift, kinked, singular, several)
 
 
 class Pieces(NamedTuple):
@@ -85,6 +86,8 @@ class Pieces(NamedTuple):
     drift: np.ndarray
     kinked: np.ndarray
     singular: np.ndarray
+    # More than two pieces were seen.
+    several: np.ndarray
 
     def valid(self, raw: np.ndarray, ranged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The middle and the half-width of what is valid. `raw` stands where it fits a single piece."""

@@ -34,7 +34,7 @@ _ASIDE = 2.0**-10
 # Without autodiff, a slope that changes by more than this share so near by has a kink.
 _JUMP, _BESIDE = 1e-2, 2.0**-18
 # Random looks at a kink: at first, and before a result is called wrong.
-_LOOKS = (2, 24)
+_LOOKS = (2, 64)
 
 
 class TangentTruth(Truth):
@@ -186,7 +186,7 @@ class _Tangent:
         if not self.by_slopes:
             return expected
         errors = self._results.gathered(4 * self._measured.errors)
-        shares = [error / (magnitudes(x.values) + x.ordinary) for x, error in zip(arrays, errors, strict=True)]
+        shares = self._results.gathered(4 * self._measured.errors / _size(self._measured))
         arrays = [
             replace(x, allowed=x.allowed + error, resolution=x.resolution + upper_quartile(share[share < 1]), bias=None)
             for x, error, share in zip(expected.arrays, errors, shares, strict=True)
@@ -203,7 +203,7 @@ class _Tangent:
         pieces = self._looked_at(count)
         values, slack = pieces.valid(self._raw, pieces.kinked)
         # An output may depend on so many kinks that a few looks show only a part of its range.
-        slack += pieces.kinked * np.nan_to_num(pieces.high - pieces.low) / 2
+        slack += (pieces.kinked & pieces.several) * np.nan_to_num(pieces.high - pieces.low)
         arrays = []
         parts = map(self._results.gathered, (slack, pieces.kinked))
         for array, value, room, kinked in zip(expected.arrays, self._results.unpack(values), *parts, strict=True):
@@ -222,7 +222,7 @@ class _Tangent:
         if count == _LOOKS[0]:
             return np.zeros(self._raw.size, bool)
         surface, rng = self._surface, np.random.default_rng(0)
-        moves = (_BESIDE * surface.reach * rng.uniform(-1, 1, surface.point.size) for _ in range(count // 2))
+        moves = (_BESIDE * surface.reach * rng.uniform(-1, 1, surface.point.size) for _ in range(count // 4))
         beside = np.stack([self._run(self.program, surface.clip(surface.point + move)) for move in moves])
         return ~(np.abs(beside - self._raw).max(0) <= _JUMP * (magnitudes(self._raw) + self._ordinary))
 
@@ -239,7 +239,7 @@ class _Tangent:
 
 
 def _size(measured: Slopes) -> np.ndarray:
-    sizes = magnitudes(measured.values * np.isfinite(measured.errors))
+    sizes = magnitudes(measured.values * (np.abs(measured.values) > 4 * measured.errors))
     return sizes + min(float(thin(sizes).mean()) if sizes.any() else 1.0, 1.0)
 
 

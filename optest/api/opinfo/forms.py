@@ -22,7 +22,7 @@ def as_tested(entry: Any, sample: Any, function: Function) -> Function:
     def tested(*args: Any, **kwargs: Any) -> Any:
         return process(wrapper(function, *args, **kwargs))
 
-    return tested
+    return function if _is_plain(entry, sample) else tested
 
 
 def _is_plain(entry: Any, sample: Any) -> bool:

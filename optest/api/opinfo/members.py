@@ -112,16 +112,16 @@ class Entry:
         return left - {*probes.GROUPS["layouts"]} if name.startswith(database.BY_STRIDES) else left
 
     def _member(self, sample: Any, dtype: str, options: Options, variant: str) -> Case:
-        entry, parent = self._entry, self._case
+        entry, parent, on_cpu = self._entry, self._case, options.device == "cpu"
         arguments = _read(sample)
         op = forms.as_tested(entry, sample, entry.op)
         try:
             outputs = list(leaves(forms.on_copies(op, sample)))
         except Exception as error:
             raise CaseError(f"PyTorch's op raises on its own sample: {first_line(error)}") from None
-        reference = Reference(op, "torch", label="PyTorch's op in float64", device="cpu")
+        reference = Reference(op, "torch", label="PyTorch's op in float64", device=None if on_cpu else "cpu")
         if self._whole:
-            reference = forms.numpy_reference(entry, sample, outputs) or replace(reference, own=options.device == "cpu")
+            reference = forms.numpy_reference(entry, sample, outputs) or replace(reference, own=on_cpu)
         wrap = {name: forms.as_tested(entry, sample, function) for name, function in parent.python_api.items()}
         signature = self._within_domain(arguments.signature)
         return replace(
