@@ -128,11 +128,17 @@ class TestGeluApproximate(Variant, TestGelu):
     dtypes = ("float64", "float16")
 
 
+def paddle_swiglu(*inputs):
+    """It left the incubator in Paddle 3.3."""
+    home = paddle.nn.functional if hasattr(paddle.nn.functional, "swiglu") else paddle.incubate.nn.functional
+    return home.swiglu(*inputs)
+
+
 class TestSwiglu(Case):
     op_type = "swiglu"
     python_api = {
         "numpy": prim.swiglu,
-        "paddle": lambda x, y: paddle.nn.functional.swiglu(x, y),
+        "paddle": lambda x, y: paddle_swiglu(x, y),
     }
     inputs = {"x": Float((3, 5)), "y": Float((3, 5))}
     dynamic_shapes = [{"x": (None, None), "y": (None, None)}]
@@ -142,7 +148,7 @@ class TestSwiglu(Case):
 
 
 class TestSwigluSplit(Variant, TestSwiglu):
-    python_api = {"numpy": prim.swiglu, "paddle": lambda x: paddle.nn.functional.swiglu(x)}
+    python_api = {"numpy": prim.swiglu, "paddle": lambda x: paddle_swiglu(x)}
     inputs = {"x": Float((3, 8))}
     dynamic_shapes = [{"x": (None, None)}]
 

@@ -151,7 +151,7 @@ class TestBatchNormInference(Variant, TestBatchNorm):
     no_grad_set = {"mean", "variance"}
 
     def reference(self, x, mean, variance, weight, bias, epsilon):
-        return ((x.mT - mean) / np.sqrt(variance + epsilon) * weight + bias).mT
+        return ((x.swapaxes(-1, -2) - mean) / np.sqrt(variance + epsilon) * weight + bias).swapaxes(-1, -2)
 
 
 class TestInstanceNorm(Normalisation):
@@ -186,7 +186,7 @@ class TestGroupNorm(Normalisation):
 
     def reference(self, x, groups, epsilon, weight=1, bias=0):
         out = np.concatenate([standardised(part, (1, 2), epsilon) for part in np.split(x, groups, 1)], 1)
-        return (out.mT * weight + bias).mT
+        return (out.swapaxes(-1, -2) * weight + bias).swapaxes(-1, -2)
 
 
 class TestGroupNormOneGroupPlain(Variant, TestGroupNorm):
@@ -202,7 +202,7 @@ class TestGroupNormChannelsLast(Variant, TestGroupNorm):
     inputs = {**TestGroupNorm.inputs, "x": Float((2, 3, 4))}
 
     def reference(self, x, **others):
-        return super().reference(x.mT, **others).mT
+        return super().reference(x.swapaxes(-1, -2), **others).swapaxes(-1, -2)
 
 
 class TestDropout(Case):

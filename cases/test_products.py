@@ -49,7 +49,7 @@ class TestMatmulTransposed(Variant, TestMatmul):
     dtypes = ("float64", "complex128")
 
     def reference(self, x, y):
-        return x.mT @ y.mT
+        return x.swapaxes(-1, -2) @ y.swapaxes(-1, -2)
 
 
 class TestBmm(TestMatmul):

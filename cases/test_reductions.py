@@ -227,11 +227,17 @@ class TestReduceAsSameShape(Variant, TestReduceAs):
     inputs = {"x": Float((3, 4)), "target": Float((3, 4))}
 
 
+def paddle_var(x, axis, keepdim, correction):
+    """Paddle 3.0 has only `unbiased`."""
+    given = {"unbiased": bool(correction)} if correction in (0, 1) else {"correction": correction}
+    return paddle.var(x, axis, keepdim=keepdim, **given)
+
+
 class TestVar(Reduction):
     op_type = "var"
     python_api = {
         "numpy": prim.var,
-        "paddle": lambda x, axis, keepdim, correction: paddle.var(x, axis, keepdim=keepdim, correction=correction),
+        "paddle": paddle_var,
         "torch": lambda x, axis, keepdim, correction: torch.var(x, axis, keepdim=keepdim, correction=correction),
         "jax": lambda x, axis, keepdim, correction: jnp.var(x, axis, keepdims=keepdim, correction=correction),
     }

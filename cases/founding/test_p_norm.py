@@ -35,7 +35,11 @@ class TestPNorm(Case):
     def reference(self, x, porder, axis, keepdim, asvector):
         if not 0 <= porder < np.inf and not (x.size if asvector else x.shape[axis]):
             raise ValueError("these orders have no identity, so the norm of no elements is undefined")
-        return np.linalg.vector_norm(x, ord=porder, axis=None if asvector else axis, keepdims=keepdim)
+        if porder == np.inf:  # Only newer releases of numpy give 0 for no elements.
+            return np.max(np.abs(x), axis=None if asvector else axis, keepdims=keepdim, initial=0)
+        if asvector:
+            return np.linalg.norm(x.reshape(-1), ord=porder).reshape((1,) * x.ndim * keepdim)
+        return np.linalg.norm(x, ord=porder, axis=axis, keepdims=keepdim)
 
 
 class TestPNormInfinity(TestPNorm):

@@ -179,6 +179,10 @@ class Backend(ABC):
         """Surround a check, and put the framework's global state back however it ends."""
         return nullcontext()
 
+    def with_tf32(self) -> AbstractContextManager[object]:
+        """Within `scope`, where float32 is true float32, let products and convolutions use TF32."""
+        return nullcontext()
+
     def decomposable_ops(self) -> frozenset[str]:
         """The ops that the framework has a composite rule for, as far as it can be asked."""
         return frozenset()

@@ -18,7 +18,7 @@ from optest.cli.progress import Progress
 from optest.cli.stored import conclude
 from optest.errors import UsageError
 from optest.plugin import options, processes
-from optest.plugin.common import catalog, is_accelerator
+from optest.plugin.common import catalog, is_accelerator, suites
 from optest.plugin.controller import Controller
 from optest.report import folder, gates
 
@@ -123,15 +123,16 @@ def _where(given: Namespace) -> list[str]:
             raise UsageError(f"{name} is not a Python file or a folder")
         places.append(path if path.is_dir() else path.parent)
         arguments.append(f"{path}{separator}{inside}")
-    if given.catalog:
-        if not catalog().is_dir():
-            raise UsageError(f"this installation of optest has no catalogue: {catalog()} is missing")
-        if not places:
-            # Nothing of the folder that the user happens to be in, or of other plugins, bears on the catalogue.
-            alone = ["-c", os.devnull, "--disable-plugin-autoload", "-p", "xdist.plugin"]
-            return [str(catalog()), *alone, f"--rootdir={catalog()}", f"--confcutdir={catalog()}"]
-        places.append(catalog())
-        arguments.append(str(catalog()))
+    if given.catalog and not catalog().is_dir():
+        raise UsageError(f"this installation of optest has no catalogue: {catalog()} is missing")
+    own = suites(given)
+    folders = [path if path.is_dir() else path.parent for path in own]
+    if own and not places:
+        # Nothing of the folder that the user happens to be in, or of other plugins, bears on optest's own cases.
+        alone, root = ["-c", os.devnull, "--disable-plugin-autoload", "-p", "xdist.plugin"], _root(folders, folders[0])
+        return [*map(str, own), *alone, f"--rootdir={root}", f"--confcutdir={root}"]
+    places += folders
+    arguments += map(str, own)
     if not places:
         return []
     return [*arguments, f"--rootdir={_root(places, here)}"]
@@ -146,7 +147,7 @@ def _root(places: Sequence[PurePath], here: PurePath) -> PurePath:
 def _workers(given: Namespace) -> list[str]:
     local = given.n
     if local is None:
-        single = given.paths and not given.catalog and all(path.count("::") > 1 for path in given.paths)
+        single = given.paths and not suites(given) and all(path.count("::") > 1 for path in given.paths)
         # Workers on one accelerator would take turns on it, and each would hold a share of its memory.
         most = 1 if is_accelerator(given.device or "cpu") else len(given.paths) if single else _MOST_WORKERS
         local = 0 if given.tx else min(processes.cores(), most)
@@ -161,7 +162,7 @@ def _handed_on(given: Namespace) -> Iterator[str]:
     if given.m:
         yield from ("-m", given.m)
     yield from ["-x"] * given.exitfirst + ["--lf"] * given.lf
-    for name in sorted(options.ALL.keys() - {"catalog"}):
+    for name in sorted(options.ALL.keys() - {"catalog", "opinfo"}):
         value = getattr(given, name.replace("-", "_"))
         if value is True:
             yield f"--optest-{name}"

@@ -34,7 +34,7 @@ def require_sound(case: Case, sampler: Sampler) -> None:
         raise CaseError(f"reference raised {type(error).__name__} on the declared inputs: {error}") from error
     if not outputs:
         raise CaseError("reference returned no output")
-    if len(case.out_dtypes) not in (0, 1, len(outputs)):
+    if len(case.out_dtypes) not in (0, 1, len(outputs), len(outputs) - len(case.written)):
         raise CaseError(f"out_dtypes has {len(case.out_dtypes)} entries, but reference returns {len(outputs)} outputs")
     if any(position >= len(outputs) for position in case.grad_outputs or ()):
         raise CaseError(f"outputs={case.grad_outputs} is out of range: reference returns {len(outputs)}")
@@ -72,6 +72,9 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
                     constant |= sources.backend.without_gradient(
                         transform.request(case, sources.function), inputs, False
                     )
+    # A buffer that an op updates beside its result, such as a running mean, is no part of the graph.
+    returned = len(base.outputs) - len(case.written)
+    constant |= {at for at, position in enumerate(case.written, returned) if position not in sampler.differentiated}
     # If no output had a gradient, the check could not fail.
     return Outputs(found, frozenset() if constant >= set(floating) else constant & set(floating))
 

@@ -40,6 +40,16 @@ class Recorder:
             if each.probe is None or probe in probes.named(each.selection("probe"), f"the {source}'s tolerance")
         ]
 
+    @property
+    def tf32(self) -> bool:
+        return any(override.tf32 for _, override in self._overrides)
+
+    def _precision(self, probe: str) -> list[str]:
+        """Said where the framework's own default may be otherwise."""
+        if probe != "base" or self.check.dtype != "float32" or self.backend.device.startswith("cpu"):
+            return []
+        return ["TF32 was allowed" if self.tf32 else "TF32 was off, so this is true float32"]
+
     def tolerances(self, probe: str) -> list[Tolerance]:
         return [override for _, override in self._in_force(probe)]
 
@@ -59,6 +69,7 @@ class Recorder:
             oracle=verdict.oracle,
             notes=[
                 *verdict.notes,
+                *self._precision(probe),
                 *(f"{count} of the elements excused: {why}" for why, count in verdict.excused.items()),
             ],
             overrides=[

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 
@@ -100,7 +100,9 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
 def _records(part: Part, check: Check, mode: Mode, test: str) -> Iterator[Record]:
     """A sample that somebody else chose is no mistake of the user's if it cannot be judged."""
     try:
-        yield from Probing(part, check, mode, test).records()
+        probing = Probing(part, check, mode, test)
+        with probing.backend.with_tf32() if probing.recorder.tf32 else nullcontext():
+            yield from probing.records()
     except CaseError as error:
         if not part.case.member_of:
             raise

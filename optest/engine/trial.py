@@ -12,6 +12,7 @@ from optest import dtypes
 from optest.backends import Program
 from optest.backends.base import RECORDED
 from optest.backends.forward import JVP, JVP_OF_JVP
+from optest.backends.moved import moved
 from optest.engine import form, repeat, strength
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
@@ -121,6 +122,8 @@ class Trial:
         except RouteNotTaken as fallback:
             return failure("fallback", str(fallback))
         except Exception as error:
+            if reason := moved(error):
+                return Verdict("unsupported", reason)
             # The check of the gradient meets the same error.
             return Verdict("unsupported", "") if sample.path == RECORDED else raised(error)
         del outcome
@@ -150,7 +153,7 @@ class Trial:
         if not any(result.size for result in actual) or (
             order and not any(point.outputs[at].size for at in point.stage(0).differentiable)
         ):
-            if all(array.size for array in point.sample.arrays):
+            if all(array.size for array in point.sample.arrays) and not point.case.member_of:
                 return _unjudged(declared, "the outputs are empty, so there is nothing to compare")
             if not any(result.size for result in actual):
                 return _by_form("the results are empty")
@@ -159,7 +162,7 @@ class Trial:
                 truth, order, self.check.backend, actual, policy, precision, not self._nesting
             )
         except NoTruth as reason:
-            return _unjudged(declared, str(reason))
+            return _unjudged(declared and not point.case.member_of, str(reason))
         if verdict.status == "inconclusive" and not expected.doubt and UNRESOLVED not in verdict.excused:
             return _unjudged(declared, verdict.message)
         if (

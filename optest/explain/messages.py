@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from optest.backends.base import INFERENCE, RECORDED, TWICE
+from optest.explain import shell
 from optest.explain.shrink import Attempt
 from optest.results.options import Options
 from optest.results.records import Record
@@ -39,7 +39,7 @@ def command(origin: Origin, options: Options, test: str, probe: str, route: str)
         words += ["--device", options.device]
     if options.max_elements:
         words += ["--max-elements", str(options.max_elements)]
-    return shlex.join([*words, *options.rerun_options])
+    return shell.join([*words, *options.rerun_options])
 
 
 def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:

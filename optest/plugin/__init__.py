@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from optest.plugin import options
-from optest.plugin.common import Message, catalog, only_lists
+from optest.plugin.common import Message, only_lists, suites
 
 if TYPE_CHECKING:
     from optest.plugin.collection import Collection
@@ -52,9 +52,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     alone = getattr(option, "numprocesses", False) is None and not option.tx
     if option.optest_timeout and alone and not option.usepdb and not hasattr(config, "workerinput"):
         option.numprocesses = 1
-    if option.optest_catalog:
+    if own := suites(option, "optest_"):
         given = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else []
-        config.args = [*given, str(catalog())]
+        config.args = [*given, *map(str, own)]
     return (yield)
 
 

@@ -1,4 +1,4 @@
-"""What all parts of the plugin know: the messages between processes, and where the catalogue is."""
+"""What all parts of the plugin know: the messages between processes, and where optest's own cases are."""
 
 from __future__ import annotations
 
@@ -11,6 +11,17 @@ import pytest
 Message = tuple[Any, ...]
 # The endings of a test that fail a run.
 FAILING = ("failed", "crashed", "broken")
+
+
+def opinfo_suite() -> Path:
+    """The file that declares a case for each entry of PyTorch's op database."""
+    return Path(__file__).resolve().parents[1] / "compat" / "pytorch" / "opinfo.py"
+
+
+def suites(option: Any, prefix: str = "") -> list[Path]:
+    """The cases that come with optest and that these options ask for."""
+    paths = {"catalog": catalog(), "opinfo": opinfo_suite()}
+    return [path for name, path in paths.items() if getattr(option, prefix + name)]
 
 
 def catalog() -> Path:

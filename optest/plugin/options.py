@@ -68,6 +68,7 @@ def _switch(text: str) -> dict[str, Any]:
 # options on to pytest.
 CHECKING = {
     "catalog": _switch("run the cases that come with optest"),
+    "opinfo": _switch("run PyTorch's op database"),
     "paddle-compat": _switch("run files written for Paddle's op_test.OpTest"),
     "paddle-compat-extra": _switch("the same, adding second-order and dynamic-shape checks to each test"),
     "backend": _repeatable("NAME", "run only this backend, which must be installed"),

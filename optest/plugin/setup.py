@@ -11,7 +11,7 @@ import pytest
 
 from optest.errors import UsageError, suggest
 from optest.plugin import options
-from optest.plugin.common import catalog
+from optest.plugin.common import catalog, opinfo_suite
 from optest.report.gates import Gates
 from optest.results.options import Options
 from optest.results.records import ROUTES
@@ -55,7 +55,7 @@ def _read(config: pytest.Config) -> Setup:
     from optest.results import config as project  # Slow to import, so it waits until the workers have been started.
 
     option, here = config.option, config.invocation_params.dir
-    given = [text for text in option.file_or_dir if text != str(catalog())]
+    given = [text for text in option.file_or_dir if text not in (str(catalog()), str(opinfo_suite()))]
     stored = project.load(here / given[0].partition("::")[0] if given else here)
     backends = _backends(option.optest_backend or [], hasattr(config, "workerinput") or not getattr(option, "tx", None))
     settings = Options(
@@ -78,7 +78,7 @@ def _read(config: pytest.Config) -> Setup:
     timeouts = (option.optest_timeout, stored.timeout, options.DEFAULT_TIMEOUT)
     suites = {
         "catalog": option.optest_catalog or str(catalog()) in option.file_or_dir,
-        "opinfo": getattr(option, "optest_opinfo", False),
+        "opinfo": option.optest_opinfo or str(opinfo_suite()) in option.file_or_dir,
         "paddle": option.optest_paddle_compat or option.optest_paddle_compat_extra,
     }
     return Setup(

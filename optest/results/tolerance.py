@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -28,6 +28,7 @@ class Policy:
 
 
 FIELDS = ("rtol", "scale", "floor", "conditioning")
+_SINGLE = ("float32", "complex64")
 
 POLICIES = {
     "float64": Policy(rtol=1e-10, scale=1e-11, floor=1e-13, conditioning=64),
@@ -35,6 +36,8 @@ POLICIES = {
     "float16": Policy(rtol=4e-3, scale=2e-3, floor=2e-3, conditioning=2),
     "bfloat16": Policy(rtol=2.4e-2, scale=1.2e-2, floor=1.2e-2, conditioning=2),
 }
+# TF32 has float16's ten bits. Its roundings are counted in those of float32, which has 13 more.
+_TF32 = replace(POLICIES["float16"], conditioning=POLICIES["float16"].conditioning * 2.0**13)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,8 @@ class Tolerance:
     scale: float | None = None
     floor: float | None = None
     conditioning: float | None = None
+    # Let float32 products and convolutions use TF32, and judge them by its policy.
+    tf32: bool = False
     dtype: Any = None
     backend: Any = None
     op: Any = None
@@ -59,12 +64,15 @@ class Tolerance:
 
     @property
     def values(self) -> dict[str, float]:
-        return {name: float(getattr(self, name)) for name in FIELDS if getattr(self, name) is not None}
+        given = {name: float(getattr(self, name)) for name in FIELDS if getattr(self, name) is not None}
+        return (asdict(_TF32) if self.tf32 else {}) | given
 
     def selection(self, name: str) -> tuple[Any, ...]:
         given = getattr(self, name)
         chosen = () if given is None else tuple(given) if isinstance(given, list | tuple | set) else (given,)
-        return tuple(map(dtypes.canonical, chosen)) if name == "dtype" else chosen
+        if name != "dtype":
+            return chosen
+        return tuple(map(dtypes.canonical, chosen)) or (_SINGLE if self.tf32 else ())
 
     def validate(self) -> None:
         if not isinstance(self.reason, str) or not self.reason.strip():
@@ -75,6 +83,10 @@ class Tolerance:
                 type(value) is bool or not isinstance(value, Real) or not 0 <= float(value) < math.inf
             ):
                 raise UsageError(f"tolerance {name}={value!r} must be a finite number, not negative")
+        if type(self.tf32) is not bool:
+            raise UsageError(f"tolerance tf32={self.tf32!r} must be true or false")
+        if self.tf32 and (self.probe is not None or not set(self.selection("dtype")) <= set(_SINGLE)):
+            raise UsageError("tolerance tf32 holds for whole checks in float32 or complex64; leave out probe and dtype")
         if not self.values:
             raise UsageError(f"a tolerance override must set one of {', '.join(FIELDS)}")
         if any(name not in dtypes.FLOATING for name in self.selection("dtype")):

@@ -120,6 +120,9 @@ class Point:
 
     def _output_dtype(self, position: int) -> str | None:
         declared, tested, kind = self.form.dtypes, self.sampler.dtype, self.outputs[position].dtype.kind
+        written = dict(enumerate(self.case.written, len(self.outputs) - len(self.case.written)))
+        if position in written and kind in "fc":
+            return dtypes.name_of(self.sample.arrays[written[position]])
         if declared and (given := declared[min(position, len(declared) - 1)]):
             return given
         if kind not in "fc" or tested not in dtypes.FLOATING:

@@ -17,7 +17,7 @@ from optest.judge.expected import KINK, OVERFLOW, SINGULAR, UNRESOLVED
 from optest.results.tolerance import Policy, at_least
 from optest.samples.point import LEAST_COTANGENT, Point
 from optest.truth.coordinates import Coordinates
-from optest.truth.looks import Looks, Pieces
+from optest.truth.looks import SAME, Looks, Pieces
 from optest.truth.numeric.directional import Slopes, slopes
 from optest.truth.numeric.surface import Packing, Surface, thin
 from optest.truth.rounding import Rounding, efforts
@@ -234,8 +234,18 @@ class _Tangent:
             moves = [looking.at_random(), tangents, *(looking.at_random() for _ in range(count // 2 - 1))]
             looks = [looking.along(side * move) for move in moves for side in (1, -1)]
             looks += [looking.along(moves[0], -1.0)] if looking.on_bound.any() else []
-            self._pieces[count] = looking.pieces(looks, moves[0], self._raw, self._ordinary)
+            pieces = looking.pieces(looks, moves[0], self._raw, self._ordinary)
+            own = np.where(self._has_own_value() & np.isfinite(self._raw), self._raw, np.nan)
+            low, high = np.fmin(pieces.low, own), np.fmax(pieces.high, own)
+            kinked = pieces.kinked | (np.isfinite(own) & (high - low > SAME * pieces.size))
+            self._pieces[count] = pieces._replace(low=low, high=high, kinked=kinked)
         return self._pieces[count]
+
+    def _has_own_value(self) -> np.ndarray:
+        """Where the function itself jumps, the point is a piece too, as that of a step at zero is."""
+        surface = self._surface
+        beside = surface.evaluate(surface.clip(surface.aside(_BESIDE**2)))
+        return np.abs(beside - surface.value) > SAME * (magnitudes(surface.value) + 1)
 
 
 def _size(measured: Slopes) -> np.ndarray:

@@ -123,7 +123,7 @@ class Truth:
     def _errors(self) -> list[np.ndarray]:
         point = self.point
         errors = inexact.spread(self.noise, point.outputs)
-        if self.sources.reference.backend == "numpy":
+        if self.sources.reference.backend == "numpy" and inexact.HAS_EXTENDED:
             function = point.transform(0).sharing(self.sources.function)
             lost = inexact.lost_digits(function, point.stage(0).wide, point.outputs)
         else:

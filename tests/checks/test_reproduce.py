@@ -144,3 +144,16 @@ def test_a_block_tail_shrinks_to_the_boundary(run, make):
     case = make(lambda x: x[:, :128].sum(-1), reference=lambda x: x.sum(-1), dtypes=("float64",))
     (record,) = run(case, shrink=True).failed.where(probe="past_block")
     assert "x (1, 129)" in record.message
+
+
+def test_the_rerun_command_is_quoted_for_this_systems_shell(monkeypatch, tmp_path):
+    from functools import partial
+
+    from optest.explain import messages, shell
+    from optest.results.options import Options
+    from optest.samples.case import Origin
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shell, "join", partial(shell.join, platform="win32"))
+    command = messages.command(Origin(tmp_path / "my ops.py", test="test_op"), Options(), "test_op", "base", "kernel")
+    assert command.startswith('optest run "my ops.py::test_op" ')

@@ -244,8 +244,12 @@ def test_an_override_reaches_gradients_and_can_tighten(run, make):
     assert len(run(case(tolerance=tight), probes=("base",)).failed) == 2
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).eps >= 1e-16, reason="this platform has no extended precision")
-def test_a_naive_reference_is_not_held_against_the_kernel(run, make):
+@pytest.mark.parametrize("extended", [True, False])
+def test_a_naive_reference_is_not_held_against_the_kernel(run, make, monkeypatch, extended):
+    if not extended:  # As on Windows.
+        monkeypatch.setattr(np, "longdouble", np.float64)
+        monkeypatch.setattr("optest.truth.inexact.HAS_EXTENDED", False)
+
     def naive(x):
         return np.log(1 - 1 / (1 + np.exp(-x)))
 

@@ -23,11 +23,12 @@ torch = lazy_import("torch")
 
 # What they return depends on where the elements lie in memory, or they accept only some layouts.
 BY_STRIDES = ("as_strided", "view", "resize_", "resize_as_", "_unsafe_view", "empty_permuted")
+DISTRIBUTIONS = ("cauchy", "exponential", "geometric", "log_normal", "normal", "uniform")
 # They write to an argument by design.
 WRITING = (
     *("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update", "zero_", "resize_", "resize_as_"),
     *(f"nn.functional.{name}" for name in ("batch_norm", "instance_norm", "embedding", "embedding_bag")),
-    *("cauchy", "exponential", "geometric", "log_normal", "normal", "uniform"),
+    *DISTRIBUTIONS,
 )
 # Their matrices have a structure or a condition that other values would lose.
 STRUCTURED = (
@@ -35,6 +36,8 @@ STRUCTURED = (
     *("logdet", "matrix_exp", "searchsorted", "bucketize", "histogram", "nn.functional.ctc_loss", "_segment_reduce"),
     *("nn.functional.max_unpool", "native_dropout_backward", "_softmax_backward_data"),
 )
+# Their numpy references have other defaults, which PyTorch's own tests pass around.
+OTHER_DEFAULTS = ("std", "var", "fft.ihfft2", "fft.ihfftn")
 # PyTorch's tests of what a check covers, by route and then by order.
 _TESTS = {
     "kernel": (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from optest import backends, dtypes
-from optest.api.opinfo.database import torch
+from optest.api.opinfo.database import OTHER_DEFAULTS, torch
 from optest.samples.case import Reference
 from optest.samples.template import leaves, mapped
 
@@ -55,7 +55,7 @@ def written(function: Function, sample: Any) -> tuple[int, ...]:
 
 def numpy_reference(entry: Any, sample: Any, outputs: Sequence[Any]) -> Reference | None:
     """The entry's own, if it takes this sample and gives outputs of the op's form in double precision."""
-    if entry.ref is None or not _is_plain(entry, sample):
+    if entry.ref is None or entry.name in OTHER_DEFAULTS or not _is_plain(entry, sample):
         return None
 
     def plain(value: Any, _: str) -> Any:

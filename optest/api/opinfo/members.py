@@ -68,6 +68,12 @@ class Entry:
         entry = self._entry
         if entry.has_nondeterministic_output and "empty" in entry.name:
             raise Unsupported("the entry says that its output is not determined")
+        if (
+            entry.name == "normal"
+            and (check.order or check.dtype != "float64")
+            and entry.variant_test_name != "in_place"
+        ):
+            raise Unsupported("its draws depend on the dtype, and PyTorch defines its gradient as zero")
         claims = (True, entry.supports_forward_ad, entry.supports_fwgrad_bwgrad)
         if self._whole and check.route == "jvp" and not claims[check.order]:
             raise Unsupported(f"the entry claims no forward mode at order {check.order}")
@@ -167,7 +173,9 @@ class Entry:
         """In place and with `out=`, against the plain form."""
         assert case.reference is not None
         reference = replace(case.reference, own=False)
-        for name, function, order in forms.others(self._entry, sample) if self._whole else ():
+        # Only the plain form of a random op starts from the entry's own seed.
+        has_forms = self._whole and self._entry.name not in database.DISTRIBUTIONS
+        for name, function, order in forms.others(self._entry, sample) if has_forms else ():
             python_api = {"torch": function}
             yield replace(
                 case, reference=reference, variant=name, python_api=python_api, grad_order=order, check_prim=False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import zip_longest
 from typing import Any
 
@@ -18,11 +18,11 @@ from optest.backends.framework import first_line
 from optest.backends.jax_backend.autodiff import jvp, recorded, under_jvp, vjp
 from optest.backends.jax_backend.composite import composite_route, decomposable_names
 from optest.backends.jax_backend.dynamic import DynamicProgram
-from optest.backends.jax_backend.programs import CompiledProgram, EagerProgram, JitProgram, try_trace
+from optest.backends.jax_backend.programs import EagerProgram, JitProgram, try_compile, try_trace
 from optest.backends.jax_backend.reference import ReferenceProgram
 from optest.backends.jax_backend.refusals import NEEDS_VALUES
 from optest.backends.jax_backend.script import script_source
-from optest.backends.jax_backend.target import Target, find_device, needs_x64, specs
+from optest.backends.jax_backend.target import Target, find_device, needs_x64, specs, tf32
 from optest.backends.state import python_state_kept
 from optest.errors import CaseError, Unsupported
 
@@ -58,8 +58,9 @@ class JaxBackend(Backend):
                     return JitProgram(function, examples, target)
                 except NEEDS_VALUES as error:
                     raise Unsupported(f"jax.jit cannot trace the function: {first_line(error)}") from error
-            if closed := try_trace(function, examples):
-                program = CompiledProgram(closed, examples, target)
+            closed = try_trace(function, examples)
+            if closed and (compiled := try_compile(closed, examples, target)):
+                program = compiled
                 program.proof = f"{proof} Barriers kept XLA from simplifying across ops, as in eager mode."
                 program.text = str(closed) if request.route == "composite" else ""
             else:
@@ -98,7 +99,8 @@ class JaxBackend(Backend):
             try:
                 # Its own frames tell an error in a user's rule from a refusal.
                 jax.config.update("jax_traceback_filtering", "off")
-                yield
+                with tf32(False):
+                    yield
             finally:
                 for name, value in jax.config.values.items():
                     if name in options and value != options[name]:
@@ -106,6 +108,9 @@ class JaxBackend(Backend):
                 if self._cached > _CACHE_BUDGET:
                     self._cached = 0
                     jax.clear_caches()
+
+    def with_tf32(self) -> AbstractContextManager[object]:
+        return tf32(True)
 
     def decomposable_ops(self) -> frozenset[str]:
         return decomposable_names()

@@ -12,6 +12,7 @@ import numpy as np
 from optest.backends.base import Function, Outcome, Program
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.target import Target, specs
+from optest.backends.moved import moved
 from optest.errors import Unsupported
 
 
@@ -57,6 +58,16 @@ class EagerProgram(Program):
 
     def _call(self, *arrays: np.ndarray) -> Sequence[Any]:
         return self._function(*map(jnp.asarray, arrays))
+
+
+def try_compile(closed: Any, examples: Sequence[np.ndarray], target: Target) -> CompiledProgram | None:
+    """None if this release of JAX has moved something that the barriers need. Eager mode needs none of it."""
+    try:
+        return CompiledProgram(closed, examples, target)
+    except Exception as error:
+        if isinstance(error, Unsupported) or moved(error):
+            return None
+        raise
 
 
 def try_trace(function: Callable[..., Any], examples: Sequence[np.ndarray]) -> Any:

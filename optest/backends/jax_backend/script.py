@@ -41,15 +41,15 @@ def stripped(function):
     from jax.extend import core
 
     def strip(value):
-        if isinstance(value, core.ClosedJaxpr):
-            return value.replace(jaxpr=strip(value.jaxpr))
         if isinstance(value, core.Jaxpr):
             return value.replace(eqns=[plain(equation) for equation in value.eqns])
+        if isinstance(value, core.ClosedJaxpr):
+            return value.replace(jaxpr=strip(value.jaxpr))
         return tuple(map(strip, value)) if type(value) is tuple else value
 
     def plain(equation):
-        body = equation.params.get("call_jaxpr"){keep}
-        if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call") and body.eqns:
+        body = equation.params.get("call_jaxpr") or equation.params.get("fun_jaxpr"){keep}
+        if equation.primitive.name.startswith(("custom_jvp_call", "custom_vjp_call")) and body.eqns:
             return equation.replace(primitive=core.primitives.closed_call_p, params={{"call_jaxpr": strip(body)}})
         return equation.replace(params={{key: strip(value) for key, value in equation.params.items()}})
 
@@ -67,7 +67,7 @@ def exported(program, function, x):
     scope = jax.export.SymbolicScope({bounds})
     shapes = [jax.export.symbolic_shape(text, scope=scope, like=a.shape) for text, a in zip({shapes}, x)]
     specs = [jax.ShapeDtypeStruct(shape, a.dtype) for shape, a in zip(shapes, x)]{cotangents}
-    return jax.export.export(jax.jit(program))(*specs).call
+    return jax.export.export(jax.jit(program){platforms})(*specs).call
 '''
 
 _COTANGENTS = """
@@ -95,13 +95,13 @@ def script_source(request: Request, device: str) -> str:
         pieces.append(_STRIP.format(keep=_KEEP.format(names=names) if names else ""))
         program = "derivative(stripped(function))"
     if request.shapes is not None:
-        pieces.append(_export_source(request))
+        pieces.append(_export_source(request, device))
         program = f"exported({program}, function, x)"
     platform, _, index = device.partition(":")
     return "".join(pieces) + _EVALUATE.format(platform=platform, index=index or 0, program=program)
 
 
-def _export_source(request: Request) -> str:
+def _export_source(request: Request, device: str) -> str:
     names: dict[str, str] = {}
     bounds = []
     shapes = []
@@ -124,4 +124,10 @@ def _export_source(request: Request) -> str:
     )
     if request.order > 1:
         cotangents += f"\n    specs += [specs[i] for i in {later[count:]}]"
-    return _EXPORT.format(bounds=f"[{', '.join(bounds)}]", shapes=shapes, cotangents=cotangents)
+    return _EXPORT.format(
+        # The default is the machine's accelerator, if it has one.
+        platforms=', platforms=["cpu"]' if device.startswith("cpu") else "",
+        bounds=f"[{', '.join(bounds)}]",
+        shapes=shapes,
+        cotangents=cotangents,
+    )

@@ -220,7 +220,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     ravel = flatten
     T = property(transpose)
-    mT = property(np.matrix_transpose)  # type: ignore[arg-type]
+    mT = property(lambda self: np.swapaxes(self, -1, -2))  # type: ignore[call-overload]
     real, imag = property(np.real), property(np.imag)
 
     def __len__(self) -> int:

@@ -100,6 +100,9 @@ class PaddleBackend(Backend):
     def scope(self) -> AbstractContextManager[object]:
         return modes.state_kept(self.device)
 
+    def with_tf32(self) -> AbstractContextManager[object]:
+        return modes.tf32(True)
+
     def decomposable_ops(self) -> frozenset[str]:
         return private.ops_with_rules()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,7 @@ from optest.backends.torch_backend.reference import ReferenceProgram
 from optest.backends.torch_backend.refusals import REFUSALS
 from optest.backends.torch_backend.registration import misregistered, uncompiled
 from optest.backends.torch_backend.script import script_source
-from optest.backends.torch_backend.switches import switches_kept
+from optest.backends.torch_backend.switches import made_current, tf32
 from optest.errors import Unsupported, UsageError
 
 
@@ -126,12 +126,16 @@ class TorchBackend(Backend):
         with (
             python_state_kept(),
             generators,
-            switches_kept(),
+            tf32(False),
+            made_current(self._device),
             torch.inference_mode(False),
             torch.enable_grad(),
             autocast,
         ):
             yield
+
+    def with_tf32(self) -> AbstractContextManager[object]:
+        return tf32(True)
 
     def decomposable_ops(self) -> frozenset[str]:
         try:

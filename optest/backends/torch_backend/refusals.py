@@ -28,6 +28,7 @@ REFUSALS = Refusals(
         r"marked with @once_differentiable",
         r"(?:does not (?:currently )?support|is unsupported for) double backward",
         r"double backward is unsupported",
+        r"does not support 3rd\+ order derivatives",
         r"trying to use forward AD with .+ that does not support it",
         r"must implement the jvp function",
         r"must override the setup_context",
