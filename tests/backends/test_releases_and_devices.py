@@ -52,6 +52,13 @@ def test_jax_exports_for_the_chosen_device(on_jax, monkeypatch):
     assert [Target(gpu, False, []).platform for gpu in gpus] == ["cuda", "rocm"]
 
 
+def test_compiler_options_that_jax_rejects_are_not_held_against_the_op(on_jax, monkeypatch):
+    from optest.backends.jax_backend import private
+
+    monkeypatch.setattr(private, "quick_options", lambda own_generator: {"xla_no_such_option": 1})
+    assert np.array_equal(on_jax.run(lambda x: 2 * x, [X])[0], 2 * X)
+
+
 SECOND_DEVICE = """
 import jax, numpy as np
 from optest import backends

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +101,11 @@ class Target:
         lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(arrays))
         shapes = [value.shape for value in (*arrays, *jax.tree.leaves(lowered.out_info))]
         quick = self.device.platform == "cpu" and sum(map(math.prod, shapes)) < _LARGE
-        return lowered.compile(private.quick_options(own_generator) if quick else None)
+        if quick:
+            # The options are optest's own, and JAX 0.6 rejects them for a program with a scatter.
+            with suppress(RuntimeError):
+                return lowered.compile(private.quick_options(own_generator))
+        return lowered.compile()
 
     def run(self, function: Callable[..., Any], arrays: Sequence[np.ndarray], audit: bool) -> Outcome:
         if not self.x64 and _overflows(arrays):
