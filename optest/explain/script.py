@@ -158,6 +158,8 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
             return writer.expression(value)
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key!r}: {source(item)}" for key, item in value.items()) + "}"
+        if type(value) not in (list, tuple):
+            raise CannotWrite
         items = "".join(f"{source(item)}, " for item in value)
         return f"[{items[:-2]}]" if isinstance(value, list) else f"({items})"
 

@@ -67,6 +67,8 @@ class TorchBackend(Backend):
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
+        # How forward mode last ran for an op and a nesting, so that its script does the same.
+        self._by_duals: dict[tuple[str, str], bool] = {}
         try:
             self._device = torch.device("cuda" + device[3:] if device.startswith("gpu") else device)
             torch.zeros(1, device=self._device).cpu()
@@ -82,8 +84,8 @@ class TorchBackend(Backend):
         elif request.route == "jvp":
             with REFUSALS.recognised(examples):
                 inputs = [to_tensor(array, self._device, False) for array in examples[: request.arity]]
-                transforms.require_forward_rules(request, inputs)
-            route = Route(transforms.forward_mode(request), "PyTorch's forward mode ran the op's own rules.")
+                by_duals = self._by_duals[request.op, request.nesting] = transforms.needs_duals(request, inputs)
+            route = Route(transforms.forward_mode(request, by_duals), "PyTorch's forward mode ran the op's own rules.")
         elif request.route == "vmap":
             route = Route(transforms.batched(request), "The function ran under torch.vmap.")
         elif request.route == "compiled":
@@ -144,7 +146,7 @@ class TorchBackend(Backend):
             return frozenset()
 
     def script(self, request: Request) -> str | None:
-        return script_source(request, str(self._device))
+        return script_source(request, str(self._device), self._by_duals.get((request.op, request.nesting), False))
 
 
 def _on_path(request: Request) -> Function:

@@ -36,7 +36,7 @@ REFUSALS = Refusals(
         r"batching rule not implemented for \S+ (?:we could not generate|the fallback path doesn't work on out)",
         r"vmap: (?:we do not support batching|it looks like you're (?:calling|attempting)|called random operation)",
         r"batching rule not implemented for (?!aten::)\S+ the fallback path does not support",
-        r"vmap: (?:we do not yet support|NYI)",
+        r"vmap: (?:we do not yet support|NYI|attempted to vmap over .+ we cannot support)",
         r"cannot access data pointer of tensor that doesn't have storage",
     ],
 )

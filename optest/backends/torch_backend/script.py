@@ -96,7 +96,7 @@ def evaluate(function, arrays):
 """
 
 
-def script_source(request: Request, device: str) -> str | None:
+def script_source(request: Request, device: str, by_duals: bool) -> str | None:
     if request.route == "jvp" and not request.order:
         return None
     mode = "real" if request.shapes is None else "symbolic"
@@ -113,7 +113,7 @@ def script_source(request: Request, device: str) -> str | None:
     elif request.route == "compiled":
         compiled = f"torch.compile(op, fullgraph=True, dynamic={request.shapes is not None})"
         program = f"derivative(lambda *x: function(*x, op={compiled}))"
-    elif request.nesting == JVP_OF_VJP:
+    elif by_duals and request.nesting == JVP_OF_VJP:
         program = f"(lambda *x: {program}(*[a.requires_grad_(a.is_floating_point() or a.is_complex()) for a in x]))"
     elif request.shapes is not None:
         program = f'make_fx({program}, tracing_mode="symbolic")(*tensors)'
@@ -121,15 +121,14 @@ def script_source(request: Request, device: str) -> str | None:
     if decomposes or "make_fx" in program:
         imports += "from torch.fx.experimental.proxy_tensor import make_fx\n"
     array = "array" if request.shapes is None else "array.copy()"
-    pieces = [imports, _EXCHANGE.format(device=device), _steps(request), derivative_source(request), helper]
+    pieces = [imports, _EXCHANGE.format(device=device), _steps(request, by_duals), derivative_source(request), helper]
     return "".join(pieces) + _EVALUATE.format(array=array, program=program, seed=SEED)
 
 
-def _steps(request: Request) -> str:
+def _steps(request: Request, by_duals: bool) -> str:
     """The `vjp` and `jvp` that the derivative is made of."""
-    if request.nesting == JVP_OF_JVP:
-        return _FUNC + _FUNC_JVP
     if request.nesting:
-        return _DUAL_JVP + _VJP * (request.nesting != JVP)
+        jvp, vjp = (_DUAL_JVP, _VJP) if by_duals else (_FUNC + _FUNC_JVP, _FUNC_VJP)
+        return jvp + vjp * (request.nesting not in (JVP, JVP_OF_JVP))
     under_vmap = request.route == "vmap" and request.variant != GRADIENT_OF_VMAP
     return (_FUNC + _FUNC_VJP if under_vmap else _VJP) * bool(request.order)

@@ -17,10 +17,8 @@ from optest.backends.torch_backend.registration import custom_calls
 from optest.errors import Unsupported
 
 
-def forward_mode(request: Request) -> Function:
-    """Dual tensors take any autograd Function, but only `torch.func` nests forward mode within itself."""
-    twice = request.nesting == forward.JVP_OF_JVP
-    function = forward.nested(request, vjp, _func_jvp if twice else _dual_jvp)
+def forward_mode(request: Request, by_duals: bool) -> Function:
+    function = forward.nested(request, *((vjp, _dual_jvp) if by_duals else (_func_vjp, _func_jvp)))
 
     def run(*arguments: Any) -> Sequence[Any]:
         if any(0 in x.stride() and x.numel() for x in arguments[: request.arity]):
@@ -28,9 +26,7 @@ def forward_mode(request: Request) -> Function:
         if not request.order:
             with _duals(arguments, request.wrt, [torch.ones_like(arguments[at]) for at in request.wrt]) as duals:
                 return [x.detach() if isinstance(x, torch.Tensor) else x for x in request.function(*duals)]
-        if twice:
-            _refuse_functions(request, arguments)
-        if request.nesting == forward.JVP_OF_VJP:
+        if by_duals and request.nesting == forward.JVP_OF_VJP:
             # Marking a dual would drop its tangent. With its cotangents marked, the backward is a differentiable one.
             arguments = tuple(marked(arguments, [*request.wrt, *range(request.arity, len(arguments))]))
         return function(*arguments)
@@ -38,20 +34,19 @@ def forward_mode(request: Request) -> Function:
     return run
 
 
-def require_forward_rules(request: Request, inputs: Sequence[Any]) -> None:
-    """PyTorch offers a custom op no way to register one, and drops its tangent without a word."""
-    with custom_calls() as calls, _duals(inputs, request.wrt, [torch.ones_like(inputs[at]) for at in request.wrt]) as x:
-        outputs = request.function(*x)
-        dropped = any(forward_ad.unpack_dual(outputs[at]).tangent is None for at in request.outputs)
-    if calls and dropped:
-        raise Unsupported(f"the custom op {calls[0].op} has no forward-mode rule, so PyTorch drops its tangent")
-
-
-def _refuse_functions(request: Request, arguments: Sequence[Any]) -> None:
-    with torch.random.fork_rng([]):
-        outputs = request.function(*(x.clone() for x in marked(arguments[: request.arity], request.wrt)))
-    if any(private.is_function_node(node) for node in graph_nodes(outputs)):
-        raise Unsupported("PyTorch runs the jvp of an autograd Function with forward mode off, so it has no jvp itself")
+def needs_duals(request: Request, inputs: Sequence[Any]) -> bool:
+    """Dual tensors take any autograd Function. Nestings of other code go through `torch.func`, as users' do."""
+    with custom_calls() as calls:
+        outputs = request.function(*(x.clone() for x in marked(inputs, request.wrt)))
+    if calls:
+        with _duals(inputs, request.wrt, [torch.ones_like(inputs[at]) for at in request.wrt]) as duals:
+            results = request.function(*duals)
+            if any(forward_ad.unpack_dual(results[at]).tangent is None for at in request.outputs):
+                raise Unsupported(f"the custom op {calls[0].op} has no forward-mode rule, so PyTorch drops its tangent")
+    has_function = any(private.is_function_node(node) for node in graph_nodes(outputs))
+    if has_function and request.nesting == forward.JVP_OF_JVP:
+        raise Unsupported("PyTorch runs the jvp of an autograd Function with forward mode off, so it has none")
+    return has_function or request.nesting not in forward.SECOND_ORDER
 
 
 @contextmanager
