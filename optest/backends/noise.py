@@ -13,7 +13,8 @@ Result = TypeVar("Result")
 # Given an operand, what the step gets in its place.
 Shake = Callable[[Any], Any]
 
-_TABLE = 2**14
+# For larger arrays the table repeats, with a prime period that forms no pattern along an axis.
+_TABLE, _PERIOD = 2**14, 16381
 
 
 class Noise:
@@ -26,24 +27,26 @@ class Noise:
     def __init__(self, amplitude: float, draw: int, tape: list[Any] | None = None) -> None:
         self._amplitude, self._draw, self._tape = amplitude, draw, tape
         self._calls = 0
-        self._long = np.zeros(0)
+        self._long: dict[float | None, np.ndarray] = {}
 
     def times(self, factor: float) -> Noise:
         return Noise(self._amplitude * factor, self._draw)
 
     def factors(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self._next(self._amplitude, shape)
+
+    def signs(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.ones(shape) if self._tape is None else self._next(None, shape)
+
+    def _next(self, amplitude: float | None, shape: tuple[int, ...]) -> np.ndarray:
         count = math.prod(shape)
         self._calls += 1
         # Unrelated primes keep the steps of one draw, and the draws, on different stretches of the table.
         start = (self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101) % (_TABLE // 2)
-        if count <= _TABLE // 2:
-            return _factors(self._amplitude)[start : start + count].reshape(shape)
-        if self._long.size < count + _TABLE:
-            self._long = 1 + self._amplitude * _signed(np.random.default_rng(self._draw), count + _TABLE)
-        return self._long[start : start + count].reshape(shape)
-
-    def signs(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.ones(shape) if self._tape is None else np.asarray(np.copysign(1.0, self.factors(shape) - 1))
+        table = self._long.get(amplitude, _factors(amplitude))
+        if table.size < start + count:
+            table = self._long[amplitude] = np.resize(_factors(amplitude)[:_PERIOD], count + _TABLE)
+        return table[start : start + count].reshape(shape)
 
     def through(
         self,
@@ -61,23 +64,21 @@ class Noise:
         def shake(value: Any) -> Any:
             shape, own = tuple(value.shape), next(exact, value)
             own = own if own.shape == value.shape else value
-            brought = where(value == own, 0, value - own) * convert(self.signs(shape))
-            return own * convert(self.factors(shape)) + brought
+            brought = where(value == own, 0, value - own)
+            brought *= convert(self.signs(shape))
+            brought += own * convert(self.factors(shape))
+            return brought
 
         return run(shake)
 
 
 @lru_cache(maxsize=32)
-def _factors(amplitude: float) -> np.ndarray:
-    return 1 + amplitude * _table()
+def _factors(amplitude: float | None) -> np.ndarray:
+    """Without an amplitude, their signs."""
+    return np.sign(_table()) if amplitude is None else 1 + amplitude * _table()
 
 
 @cache
 def _table() -> np.ndarray:
-    return _signed(np.random.default_rng(0), _TABLE)
-
-
-def _signed(rng: np.random.Generator, count: int) -> np.ndarray:
-    values = rng.random(count)
-    values -= 0.5
+    values = np.random.default_rng(0).random(_TABLE) - 0.5
     return values + np.copysign(0.5, values)

@@ -41,11 +41,15 @@ def overwritten(
     before: Sequence[np.ndarray], after: Sequence[np.ndarray] | None, stage: Stage, free: Callable[[int], bool]
 ) -> Verdict | None:
     for position, (name, one, other) in enumerate(zip(stage.argument_names, before, after or (), strict=False)):
-        if not free(position) and (other.shape != one.shape or not _same_bits(one, other)):
+        if not free(position) and not same_bits([one], [other]):
             declared = COTANGENTS if name.startswith("out") and "_grad" in name else name
             hint = f"If it is meant to, name {declared!r} in mutates."
             return failure("mutation", f"the call overwrote its argument {name}\n{hint}", name)
     return None
+
+
+def same_bits(these: Sequence[np.ndarray], those: Sequence[np.ndarray]) -> bool:
+    return all(x.shape == y.shape and _same_bits(x, y) for x, y in zip(these, those, strict=True))
 
 
 def _same_bits(before: np.ndarray, after: np.ndarray) -> bool:

@@ -143,7 +143,7 @@ class Recorder:
                 record.message += limits.advice(attempt, record.probe, again) if allowed else ""
         if options.shrink and (manner := (record.symptom, attempt.verdict.name)) not in self._shrunk:
             self._shrunk.add(manner)
-            again = partial(replace(trial).attempt, probe=record.probe)
+            again = partial(replace(trial, trusted=attempt.verdict.oracle).attempt, probe=record.probe)
             request = self.part.request(trial.mode, trial.transform(attempt.point, attempt.sample))
             slow = bool(trial.program and trial.program.compiled) and not self.backend.compiles
             reproduce(record, attempt, again, self.backend, request, options.observer, slow)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,15 @@ _REMEDY = (
 )
 
 
+class _Passed(NamedTuple):
+    """What the declared inputs gave. The same bits from another layout or path need no judging."""
+
+    sample: Sample | None = None
+    about: tuple[int, Policy] | None = None
+    results: Arrays = ()
+    verdict: Verdict | None = None
+
+
 @dataclass
 class Trial:
     """One check in one mode, ready to be tried on any sample."""
@@ -48,8 +58,11 @@ class Trial:
     overrides: Callable[[str], Sequence[Tolerance]]
     # The declared inputs have run in this mode, so the framework does offer this dtype and this route.
     proven: bool = True
+    # While a failure is shrunk: its oracle, which needs no verifying again.
+    trusted: str = ""
     # The program of the latest run on the plain path.
     program: Program | None = None
+    _passed: _Passed = field(default_factory=_Passed)
 
     def attempt(self, sample: Sample, probe: str, cotangents: Sequence[Arrays] | None = None) -> Attempt | None:
         """None if the sample has nothing to show here."""
@@ -59,7 +72,7 @@ class Trial:
         outputs = part.outputs(check.backend, check.dtype, check.order or self.mode.route == "jvp")
         tangents = self._nesting in (JVP, JVP_OF_JVP)
         with part.truth(part.sampler(check.dtype), sample, outputs, cotangents, tangents) as truth:
-            forward = truth.point.stage(0)
+            forward, truth.trusted = truth.point.stage(0), self.trusted
             if check.order and not (forward.wrt and forward.differentiable):
                 if not truth.point.is_declared:
                     return None
@@ -102,14 +115,22 @@ class Trial:
             overwritten = form.overwritten(arguments, outcome.arguments, stage, case.may_write)
             precision = self._precision(point, outcome.results)
             policy = tolerance.resolve(precision, self.overrides(probe))
+            twin = self._passed if sample.twin is self._passed.sample and not overwritten else _Passed()
+            if (
+                twin.verdict
+                and twin.about == (order, policy)
+                and probe != "repeatable"
+                and form.same_bits(twin.results, outcome.results)
+            ):
+                return twin.verdict
+            results = [x.copy() for x in outcome.results] if probe == "base" and sample is point.sampler.base else None
             # Copies, since judging may call the op again and it may reuse its memory.
             actual = [
                 dtypes.widen(x.copy() if x.itemsize >= 8 or not dtypes.is_floating(x) else x) for x in outcome.results
             ]
             if probe == "repeatable" and not overwritten:
-                results = outcome.results
                 return repeat.judge_repeat(
-                    self.part, self.mode, truth, order, program, results, actual, policy, precision
+                    self.part, self.mode, truth, order, program, outcome.results, actual, policy, precision
                 )
         except Refusal as refusal:
             if self.proven and probe != "base":
@@ -132,6 +153,8 @@ class Trial:
             oracle = "the arguments, read back after the call"
             return overwritten or Verdict("passed", oracle=oracle, judged=judged, resolution=0.0)
         verdict = self._values(truth, actual, policy, precision, probe == "base" and point.is_declared)
+        if results and verdict.status == "passed":
+            self._passed = _Passed(sample, (order, policy), results, verdict)
         if overwritten:
             return replace(overwritten, others=[verdict, *verdict.others] * verdict.failed)
         if (

@@ -65,8 +65,11 @@ class Gradient:
         coordinates, raw = self._coordinates, self._coordinates.pack(self.values)
         return find(self.program, coordinates, self._surface(False), raw, self._ordinary, self.source.traced, focus)
 
-    def verify(self, rtol: float, coarsest: Callable[[], float]) -> bool:
-        """Whether no numeric slope contradicts it. `coarsest()` is the best that an inexact reference can resolve."""
+    def verify(self, rtol: float, coarsest: Callable[[], float], trusted: bool) -> bool:
+        """Whether no numeric slope contradicts it. `coarsest()` is the best that an inexact reference can resolve.
+
+        One that is `trusted` was verified on inputs like these.
+        """
         coordinates, source = self._coordinates, self.source
         values = coordinates.pack(self.values)
         finite = bool(np.isfinite(values).all())
@@ -76,6 +79,8 @@ class Gradient:
                 self._bound = coordinates.gathered(bound)
                 return True
         self._is_smooth = False
+        if trusted and source.independent:
+            return True
         if source.traced and (self.program.rounds_to or self.kinks.found or not coordinates.point.is_declared):
             # Its rules are tested on their own, and the trace was seen to reproduce the reference.
             return True

@@ -53,6 +53,8 @@ class Truth:
 
     def __init__(self, sources: Sources, point: Point) -> None:
         self.sources, self.point = sources, point
+        # While a failure is shrunk: how the truth was found for it.
+        self.trusted = ""
         self._coordinates: dict[int, Coordinates] = {}
         self._gradients: dict[tuple[int, str, float], Gradient | None] = {}
         self._surfaces: dict[tuple[int, str, bool], Surface | None] = {}
@@ -224,7 +226,11 @@ class Truth:
         except Exception:
             # A reference that cannot be traced, or a kernel without float64. Its own check reports a kernel's error.
             return None
-        return gradient if gradient.verify(rtol, lambda: ROUGH * bool(self.noise)) else None
+        return (
+            gradient
+            if gradient.verify(rtol, lambda: ROUGH * bool(self.noise), self.trusted.startswith(source.label))
+            else None
+        )
 
     def surface(self, order: int, backend: str, rtol: float, thorough: bool) -> Surface | None:
         """The function whose gradient is this order."""

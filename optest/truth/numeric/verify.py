@@ -28,6 +28,7 @@ _BAND, _MOST_BANDS = 2.0**7, 8
 _WORK, _LEAST_GROUPS = 2e7, 16
 # A gradient with at most this many coordinates is measured in full once it is known to be wrong, to describe it.
 _SURVEYED = 2048
+_LARGE = 2**14
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,11 @@ def agrees_at_once(surface: Surface, claim: Claim, banded: bool = True) -> np.nd
     """The bound on each coordinate's error, if the first and cheapest slopes confirm the claim."""
     search = _Search(surface, claim)
     for group in search.bands() if banded else [None]:
-        if not search.accept(search.read(group, quick=True), group):
+        reading = search.read(group, quick=True)
+        if retried := not reading.agrees and not reading.disagrees and claim.values.size > _LARGE:
+            # Among so many, a few coordinates are tiny by chance, and their slopes need longer steps.
+            reading = search.read(group)
+        if (retried and reading.best.width > reading.tolerance) or not search.accept(reading, group):
             return None
     return search.measured.bound
 
