@@ -102,3 +102,7 @@ def torch_scatter_reduce_prod_overflow():
 
 def torch_scatter_reduce_prod_underflow():
     return scatter([1e-4], [0], [1e-3], "prod", dtype="float16")[0], [1e-3]
+
+
+def torch_take_along_dim_negative_index():
+    torch.take_along_dim(torch.tensor([1.0, 2.0]), torch.tensor([-1]), 0)
