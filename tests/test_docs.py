@@ -1,5 +1,6 @@
 """Every example in the README and the docs runs, and the pages agree with the code."""
 
+import os
 import re
 import subprocess
 import sys
@@ -25,14 +26,15 @@ def test_every_example_runs(tmp_path):
     written = 0
     for path, text in PAGES.items():
         for number, source in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
-            frameworks = re.findall(r"^(?:import|from) (torch|jax|paddle)\b", source, re.MULTILINE)
-            if all(map(find_spec, frameworks)):
+            frameworks = re.findall(r"^(?:import|from) (torch|jax|paddle|triton)\b", source, re.MULTILINE)
+            if all(map(find_spec, frameworks + ["expecttest"] * ("opinfo" in source))):
                 (tmp_path / f"test_{path.stem.replace('-', '_')}_{number}.py").write_text(source, encoding="utf-8")
                 written += 1
     assert written >= 5
     compat = ["--optest-paddle-compat", "."] if find_spec("paddle") else []
     command = [sys.executable, "-m", "pytest", "-q", "--optest-probe", "base", "--optest-probe", "zeros", *compat]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
 
 
