@@ -90,7 +90,9 @@ def found(cls, route):
         records = engine.run(declared, Options(shrink=False), [check])
         kinds = {(x.variant, x.symptom): x.probe for x in reversed(list(records)) if x.status == "failed"}
         if kinds:
-            where = (f"{symptom} on {probe}{variant and f' ({variant})'}" for (variant, symptom), probe in kinds.items())
+            where = (
+                f"{symptom} on {probe}{variant and f' ({variant})'}" for (variant, symptom), probe in kinds.items()
+            )
             return f"{route}, order {check.order}: {'; '.join(sorted(where))}"
     return "MISSED"
 

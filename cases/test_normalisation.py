@@ -1,5 +1,7 @@
 """Softmax, the normalisation layers and dropout."""
 
+from inspect import signature
+
 import numpy as np
 
 from optest import Float, prim
@@ -67,6 +69,13 @@ class Normalisation(Case, abstract=True):
     dynamic_shapes = [{"x": (None, 3, None)}]
 
 
+def jax_standardize(x, axis, **options):
+    """JAX documents that its default algorithm trades accuracy for speed. Older releases offer no other."""
+    if "algorithm" in signature(jax.nn.standardize).parameters:
+        return jax.nn.standardize(x, axis, algorithm="stable", **options)
+    return jax.nn.standardize(x, axis, variance=x.var(axis, keepdims=True), **options)
+
+
 class TestLayerNorm(Normalisation):
     op_type = "layer_norm"
     python_api = {
@@ -75,10 +84,7 @@ class TestLayerNorm(Normalisation):
             x, x.shape[-1], weight, bias, epsilon
         ),
         "torch": lambda x, weight, bias, epsilon: torch.layer_norm(x, weight.shape, weight, bias, epsilon),
-        # JAX documents that its default algorithm trades accuracy for speed.
-        "jax": lambda x, weight, bias, epsilon: (
-            jax.nn.standardize(x, epsilon=epsilon, algorithm="stable") * weight + bias
-        ),
+        "jax": lambda x, weight, bias, epsilon: jax_standardize(x, -1, epsilon=epsilon) * weight + bias,
     }
     inputs = {"x": Float((3, 5)), "weight": Float((5,)), "bias": Float((5,))}
     dynamic_shapes = [{"x": (None, 5)}]
@@ -92,7 +98,7 @@ class TestLayerNormTwoAxesPlain(Variant, TestLayerNorm):
         "numpy": lambda x: prim.layer_norm(x, begin_norm_axis=1),
         "paddle": lambda x: paddle.nn.functional.layer_norm(x, x.shape[1:]),
         "torch": lambda x: torch.nn.functional.layer_norm(x, x.shape[1:]),
-        "jax": lambda x: jax.nn.standardize(x, (1, 2), algorithm="stable"),
+        "jax": lambda x: jax_standardize(x, (1, 2)),
     }
     inputs = {"x": Float((2, 3, 4))}
     attrs = {}

@@ -65,3 +65,9 @@ def test_the_table_of_tolerances_is_the_policy():
     for dtype, policy in tolerance.POLICIES.items():
         row = re.search(rf"^\| {dtype}\b.*?\|(.*)\|$", page("docs/tolerances.md"), re.MULTILINE)[1]
         assert [float(cell) for cell in row.split("|")] == [getattr(policy, name) for name in tolerance.FIELDS]
+
+
+def test_no_page_installs_optest_by_a_name_that_is_not_ours():
+    pages = [*PAGES, ROOT / "docs/github-actions.yml"]
+    by_name = re.compile(r"""pip install (?:-\S+ )*["']?optest\b(?! @|\[\w+\] @)""")
+    assert [page.name for page in pages if by_name.search(page.read_text(encoding="utf-8"))] == []

@@ -14,8 +14,6 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.api import sweep
-from optest.api.opinfo import database
-from optest.api.opinfo.members import Entry
 from optest.backends import modules
 from optest.errors import CaseError, OptestError, suggest
 from optest.results.tolerance import Tolerance
@@ -53,7 +51,7 @@ OPTIONAL = (
     "opinfo",
 )
 ATTRIBUTES = (*REQUIRED, *OPTIONAL)
-_APIS = ("python_api", "composite_api")
+APIS = ("python_api", "composite_api")
 # A short word is like too many that a case may have for its own use.
 _SPELT = tuple(name for name in ATTRIBUTES if name not in ("mutates", "sweep", "routes", "errors", "opinfo"))
 # Words from other tools, or short for ours, that are too far from the right spelling to be found by likeness.
@@ -93,60 +91,23 @@ def _meant_by_value(name: str, value: Any) -> str | None:
 
 def read(case: Any, name: str) -> list[Case]:
     """A Case for each variant of a class or an instance. A class gives ones whose reference is not yet bound."""
-    if _newer(case, "opinfo") is not None:
-        return [_of_entry(case, name)]
     for attribute, example in REQUIRED.items():
         if not hasattr(case, attribute) or (getattr(case, attribute) is None and attribute != "reference"):
             raise Incomplete(f"{attribute} is missing; add for example: {example}")
     try:
         given = _mapping(case.inputs, "inputs"), _mapping(case.attrs, "attrs")
-        return [_read_variant(case, name, each) for each in sweep.variants(_newer(case, "sweep") or {}, *given)]
+        return [read_variant(case, name, each) for each in sweep.variants(newer(case, "sweep") or {}, *given)]
     except OptestError as error:
         raise CaseError(str(error)) from None
 
 
-def _of_entry(case: Any, name: str) -> Case:
-    """The entry gives what the class would otherwise declare."""
-    if not getattr(case, "python_api", None):
-        raise Incomplete(f"python_api is missing; add for example: {REQUIRED['python_api']}")
-    entry, whole = database.find(case.opinfo), getattr(case, "_whole_entry", False)
-    cls: Any = case if isinstance(case, type) else type(case)
-    own = {x for base in cls.__mro__ if "optest_case" not in vars(base) for x in vars(base)} | set(vars(case))
-    if clash := own & {"inputs", "attrs", "reference", "sweep", "errors", "mutates", "dynamic_shapes", "no_grad_set"}:
-        raise CaseError(f"opinfo supplies the inputs and the reference, so leave {min(clash)} out")
-    if callable(case.python_api) or {*case.python_api} != {"torch"}:
-        raise CaseError('with opinfo, python_api takes PyTorch\'s tensors; write python_api = {"torch": my_op}')
-    supported = database.dtype_names(entry.supported_dtypes("cpu")) or ("float32",)
-    functions = {x: {"torch": _taking_anything(getattr(case, x)["torch"])} for x in _APIS if getattr(case, x)}
-    supplied = {
-        **{attribute: getattr(case, attribute, None) for attribute in ATTRIBUTES},
-        "op_type": getattr(case, "op_type", case.opinfo),
-        "inputs": {"input": Float(())},
-        "dtypes": case.dtypes if "dtypes" in own else supported,
-        **functions,
-    }
-    stand_in = type("Supplied", (), {**supplied, "_namespace": cls._namespace, "__qualname__": cls.__qualname__})
-    parent = _read_variant(stand_in, name, sweep.Variant("", supplied["inputs"], {}, {}))
-    if missing := [dtype for dtype in parent.dtypes if dtype not in supported]:
-        raise CaseError(f"the entry {case.opinfo!r} has no {missing[0]}; its dtypes are {', '.join(supported)}")
-    parent = replace(
-        parent, patterns=((),) * parent.check_prim, python_api=case.python_api, composite_api=case.composite_api
-    )
-    return replace(parent, members=Entry(entry, parent, whole))
-
-
-def _taking_anything(function: Any) -> Any:
-    """Its parameters are those of the entry's samples, which only a call can settle."""
-    return (lambda **_: None) if callable(function) else function
-
-
-def _newer(case: Any, attribute: str) -> Any:
+def newer(case: Any, attribute: str) -> Any:
     """A case may have had a method of this name before the attribute had a meaning."""
     value = getattr(case, attribute)
     return None if inspect.isroutine(value) else value
 
 
-def _read_variant(case: Any, name: str, variant: sweep.Variant) -> Case:
+def read_variant(case: Any, name: str, variant: sweep.Variant) -> Case:
     try:
         return _read(case, name + variant.label, variant)
     except OptestError as error:
@@ -167,7 +128,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
     if case.reference is not None:
         _check_parameters(case.reference, keywords, "reference", takes_self=unbound)
         reference = Reference(case.reference, modules.framework_of_module(case.reference) or case.reference_backend)
-    python_api, composite_api = (_apis(case, attribute, keywords) for attribute in _APIS)
+    python_api, composite_api = (_apis(case, attribute, keywords) for attribute in APIS)
     if not python_api:
         raise CaseError(
             f"python_api names no backend, so nothing would be tested; add for example: {REQUIRED['python_api']}"
@@ -212,8 +173,8 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         skipped_probes=_skipped_probes(case.skip_probes),
         mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
         mutates_cotangents=scratch,
-        routes=routes(_newer(case, "routes")),
-        errors=tuple(_bad_call(each, signature, attrs) for each in several(_newer(case, "errors"))),
+        routes=routes(newer(case, "routes")),
+        errors=tuple(_bad_call(each, signature, attrs) for each in several(newer(case, "errors"))),
         extra_probes=frozenset(probes.named(several(case.extra_probes), "extra_probes")),
         origin=Origin(Path(source).resolve() if source else None, cls._namespace, cls.__qualname__, variant.sources),
     )

@@ -14,6 +14,7 @@ from typing import Any
 
 from optest import engine
 from optest.api import declaration, outcome, runner
+from optest.api.opinfo import declared
 from optest.errors import CaseError
 from optest.results.records import Check, Record, split_sweep
 from optest.samples.case import Case
@@ -109,7 +110,7 @@ class OpTest(unittest.TestCase):
         changes: dict[str, Any] = {} if check_prim is None else {"check_prim": check_prim}
         return [
             replace(case, origin=replace(case.origin, test=self._testMethodName), **changes)
-            for case in declaration.read(self, _case_name(type(self), self._testMethodName))
+            for case in _read(self, _case_name(type(self), self._testMethodName))
         ]
 
     def _run_by_hand(self, cases: Sequence[Case], orders: Collection[int]) -> None:
@@ -134,7 +135,7 @@ def _generate(cls: type[OpTest], routes: Collection[str] = ()) -> None:
             for parent in cls.__mro__:
                 if parent not in OpTest.__mro__:
                     declaration.check_spelling(vars(parent))
-            cases = declaration.read(cls, _case_name(cls))
+            cases = _read(cls, _case_name(cls))
     except declaration.Incomplete as error:
         # Hand-written methods may fill in the rest, and are told what is missing when they run.
         declares_some = cls.opinfo or any(hasattr(cls, attribute) for attribute in declaration.REQUIRED)
@@ -180,6 +181,10 @@ def _words(code: CodeType) -> set[str]:
     return {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}.union(*inner)
 
 
+def _read(case: Any, name: str) -> list[Case]:
+    return declaration.read(case, name) if declaration.newer(case, "opinfo") is None else [declared.read(case, name)]
+
+
 def _refuse_parametrize(test: OpTest) -> None:
     """pytest ignores that mark on a unittest class, which would pass with none of its values tried."""
     owners = [*type(test).__mro__, getattr(type(test), test._testMethodName, None)]
@@ -194,7 +199,7 @@ def _refuse_parametrize(test: OpTest) -> None:
 def _read_after_set_up(test: OpTest, check: Check) -> dict[str, Case]:
     """A check that setUp adds has no test, and must not go missing in silence."""
     _refuse_parametrize(test)
-    cases = declaration.read(test, split_sweep(check.case)[0])
+    cases = _read(test, split_sweep(check.case)[0])
     missing = [each.test_name for case in cases for each in case.checks() if each.test_name not in test._generated]
     if missing and not _has_own_tests(type(test)):
         raise CaseError(f"setUp calls for {missing[0]}, which would never run; {_TOO_LATE}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from optest.backends import Backend, Request
-from optest.explain.script import literal, script
+from optest.explain.literals import literal
+from optest.explain.script import script
 from optest.explain.shrink import Again, Attempt, shrink
 from optest.results.options import Observer
 from optest.results.records import Record

@@ -3,7 +3,7 @@
 truth          chooses among the ways below, and offers ever closer looks
 sources        the programs that may give the truth: the reference, its autodiff, a float64 kernel
 gradient       one source's gradient, verified by numeric slopes
-tangent        the same for forward mode
+tangent        the same for forward mode, with `measured` as its last resort
 extremes       what changes on NaN, infinities and the limits of a dtype
 rounding       each element's allowance
 looks          the smooth pieces that meet at a point

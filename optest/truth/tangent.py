@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from optest import dtypes
-from optest.backends import Outcome, Program
+from optest.backends import Program
 from optest.backends.noise import Noise
 from optest.errors import Unsupported
 from optest.judge import Expected, wrong_elements
@@ -18,6 +18,7 @@ from optest.results.tolerance import Policy, at_least
 from optest.samples.point import LEAST_COTANGENT, Point
 from optest.truth.coordinates import Coordinates
 from optest.truth.looks import SAME, Looks, Pieces
+from optest.truth.measured import Differenced, Measured
 from optest.truth.numeric.directional import Slopes, slopes
 from optest.truth.numeric.surface import Packing, Surface, thin
 from optest.truth.rounding import Rounding, efforts
@@ -75,10 +76,10 @@ class _Tangent:
         self._is_smooth, self._pieces = False, dict[int, Pieces]()
         autodiff = self._autodiff()
         self.by_slopes = autodiff is None
-        self.program, self.smooth = autodiff or (_Measured(self._slopes, self._results),) * 2
+        self.program, self.smooth = autodiff or (Measured(self._slopes, self._results),) * 2
         self._raw = self._run(self.program, self._surface.point) if autodiff else self._measured.values
         if autodiff is None:
-            rough = _Differenced(self._function_below, self._inputs, order, self._surface)
+            rough = Differenced(self._function_below, self._inputs, order, self._surface)
             self.rounding = Rounding(rough, point, order, rough.run(point.stage(order).wide).results)
         self._ordinary = self._results.repeated(self.rounding.ordinary())
 
@@ -146,10 +147,8 @@ class _Tangent:
             # It cannot be traced, or differentiated often enough.
             return None
         self.rounding = Rounding(program, self._point, self._order, self._results.unpack(raw))
-        if (
-            self._order > 1
-            and (self._results.spread(self.rounding.own_error(2)) > _AGREES * _size(self._measured))[sharp].any()
-        ):
+        own_error = self._results.spread(self.rounding.own_error(2)) if self._order > 1 else 0.0
+        if (own_error > _AGREES * _size(self._measured))[sharp].any():
             # Its formula is far worse conditioned than the function.
             return None
         # One that shares its rules with the op under test has only the slopes to speak for it.
@@ -251,39 +250,3 @@ class _Tangent:
 def _size(measured: Slopes) -> np.ndarray:
     sizes = magnitudes(measured.values * (np.abs(measured.values) > 4 * measured.errors))
     return sizes + min(float(thin(sizes).mean()) if sizes.any() else 1.0, 1.0)
-
-
-class _Differenced(Program):
-    """One central difference: too rough for the values, but enough to show how far rounding moves them."""
-
-    def __init__(self, below: Callable[..., Arrays], inputs: Coordinates, order: int, surface: Surface) -> None:
-        self._below, self._wrt = below, inputs.point.stage(0).wrt
-        self._count = len(inputs.point.stage(order - 1).arguments)
-        self._step = _ASIDE * float(np.median(surface.reach)) or _ASIDE
-
-    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
-        return Outcome(self.run_noisy(arrays, None))
-
-    def run_noisy(self, arrays: Arrays, noise: Noise | None) -> Arrays:
-        tangents = dict(zip(self._wrt, arrays[self._count :], strict=True))
-        left, right = (
-            self._below(
-                [
-                    np.asarray(x + step * tangents[at]) if at in tangents else x
-                    for at, x in enumerate(arrays[: self._count])
-                ],
-                noise and noise.times(1),
-            )
-            for step in (-self._step, self._step)
-        )
-        return [np.asarray((high - low) / (2 * self._step)) for low, high in zip(left, right, strict=True)]
-
-
-class _Measured(Program):
-    """Numeric slopes as a program."""
-
-    def __init__(self, measure: Callable[[Arrays], Slopes], results: Packing) -> None:
-        self._measure, self._results = measure, results
-
-    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
-        return Outcome(self._results.unpack(self._measure(arrays).values))

@@ -3,7 +3,7 @@
 import pytest
 
 from optest import OpTest, engine
-from optest.api import declaration
+from optest.api.opinfo import declared
 from optest.errors import CaseError
 from optest.results.options import Options
 
@@ -12,8 +12,8 @@ pytest.importorskip("expecttest")
 
 
 def records(name, function, probes=("base", "large", "errors"), **attributes):
-    declared = {"opinfo": name, "python_api": {"torch": function}, "dtypes": ["float32"], **attributes}
-    (case,) = declaration.read(type("TestMine", (OpTest,), declared), "TestMine")
+    attributes = {"opinfo": name, "python_api": {"torch": function}, "dtypes": ["float32"], **attributes}
+    case = declared.read(type("TestMine", (OpTest,), attributes), "TestMine")
     return list(engine.run(case, Options(probes=probes, shrink=False)))
 
 

@@ -1,5 +1,6 @@
 """Cases from PyTorch's op database, which is read from the installed PyTorch.
 
+declared   reads a class that names an entry
 database   finds an entry, and what PyTorch's own tests expect of it
 forms      the functions that it stands for
 members    turns the entry's samples, forms and error inputs into cases
