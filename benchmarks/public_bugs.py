@@ -84,17 +84,14 @@ BUGS = {
 
 
 def found(cls, route):
-    """The failures of the lowest order that has any."""
+    """Each kind of failure on the route, with the first probe that shows it."""
     (declared,) = declaration.read(cls(), "Bug")
-    for check in (check for check in declared.checks() if check.route == route):
-        records = engine.run(declared, Options(shrink=False), [check])
-        kinds = {(x.variant, x.symptom): x.probe for x in reversed(list(records)) if x.status == "failed"}
-        if kinds:
-            where = (
-                f"{symptom} on {probe}{variant and f' ({variant})'}" for (variant, symptom), probe in kinds.items()
-            )
-            return f"{route}, order {check.order}: {'; '.join(sorted(where))}"
-    return "MISSED"
+    checks = [check for check in declared.checks() if check.route == route]
+    kinds = {}
+    for record in engine.run(declared, Options(shrink=False), checks):
+        if record.status == "failed":
+            kinds.setdefault(f"{record.variant or route}, order {record.order}: {record.symptom}", record.probe)
+    return "; ".join(f"{kind} on {probe}" for kind, probe in kinds.items()) or "MISSED"
 
 
 if __name__ == "__main__":
