@@ -168,4 +168,9 @@ def _parameter_names(function: Any) -> list[str]:
         parameters = {}.values()
     names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     # The forward of an autograd function takes a context first, unless it has a `setup_context`.
-    return names[1:] if is_autograd and names[:1] and names[0] in ("ctx", "context", "self") else names
+    sets_up = any("setup_context" in vars(base) for base in getattr(owner, "__mro__", ()) if not _is_frameworks(base))
+    return names[1:] if is_autograd and not sets_up else names
+
+
+def _is_frameworks(cls: type) -> bool:
+    return cls.__module__.startswith(("torch.autograd", "paddle.autograd"))

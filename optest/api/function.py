@@ -147,7 +147,7 @@ def _options(run: Options, arguments: Arguments, probes: Any, seed: int) -> Opti
 
 def _conclude(records: list[Record]) -> None:
     for record in records:
-        if record.probe == "base" and record.symptom == "shape" and not record.order:
+        if (record.route, record.probe, record.symptom, record.order) == ("kernel", "base", "shape", 0):
             fix = "make reference return the same outputs, or mend the function"
             raise _Mismatch(f"optest.check: {record.message.splitlines()[0]}; {fix}", records)
         if record.backend == "numpy" and record.order and "Plain numpy code" in record.message:

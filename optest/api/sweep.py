@@ -42,6 +42,9 @@ def variants(sweep: Any, inputs: dict[str, Any], attrs: dict[str, Any]) -> list[
         label = ",".join(choice.label for choice in choices)
         found.append(Variant(label and f"[{label}]", dict(inputs), dict(attrs), {}))
         for choice in choices:
+            # An optional input is a plain value where it is None.
+            for name in choice.sources:
+                (found[-1].attrs if name in choice.inputs else found[-1].inputs).pop(name, None)
             found[-1].inputs.update(choice.inputs)
             found[-1].attrs.update(choice.attrs)
             found[-1].sources.update(choice.sources)
@@ -64,7 +67,9 @@ def _axis(key: Any, values: Any, inputs: dict[str, Any], attrs: dict[str, Any]) 
         choice, words = Variant("", {}, {}, {}), []
         given: Any = value if isinstance(key, tuple) else [value]
         for at, (name, each) in enumerate(zip(names, given, strict=True)):
-            if name in inputs or (name not in attrs and any(isinstance(leaf, Spec) for leaf in leaves(each))):
+            if each is None:
+                choice.attrs[name] = None
+            elif name in inputs or (name not in attrs and any(isinstance(leaf, Spec) for leaf in leaves(each))):
                 each = choice.inputs[name] = _input(name, each, inputs.get(name))
             else:
                 choice.attrs[name] = each

@@ -1,4 +1,4 @@
-"""A `torch.nn.Module` or `paddle.nn.Layer` as a function of its parameters, which leaves the module as it was."""
+"""A `torch.nn.Module` or `paddle.nn.Layer` as a function of its tensors, which leaves the module as it was."""
 
 from __future__ import annotations
 
@@ -18,37 +18,55 @@ def framework_of_module(candidate: object) -> str | None:
 
 def parameters(candidate: Any) -> dict[str, Any]:
     """Empty for anything but a module."""
-    return dict(candidate.named_parameters()) if framework_of_module(candidate) else {}
+    return _by_name(candidate.named_parameters()) if framework_of_module(candidate) else {}
+
+
+def buffers(candidate: Any) -> dict[str, Any]:
+    return _by_name(candidate.named_buffers()) if framework_of_module(candidate) else {}
+
+
+def has_tensors(candidate: Any) -> bool:
+    return bool(parameters(candidate) or buffers(candidate))
+
+
+def _by_name(pairs: Any) -> dict[str, Any]:
+    """As they were called before `torch.compile` wrapped their module."""
+    return {name.replace("_orig_mod.", ""): tensor for name, tensor in pairs}
 
 
 def functional(module: Any, wrap: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
-    """A function of a mapping from the parameters' names to tensors, and then of the module's own arguments."""
+    """A function of a mapping from names to tensors, and then of the module's own arguments.
+
+    The mapping has every parameter, and any buffers that are to be updated.
+    """
     own = copy.deepcopy(module)
-    buffers = dict(own.named_buffers())
-    names = {id(parameter): name for name, parameter in own.named_parameters()}
-    first, original = next(iter(own.named_parameters()))
-    is_torch = framework_of_module(module) == "torch"
-    layers = list(own.modules() if is_torch else own.sublayers(include_self=True))
+    tensors = {**parameters(own), **buffers(own)}
+    names = {id(tensor): name for name, tensor in tensors.items()}
+    layers = list(own.modules() if framework_of_module(module) == "torch" else own.sublayers(include_self=True))
     # Both frameworks keep these in the same private dictionaries. A tied parameter stands in several.
     places = [
-        (x._parameters, key, names[id(value)])
-        for x in layers
-        for key, value in x._parameters.items()
-        if value is not None
+        (home, key, names[id(value)])
+        for layer in layers
+        for home in (layer._parameters, layer._buffers)
+        for key, value in home.items()
+        if id(value) in names
     ]
-    held = {id(buffer): buffer for buffer in buffers.values()}
-    buffer_places = [(x._buffers, key, value) for x in layers for key, value in x._buffers.items() if id(value) in held]
-
+    floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
     run = wrap(own)
 
     def call(given: Mapping[str, Any], /, *arguments: Any, **keywords: Any) -> Any:
-        dtype = given[first].dtype
+        first = next((name for name in floating if name in given), None)
         for home, key, name in places:
-            home[key] = given[name]
-        # A buffer follows the parameters' dtype, and starts afresh because a call may update it.
-        for home, key, buffer in buffer_places:
-            follows = buffer.dtype == original.dtype
-            home[key] = (buffer.to(dtype) if follows else buffer).clone()
-        return run(*arguments, **keywords)
+            # Any other buffer follows the parameters' dtype, and starts afresh because a call may update it.
+            buffer = tensors[name]
+            if name not in given and first and buffer.dtype == tensors[first].dtype:
+                buffer = buffer.to(given[first].dtype)
+            home[key] = given[name] if name in given else buffer.clone()
+        result = run(*arguments, **keywords)
+        for home, key, name in places:
+            if name in given and home[key] is not given[name]:
+                # The module has put a new tensor in the buffer's place.
+                given[name][...] = home[key]
+        return result
 
     return call

@@ -16,6 +16,7 @@ from optest.samples.sampler import Sample, Sampler
 Arrays = Sequence[np.ndarray]
 
 FIRST_AXIS, LAST_AXIS, ONE, EMPTY, COTANGENTS = "axis 0", "last axis", "size 1", "size 0", "only the cotangents"
+MIXED = "mixed axes"
 MEMBERS = 3
 _MOST_ALONE = 4
 
@@ -24,7 +25,15 @@ def variants(case: Case, order: int) -> tuple[str, ...]:
     names = [slot.name for slot in case.signature.slots]
     # What an op writes to must be batched with whatever it is computed from.
     alone = [f"only {name}" for name in names[:_MOST_ALONE]] * (len(names) > 1 and not case.mutates)
-    return FIRST_AXIS, LAST_AXIS, *alone, *[COTANGENTS, GRADIENT_OF_VMAP] * order, ONE, EMPTY
+    return (
+        FIRST_AXIS,
+        LAST_AXIS,
+        *[MIXED] * (len(names) > 1),
+        *alone,
+        *[COTANGENTS, GRADIENT_OF_VMAP] * order,
+        ONE,
+        EMPTY,
+    )
 
 
 def axes(case: Case, variant: str, count: int) -> tuple[int | None, ...]:
@@ -32,6 +41,8 @@ def axes(case: Case, variant: str, count: int) -> tuple[int | None, ...]:
     names = [f"only {slot.name}" for slot in case.signature.slots]
     if variant.startswith("only "):
         return *(0 if name == variant else None for name in names), *[0] * (count - len(names))
+    if variant == MIXED:
+        return tuple(-(at % 2) for at in range(count))
     return (-1 if variant == LAST_AXIS else 0,) * count
 
 

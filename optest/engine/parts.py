@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from optest.samples.specs import Exact, Example
 from optest.truth.sources import Sources
 
 OWN_FORWARD = "its own float64 forward"
-# The variant that judges only the gradients of a module's parameters.
+# The variant that holds a module's gradients to its own forward, where the reference has no parameters.
 PARAMETERS = "parameters"
 
 
@@ -32,35 +33,48 @@ def parts(case: Case, backend: str, options: Options) -> list[Case]:
     elif not (case.reference.own or case.reference.device) and same_op.calls(case.reference.function, function):
         label = "the reference, which is the op itself"
         case = replace(case, reference=replace(case.reference, own=True, label=label), **alone)
-    found = _with_parameters(replace(case, **alone), function, own) if modules.parameters(function) else [case]
-    return [_with_written(part, options) if part.mutates else part for part in found]
+    if not modules.has_tensors(function):
+        return [_with_written(case, options)]
+    case = replace(case, **alone)
+    # Of the buffers, only those that the reference updates become inputs, to be compared afterwards.
+    found = [_with_written(part, options) for part in _with_parameters(case, function, own, modules.buffers(function))]
+    written = {part.signature.slots[at].name for part in found for at in part.written}
+    if modules.buffers(function).keys() <= written or not modules.parameters(function):
+        return found
+    return [_with_written(part, options) for part in _with_parameters(case, function, own, written)]
 
 
-def _with_parameters(case: Case, module: Any, own: Reference) -> list[Case]:
+def _with_parameters(case: Case, module: Any, own: Reference, updated: Collection[str]) -> list[Case]:
     assert case.reference is not None
-    given = {name: backends.given(tensor) for name, tensor in modules.parameters(module).items()}
+    reference, parameters = case.reference.function, modules.parameters(module)
+    theirs = modules.parameters(reference)
+    if theirs and theirs.keys() != parameters.keys():
+        raise CaseError(f"the reference has the parameters {sorted(theirs)}, but the module has {sorted(parameters)}")
+    buffers = {name: x for name, x in modules.buffers(module).items() if name in updated or not parameters}
+    given = {name: backends.given(tensor) for name, tensor in {**parameters, **buffers}.items()}
     if clash := given.keys() & case.signature.places.keys():
         raise CaseError(f"{min(clash)!r} is both an input and a parameter of the module; rename the input")
-    theirs = modules.parameters(case.reference.function)
-    if theirs and theirs.keys() != given.keys():
-        raise CaseError(f"the reference has the parameters {sorted(theirs)}, but the module has {sorted(given)}")
+    fixed = {name for name, each in given.items() if not each.wants_gradient}
+    # Paddle keeps running statistics among the parameters.
+    state = fixed if modules.framework_of_module(module) == "paddle" else buffers.keys()
 
     def with_inputs(varied: bool, no_grad: set[str], **changes: Any) -> Case:
-        inputs = {name: _source(each.array, varied, case.examples) for name, each in given.items()}
+        inputs = {name: _source(x.array, varied and name not in state, case.examples) for name, x in given.items()}
+        signature = case.signature.with_more(inputs)
         return replace(
             case,
-            signature=case.signature.with_more(inputs),
+            signature=signature,
             parameters=tuple(given),
-            no_grad=frozenset(no_grad),
+            no_grad=frozenset({*case.no_grad, *no_grad}),
+            mutates=(*case.mutates, *sorted(map(signature.position, state))),
             **changes,
         )
 
-    fixed = {name for name, each in given.items() if not each.wants_gradient}
-    if theirs:
-        return [with_inputs(True, {*case.no_grad, *fixed})]
-    found = [with_inputs(False, {*case.no_grad, *given})]
+    if theirs or (not parameters and modules.has_tensors(reference)):
+        return [with_inputs(True, fixed)]
+    found = [with_inputs(False, set(given))]
     if len(fixed) < len(given):
-        found.append(with_inputs(False, {*case.signature.places, *fixed}, reference=own, variant=PARAMETERS))
+        found.append(with_inputs(True, fixed, reference=own, variant=PARAMETERS))
     return found
 
 
@@ -72,7 +86,8 @@ def _source(array: np.ndarray, varied: bool, keeps_dtype: bool) -> Any:
 
 def _with_written(case: Case, options: Options) -> Case:
     """An input that the reference writes to is compared afterwards. The contents of the others are free."""
-    assert case.reference is not None
+    if not case.mutates:
+        return case
     watching = replace(case, written=case.mutates)
     arrays = case.signature.draw(generator(case.name), case.dtypes[0], case.signature.shapes, declared=True)
     inputs = [dtypes.widen(array) for array in arrays]

@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from optest.engine.trial import Trial
 from optest.judge.verdict import Verdict, failure
 from optest.samples.point import Point
+from optest.samples.sampler import Sample
 
 
 def judge_registration(trial: Trial) -> Verdict | None:
     """None if no custom op is called. A compiler relies on the fake kernel in any layout, so its route tries two."""
     part, check = trial.part, trial.check
     sampler = part.sampler(check.dtype)
-    point = Point(part.case, sampler, sampler.ordinary, part.outputs(check.backend, check.dtype, check.order))
-    request = part.request(trial.mode._replace(route="kernel"), point.transform(check.order))
+    form = part.outputs(check.backend, check.dtype, check.order)
     found: dict[str, str] = {}
-    for layout in ("", "transposed")[: 1 + (trial.mode.route == "compiled")]:
-        arguments = point.arguments(check.order, replace(sampler.ordinary, layout=layout))
+
+    def samples() -> Iterator[Sample]:
+        yield sampler.ordinary
+        if found and trial.mode.route == "compiled":
+            yield replace(sampler.ordinary, layout="transposed")
+        if found and "past_block" not in part.case.skipped_probes:
+            yield from {x.varied: x for x in part.probe(check.dtype, "past_block").samples if x.varied}.values()
+
+    for sample in samples():
+        point, layout = Point(part.case, sampler, replace(sample, orders=(0, 1)), form), sample.layout
+        request = part.request(trial.mode._replace(route="kernel"), point.transform(check.order))
+        arguments = point.arguments(check.order, point.sample)
         try:
             found |= part.backend(check.backend).misregistered(request, arguments) if arguments else {}
         except Exception:
-            # The probe of that layout reports an op that raises.
+            # The probe of that layout or size reports an op that raises.
             continue
         if wrong := [f"{op}{layout and f', on {layout} arguments'}: {fault}" for op, fault in found.items() if fault]:
             return failure("registration", "\n".join(wrong))

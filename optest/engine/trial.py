@@ -37,6 +37,11 @@ _REMEDY = (
     "kernel that also runs in float64"
 )
 
+_OVERRULED = (
+    "The reference's own gradient is not the slope of its forward either, so the slope was taken. A gradient that is "
+    "stopped or passed straight through on purpose cannot be checked; want none for that input."
+)
+
 
 class _Passed(NamedTuple):
     """What the declared inputs gave. The same bits from another layout or path need no judging."""
@@ -89,6 +94,13 @@ class Trial:
     def _nesting(self) -> str:
         return (self.mode.variant or JVP) if self.mode.route == "jvp" and self.check.order else ""
 
+    def _may_write(self, position: int) -> bool:
+        """A tangent changes with its input."""
+        case = self.part.case
+        return case.may_write(position) or bool(
+            self._nesting and case.mutates and position >= len(case.signature.slots)
+        )
+
     def transform(self, point: Point, sample: Sample) -> Transform:
         if self.mode.route == "jvp" and not self.check.order:
             # The outputs that forward mode returns beside their tangents.
@@ -112,7 +124,7 @@ class Trial:
                 return wrong
             if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
                 return _by_form("the batch is empty")
-            overwritten = form.overwritten(arguments, outcome.arguments, stage, case.may_write)
+            overwritten = form.overwritten(arguments, outcome.arguments, stage, self._may_write)
             precision = self._precision(point, outcome.results)
             policy = tolerance.resolve(precision, self.overrides(probe))
             twin = self._passed if sample.twin is self._passed.sample and not overwritten else _Passed()
@@ -186,6 +198,8 @@ class Trial:
             )
         except NoTruth as reason:
             return _unjudged(declared and not point.case.member_of, str(reason))
+        if verdict.failed and order and truth.refuted:
+            return replace(verdict, message=f"{verdict.message}\n{_OVERRULED}")
         if verdict.status == "inconclusive" and not expected.doubt and UNRESOLVED not in verdict.excused:
             return _unjudged(declared, verdict.message)
         if (

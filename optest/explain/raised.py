@@ -38,6 +38,8 @@ def _own_lines(error: BaseException) -> list[str]:
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         package = module.partition(".")[0]
         is_library = package in _MACHINERY or (package in sys.stdlib_module_names and package != "__main__")
+        # The frames that JAX makes up for a trace have no globals.
+        is_library |= module == "None" and not _MACHINERY.isdisjoint(Path(file).parts[-4:])
         if not is_library or module.startswith("optest.catalog"):
             lines.append(f"  {Path(file).name}:{number} in {frame.f_code.co_name}: {getline(file, number).strip()}")
     return lines[-_MOST_FRAMES:]

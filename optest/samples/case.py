@@ -122,6 +122,8 @@ class Case:
     # Judges the results on the declared inputs in place of the truth, given (results, truth, policy, precision).
     referee: Callable[..., Any] | None = None
     origin: Origin = field(default_factory=Origin)
+    # Those of the first dict that was returned, which is the reference's.
+    _keys: dict[str, set[Any]] = field(default_factory=dict, init=False)
 
     def checks(self) -> Iterator[Check]:
         """Unknown sizes are checked on the composite route if there is one, since that is where rules meet them."""
@@ -156,7 +158,7 @@ class Case:
         """
         fill, mutates, written = self.template.fill, self.mutates, self.written
         places = {name: self.signature.position(name) for name in self.parameters}
-        module = modules.functional(function, wrap) if places and modules.parameters(function) else None
+        module = modules.functional(function, wrap) if places and modules.has_tensors(function) else None
         function = function if module else wrap(function)
 
         def call(*given: Any) -> Sequence[Any]:
@@ -166,15 +168,20 @@ class Case:
                 result = module({name: inputs[at] for name, at in places.items()}, *args, **kwargs)
             else:
                 result = function(*args, **kwargs)
+            if isinstance(result, Mapping) and (keys := self._keys.setdefault("out", {*result})) != {*result}:
+                raise KeyError(f"the result has the keys {sorted(result, key=str)}, not {sorted(keys, key=str)}")
             return (*leaves([result] if mutates else result), *(inputs[at] for at in written))
 
         return call
 
 
 def _writable(tensor: Any) -> Any:
-    """No framework lets an op write to a leaf that gets a gradient."""
-    wants_gradient = getattr(tensor, "requires_grad", False) or not getattr(tensor, "stop_gradient", True)
-    if wants_gradient and hasattr(tensor, "new_empty_strided") and all(tensor.stride()):
-        # A clone would close the gaps.
-        return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
-    return tensor.clone() if wants_gradient else tensor
+    """No framework lets an op write to a leaf that gets a gradient, nor to a tensor that a transform has captured."""
+    if not hasattr(tensor, "new_empty_strided"):
+        return tensor if getattr(tensor, "stop_gradient", True) else tensor.clone()
+    if (copy := tensor.clone()).stride() == tensor.stride() and not tensor.storage_offset():
+        return copy
+    if not tensor.requires_grad:
+        return tensor
+    # A clone closes the gaps.
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor) if all(tensor.stride()) else copy

@@ -61,7 +61,8 @@ def same_tensor(sampler: Sampler) -> list[Sample]:
 def second_backward(sampler: Sampler) -> list[Sample]:
     """A kernel that may use its argument as scratch has given up what a second pass would need."""
     ordinary = sampler.ordinary
-    return [] if sampler.written_to else [replace(ordinary, twin=ordinary, path=TWICE, orders=FIRST_ORDER)]
+    scratch = {*sampler.written_to} & {*sampler.differentiated, len(ordinary.arrays)}
+    return [] if scratch else [replace(ordinary, twin=ordinary, path=TWICE, orders=FIRST_ORDER)]
 
 
 def one_sign(sampler: Sampler) -> list[Sample]:

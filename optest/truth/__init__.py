@@ -10,6 +10,7 @@ looks          the smooth pieces that meet at a point
 kinks          the valid gradients where a function is not smooth
 own_choice     what a chosen subgradient demands of order 2
 tied_indices   the valid indices where values are tied
+updates        what a written argument of a finer dtype is allowed
 inexact        the reference's own error
 slopes_alone   the last resort, where no source can be verified
 numeric/       numeric slopes, on plain vectors

@@ -23,6 +23,7 @@ from optest.truth.rounding import Rounding, efforts
 from optest.truth.sizes import magnitudes
 from optest.truth.sources import Source, Sources
 from optest.truth.tied_indices import with_choices
+from optest.truth.updates import held_to_update
 
 Arrays = Sequence[np.ndarray]
 
@@ -55,6 +56,8 @@ class Truth:
         self.sources, self.point = sources, point
         # While a failure is shrunk: how the truth was found for it.
         self.trusted = ""
+        # Numeric slopes have contradicted the autodiff of a reference that is not the op itself.
+        self.refuted = False
         self._coordinates: dict[int, Coordinates] = {}
         self._gradients: dict[tuple[int, str, float], Gradient | None] = {}
         self._surfaces: dict[tuple[int, str, bool], Surface | None] = {}
@@ -135,6 +138,7 @@ class Truth:
     def _forward(self, policy: Policy, precision: str, effort: int) -> Expected:
         if (key := (policy, precision, effort)) not in self._forwards:
             arrays, largest = self.rounding.arrays(policy, precision, effort), dtypes.limits(precision).largest
+            arrays = held_to_update(arrays, self.point, policy, precision)
             self._forwards[key] = Expected(arrays, 0, largest, oracle=self.sources.reference.label)
         return self._forwards[key]
 

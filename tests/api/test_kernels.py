@@ -175,3 +175,55 @@ def test_a_route_that_a_run_asks_for_writes_scripts_that_show_its_faults(torch, 
     for script in scripts.values():
         exec(script, namespace := {})
         assert namespace["shows"] and "optest" not in script
+
+
+@pytest.mark.parametrize(("rate", "fails"), [(1e-3, False), (0.0, True), (1.2e-3, True)])
+def test_master_weights_are_held_to_their_change(torch, failures, rate, fails):
+    args, reference = (torch.randn(8, 9), torch.randn(8, 9).bfloat16()), lambda p, g: p.sub_(1e-3 * g.float())
+    found = failures(lambda p, g: p.sub_(rate * g), args, reference=reference, mutates=["p"], order=0)
+    assert bool(found) == fails, found
+
+
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize("momentum", [0.1, 0.2])
+def test_running_statistics_are_compared_and_the_module_keeps_its_own(torch, failures, affine, momentum):
+    module, reference = (torch.nn.BatchNorm1d(4, momentum=each, affine=affine) for each in (momentum, 0.1))
+    found = failures(module, torch.randn(6, 4, requires_grad=True), reference=reference, probes=False)
+    assert {record.worst["name"][:7] for record in found} == ({"running"} if momentum > 0.1 else set())
+    assert not module.running_mean.any() and not module.num_batches_tracked
+
+
+def test_paddles_batch_norm_may_update_its_statistics():
+    paddle = pytest.importorskip("paddle")
+    x = paddle.to_tensor(np.random.default_rng(0).normal(size=(6, 4)).astype("float32"), stop_gradient=False)
+    assert optest.check(paddle.nn.BatchNorm1D(4), x, probes=False)
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_a_module_with_a_plain_reference_is_tried_at_other_parameters(torch, failures, custom, forgets):
+    scale = custom(torch.mul, lambda dy, x, w: (dy if forgets else dy * w, (dy * x).sum(0)))
+
+    class Scale(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(4))
+
+        def forward(self, x):
+            return scale(x, self.weight)
+
+    found = failures(Scale(), torch.randn(3, 4, requires_grad=True), reference=lambda x: x, probes=["round_numbers"])
+    assert bool(found) == forgets
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_an_op_in_place_takes_the_further_routes(torch, failures, scale):
+    options = {"mutates": ["x"], "routes": ["jvp", "vmap"], "order": 2, "probes": ["strided"]}
+    x = torch.randn(3, 4, requires_grad=True)
+    found = failures(lambda x: x.mul_(scale).sin_(), x, reference=lambda x: x.sin_(), **options)
+    assert {record.route for record in found} == ({"kernel", "jvp", "vmap"} if scale > 1 else set())
+
+
+def test_a_result_must_have_the_references_keys(torch, failures):
+    options = {"reference": lambda x: {"a": x, "b": -x}, "order": 0, "probes": False}
+    assert not failures(lambda x: {"b": -x, "a": x}, torch.randn(3), **options)
+    assert "has the keys ['a', 'c']" in failures(lambda x: {"a": x, "c": -x}, torch.randn(3), **options)[0].message

@@ -44,6 +44,14 @@ def test_a_swept_shape_keeps_the_bounds_and_limits_of_its_spec(run, make):
     assert run(make(kernel, reference=lambda x: np.log(x), inputs=inputs, sweep={"x": [(2, 6)]})).problems == []
 
 
+def test_an_input_may_be_absent_in_some_variants(run, make):
+    def kernel(x, bias):
+        return x if bias is None else x + bias
+
+    records = run(make(kernel, sweep={"bias": [None, Float((6,))]}), probes=("base",))
+    assert {record.case.partition("[")[2] for record in records.where(status="passed")} == {"bias=None]", "bias=6]"}
+
+
 @pytest.mark.parametrize(
     ("sweep", "words"),
     [

@@ -105,6 +105,10 @@ KINDS = {
         batched_product.fault(
             "an empty batch cannot be stacked", product(vmap=lambda x, y, axes: (torch.stack(list(x * y)), 0)), True
         ),
+        batched_product.fault(
+            "both inputs are taken to have the batch on one axis",
+            product(vmap=lambda x, y, axes: (x * (y if None in axes or axes[0] == axes[1] else y.flip(0)), 0)),
+        ),
         batched_centre.fault("the mean runs over the batch", centred(lambda x: x - x.mean())),
     ],
     "compiled": [
@@ -115,6 +119,7 @@ KINDS = {
         custom.fault("the kernel returns column-major", registered("columns", lambda x: (2 * x).T.contiguous().T)),
         custom.fault("the fake has another dtype", registered("dtype", lambda x: 2 * x, lambda x: x.double())),
         custom.fault("the fake has another shape", registered("shape", lambda x: 2 * x, lambda x: x.new_empty(12))),
+        custom.fault("the fake knows one size", registered("size", lambda x: 2 * x, lambda x: x.new_empty(3, 4))),
         custom.fault("the schema hides a write", lambda x: writes(x + 0)),
     ],
     "extremes": [

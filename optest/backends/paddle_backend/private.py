@@ -61,6 +61,11 @@ def has(path: str) -> bool:
     return True
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor has the instructions that oneDNN needs for it."""
+    return bool(_core("supports_bfloat16")())
+
+
 def flags() -> Any:
     """The live table of global flags. Unlike `paddle.get_flags` it can be listed."""
     return need("base.framework._global_flags")() if has("base.framework._global_flags") else {}

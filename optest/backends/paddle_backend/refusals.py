@@ -11,6 +11,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.base import Function
+from optest.backends.paddle_backend import private
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Refusal, Unsupported
 
@@ -47,6 +48,8 @@ def _reason(text: str, examples: Sequence[np.ndarray]) -> str | None:
         if dtype in dtypes.FLOATING or any(dtypes.name_of(example) == dtype for example in examples):
             device = found.groupdict().get("device", "static-graph")
             return f"Paddle has no {dtype} {device} kernel for {found['op']}"
+    if text == "std::exception" and "bfloat16" in map(dtypes.name_of, examples) and not private.has_bfloat16():
+        return "Paddle leaves this bfloat16 op to oneDNN, which lacks it on this processor"
     if found := _NO_STATIC_KERNEL.search(text):
         halves = {"float16", "bfloat16"}.intersection(map(dtypes.name_of, examples))
         return f"Paddle has no {min(halves)} static-graph kernel for {found[1]}" if halves else None
