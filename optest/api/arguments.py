@@ -173,4 +173,4 @@ def _parameter_names(function: Any) -> list[str]:
 
 
 def _is_frameworks(cls: type) -> bool:
-    return cls.__module__.startswith(("torch.autograd", "paddle.autograd"))
+    return str(vars(cls).get("__module__")).startswith("torch.autograd")

@@ -13,8 +13,8 @@ Result = TypeVar("Result")
 # Given an operand, what the step gets in its place.
 Shake = Callable[[Any], Any]
 
-# For larger arrays the table repeats, with a prime period that forms no pattern along an axis.
-_TABLE, _PERIOD = 2**14, 16381
+# Larger arrays get a longer table that repeats, with a prime period that forms no pattern along an axis.
+_TABLE, _PERIOD = 2**14, 2**17 - 1
 
 
 class Noise:
@@ -42,11 +42,12 @@ class Noise:
         count = math.prod(shape)
         self._calls += 1
         # Unrelated primes keep the steps of one draw, and the draws, on different stretches of the table.
-        start = (self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101) % (_TABLE // 2)
-        table = self._long.get(amplitude, _factors(amplitude))
-        if table.size < start + count:
-            table = self._long[amplitude] = np.resize(_factors(amplitude)[:_PERIOD], count + _TABLE)
-        return table[start : start + count].reshape(shape)
+        start = self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101
+        if count <= _TABLE // 2:
+            return _factors(amplitude)[start % (_TABLE // 2) :][:count].reshape(shape)
+        if amplitude not in self._long or self._long[amplitude].size < count + _PERIOD:
+            self._long[amplitude] = np.resize(_of(_table(_PERIOD), amplitude), count + _PERIOD)
+        return self._long[amplitude][start * 4099 % _PERIOD :][:count].reshape(shape)
 
     def through(
         self,
@@ -74,11 +75,15 @@ class Noise:
 
 @lru_cache(maxsize=32)
 def _factors(amplitude: float | None) -> np.ndarray:
-    """Without an amplitude, their signs."""
-    return np.sign(_table()) if amplitude is None else 1 + amplitude * _table()
+    return _of(_table(_TABLE), amplitude)
+
+
+def _of(table: np.ndarray, amplitude: float | None) -> np.ndarray:
+    """Factors or, without an amplitude, their signs."""
+    return np.sign(table) if amplitude is None else 1 + amplitude * table
 
 
 @cache
-def _table() -> np.ndarray:
-    values = np.random.default_rng(0).random(_TABLE) - 0.5
+def _table(size: int) -> np.ndarray:
+    values = np.random.default_rng(0).random(size) - 0.5
     return values + np.copysign(0.5, values)

@@ -24,7 +24,7 @@ def held_to_choice(
 ) -> Expected:
     """At order 2, judge a few of the cotangents' gradients that a kink had excused.
 
-    The choice of any of the backend's float64 routes is right. So is the truth's own, `raw`, where that is given.
+    The choice of any of the backend's routes is right. So is the truth's own, `raw`, where that is given.
     """
     first, inputs = point.stage(1), len(point.sample.arrays)
     weights = point.stage(2).wide[len(first.arguments) :]

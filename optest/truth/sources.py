@@ -104,12 +104,15 @@ class Sources:
         for name in dict.fromkeys(("numpy", backend)):
             yield from self.kernels(point, order, name)
 
-    def kernels(self, point: Point, order: int, backend: str) -> Iterator[Source]:
-        """The float64 gradients of the code under test, on each of a backend's routes."""
+    def kernels(self, point: Point, order: int, backend: str, narrow: bool = False) -> Iterator[Source]:
+        """The gradients of the code under test on each of a backend's routes: in float64, or as it is tested."""
+        stage = point.stage(order)
         case = self.case
         for route in ("kernel", "composite")[: 1 + case.check_prim] if backend in case.python_api else ():
             for variant in variants(case, backends.for_run(backend, self._options.device), route, order):
-                yield self._kernel(backend, route, variant, point.transform(order), point.stage(order).wide)
+                yield self._kernel(
+                    backend, route, variant, point.transform(order), stage.arguments if narrow else stage.wide
+                )
 
     def _kernel(self, name: str, route: str, variant: str, transform: Transform, arguments: Arrays) -> Source:
         label = " ".join(filter(None, ("the float64", name, route, variant and f"({variant})")))
@@ -117,8 +120,12 @@ class Sources:
 
         def build() -> Program:
             request = route_request(self.case, name, route, variant, transform, drawn_in=self._dtype)
-            make = backend.reference if route == "kernel" and not variant and name != "numpy" else backend.build
-            return _Aid(f"{label}, order {transform.order}", observer, lambda: make(request, arguments))
+            names = enumerate(map(dtypes.name_of, arguments))
+            narrowed = {at: dtype for at, dtype in names if dtypes.wide(dtype) != dtype}
+            lifts = route == "kernel" and not variant and name != "numpy" and not narrowed
+            make = backend.reference if lifts else backend.build
+            aid = _Aid(f"{label}, order {transform.order}", observer, lambda: make(request, arguments))
+            return _Narrowed(aid, narrowed) if narrowed else aid
 
         return Source(label, lambda _: self._once((label, transform), arguments, build))
 

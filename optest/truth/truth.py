@@ -189,7 +189,8 @@ class Truth:
             raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
         for expected in expectations:
             if order == 2 and reverse and gradient and any(KINK in array.excused for array in expected.arrays):
-                kernels = self.sources.kernels(self.point, 1, backend)
+                kernels = [*self.sources.kernels(self.point, 1, backend)]
+                kernels += self.sources.kernels(self.point, 1, backend, narrow=True) if precision != "float64" else ()
                 # The kernel of a narrower dtype need not choose as that of float64 does.
                 raw = None if precision == "float64" else gradient.values
                 expected = held_to_choice(expected, actual, self.point, raw, kernels)
@@ -230,11 +231,10 @@ class Truth:
         except Exception:
             # A reference that cannot be traced, or a kernel without float64. Its own check reports a kernel's error.
             return None
-        return (
-            gradient
-            if gradient.verify(rtol, lambda: ROUGH * bool(self.noise), self.trusted.startswith(source.label))
-            else None
-        )
+        if gradient.verify(rtol, lambda: ROUGH * bool(self.noise), self.trusted.startswith(source.label)):
+            return gradient
+        self.refuted |= source.independent and not source.traced
+        return None
 
     def surface(self, order: int, backend: str, rtol: float, thorough: bool) -> Surface | None:
         """The function whose gradient is this order."""

@@ -34,7 +34,7 @@ REFUSALS = Refusals(
         r"must override the setup_context",
         r"does not have vmap support",
         r"batching rule not implemented for \S+ (?:we could not generate|the fallback path doesn't work on out)",
-        r"vmap: (?:we do not support batching|it looks like you're (?:calling|attempting)|called random operation)",
+        r"vmap: (?:we do not support batching|it looks like you're (?:either|calling|attempting)|called random operation)",
         r"the fallback path does not support vmap over dims of size 0",
         r"batch norm got a batched tensor",
         r"cannot access storage of \w*(?:Batched|Wrapper)",
