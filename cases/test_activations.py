@@ -168,7 +168,7 @@ class TestRelu(Case):
     dynamic_shapes = [{"x": (None, None)}]
 
     def reference(self, x):
-        return np.where(x > 0, x, 0)
+        return np.where(x <= 0, 0, x)
 
 
 class TestReluScalar(Variant, TestRelu):
@@ -227,7 +227,7 @@ class TestElu(Case):
     dynamic_shapes = [{"x": (None, None)}]
 
     def reference(self, x, alpha):
-        return np.where(x > 0, x, alpha * np.expm1(-np.abs(x)))
+        return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
 
 
 class TestEluAlpha(Variant, TestElu):

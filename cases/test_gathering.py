@@ -103,7 +103,7 @@ def torch_padded_embedding(x, weight, padding_idx):
     """PyTorch drops the padding row's gradient, and leaves it to the caller to keep that row at zero."""
     row = torch.zeros_like(weight)
     row[padding_idx] = weight.detach()[padding_idx]
-    return torch.nn.functional.embedding(x, weight - row, padding_idx)
+    return torch.nn.functional.embedding(x, torch.where(row.isfinite(), weight - row, 0), padding_idx)
 
 
 class TestEmbeddingPadded(Variant, TestEmbedding):

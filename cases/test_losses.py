@@ -91,7 +91,10 @@ class TestKldivLoss(Loss):
     attrs = {"reduction": "none", "log_target": False}
 
     def reference(self, x, label, reduction, log_target):
-        terms = np.exp(label) * (label - x) if log_target else label * (np.log(np.where(label > 0, label, 1)) - x)
+        if log_target:
+            terms = np.exp(label) * (label - x)
+        else:
+            terms = np.where(label <= 0, 0, label * (np.log(np.where(label > 0, label, 1)) - x))
         return (
             terms if reduction == "none" else terms.sum() / {"sum": 1, "mean": x.size, "batchmean": len(x)}[reduction]
         )

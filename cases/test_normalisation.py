@@ -234,7 +234,7 @@ class TestDropoutRefilled(TestDropout):
     """
 
     python_api = {
-        "numpy": lambda x: (out := prim.dropout(x, 0.75)) + (out == 0) * (4 * x - out),
+        "numpy": lambda x: prim.where((out := prim.dropout(x, 0.75)) == 0, 4 * x, out),
         "paddle": lambda x: paddle.where((out := paddle.nn.functional.dropout(x, 0.75)) == 0, 4 * x, out),
         "torch": lambda x: torch.where((out := torch.nn.functional.dropout(x, 0.75)) == 0, 4 * x, out),
     }

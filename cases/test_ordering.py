@@ -8,8 +8,12 @@ from .common import Case, Variant, jax, jnp, paddle, torch
 
 
 def ranked(x, axis, descending, ranks):
-    """The values of these ranks and their positions. A rank past the end raises."""
-    positions = np.argsort(-x if descending else x, axis, kind="stable").take(ranks, axis)
+    """The values of these ranks and their positions. NaN is the largest. A rank past the end raises."""
+    if descending:
+        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    else:
+        order = np.argsort(x, axis, kind="stable")
+    positions = order.take(ranks, axis)
     if len(ranks) and max(ranks) >= x.shape[axis]:
         raise ValueError("too few elements")
     return np.take_along_axis(x, positions, axis), positions

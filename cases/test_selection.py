@@ -22,7 +22,7 @@ class TestMaximum(Pair):
     }
 
     def reference(self, x, y):
-        return np.where(x > y, x, y)
+        return np.where((x > y) | np.isnan(x), x, y)
 
 
 class TestMaximumBroadcast(Broadcast, TestMaximum):
@@ -39,7 +39,7 @@ class TestMinimum(Pair):
     }
 
     def reference(self, x, y):
-        return np.where(x < y, x, y)
+        return np.where((x < y) | np.isnan(x), x, y)
 
 
 class TestMinimumBroadcast(Broadcast, TestMinimum):
@@ -104,7 +104,7 @@ class TestHeaviside(Pair):
     }
 
     def reference(self, x, y):
-        return np.where(x == 0, y, x > 0)
+        return np.where(x == 0, y, np.where(np.isnan(x), x, x > 0))
 
 
 class TestHeavisideBroadcast(Broadcast, TestHeaviside):

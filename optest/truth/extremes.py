@@ -16,7 +16,8 @@ Arrays = Sequence[np.ndarray]
 
 # A subnormal result of at least this many steps must keep this share of its value.
 _STEPS, _KEPT = 8, 3 / 4
-_BESIDE_ZERO = 1e-100
+_BESIDE_ZERO, _FARTHER = 1e-100, 1e10
+_NUDGE = 1 - 2.0**-20
 _IN_PLACE_OF_NAN = (0.7, 0.0, -1e30, 1e30)
 
 
@@ -29,7 +30,11 @@ def adjusted(expected: Expected, point: Point, evaluate: Callable[[Arrays], Arra
         if array.values.dtype.kind != "f" or not array.values.size:
             continue
         values, held = array.values.ravel(), dtypes.limits(stage.dtypes[which] or "float64")
-        pointwise = _broadcast_to(shapes, array.values.shape)
+        pointwise = (
+            probe not in ("nan", "infinities")
+            and _broadcast_to(shapes, array.values.shape)
+            and not _combines(which, point.sampler.ordinary.arrays, evaluate)
+        )
         excused = dict(array.excused)
         if probe != "nan":
             # Its formula may have met inf - inf or have overflowed, where another one finds the limit.
@@ -56,6 +61,26 @@ def _broadcast_to(shapes: Sequence[tuple[int, ...]], shape: tuple[int, ...]) -> 
         return False
 
 
+def _combines(which: int, ordinary: Arrays, evaluate: Callable[[Arrays], Arrays]) -> bool:
+    """Whether an element depends on several of one input, as in a running sum: it then moves with either half."""
+    inputs = [dtypes.widen(x) for x in ordinary]
+
+    def result(at: int, moved: np.ndarray) -> np.ndarray:
+        return evaluate([*inputs[:at], np.where(moved, inputs[at] * _NUDGE, inputs[at]), *inputs[at + 1 :]])[which]
+
+    try:
+        start = evaluate(inputs)[which]
+        for at, x in enumerate(inputs):
+            if x.dtype.kind == "f" and x.size > 1:
+                half = np.indices(x.shape).sum(0) % 2 == 0
+                if ((np.abs(result(at, half) - start) > 0) & (np.abs(result(at, ~half) - start) > 0)).any():
+                    return True
+    except Exception:
+        # The reference rejects these inputs, and the shapes alone decide.
+        return False
+    return False
+
+
 def _regardless_of_nan(
     which: int, output: np.ndarray, inputs: Arrays, evaluate: Callable[[Arrays], Arrays]
 ) -> np.ndarray:
@@ -75,11 +100,17 @@ def _regardless_of_nan(
 def _with_signs(
     array: ExpectedArray, which: int, inputs: Arrays, evaluate: Callable[[Arrays], Arrays]
 ) -> ExpectedArray:
-    """A zero's sign counts where the reference gives that of the limit, as the inputs' zeros are approached."""
-    beside = [np.where(x == 0, np.copysign(_BESIDE_ZERO, x), x) if x.dtype.kind == "f" else x for x in inputs]
-    try:
-        limit = evaluate(beside)[which].reshape(array.values.shape)
-    except Exception:
-        return array
-    signed = (array.values == 0) & (limit != 0) & (np.signbit(limit) == np.signbit(array.values))
+    """A zero's sign counts where the reference gives that of the limit, whichever input's zeros are approached last."""
+    with_zeros = [at for at, x in enumerate(inputs) if x.dtype.kind == "f" and (x == 0).any()]
+    signed = (array.values == 0) & bool(with_zeros)
+    for last in with_zeros:
+        beside = list(inputs)
+        for at in with_zeros:
+            distance = _BESIDE_ZERO * (_FARTHER if at == last else 1)
+            beside[at] = np.where(inputs[at] == 0, np.copysign(distance, inputs[at]), inputs[at])
+        try:
+            limit = evaluate(beside)[which].reshape(array.values.shape)
+        except Exception:
+            return array
+        signed &= (limit != 0) & (np.signbit(limit) == np.signbit(array.values))
     return replace(array, signed=signed.ravel())

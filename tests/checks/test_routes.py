@@ -89,3 +89,29 @@ def test_nan_is_demanded_only_where_the_result_depends_on_it(run, make, drops_na
 
     case = make(kernel, reference=lambda x: x * (np.arange(x.shape[1]) % 2))
     assert {record.probe for record in run(case, probes=("nan",)).failed} == failed
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "failed"),
+    [
+        (lambda x: x.cumsum(1) + 0, lambda x: x.cumsum(1), set()),
+        (lambda x: x.cumsum(1) + (x == 0), lambda x: x.cumsum(1), {"signed_zeros"}),
+        (lambda x: x[:, ::-1] + 0, lambda x: x[:, ::-1], {"signed_zeros"}),
+    ],
+    ids=["a sum that starts from 0", "a wrong sum", "a copy that loses the sign"],
+)
+def test_the_sign_of_zero_is_free_in_a_running_sum(run, make, kernel, reference, failed):
+    assert {record.probe for record in run(make(kernel, reference=reference), probes=("signed_zeros",)).failed} == failed
+
+
+@pytest.mark.parametrize(("weight", "lost", "failed"), [(-0.5, False, set()), (0.5, True, {"signed_zeros"})])
+def test_the_sign_of_zero_is_free_where_the_limit_depends_on_the_path(run, make, weight, lost, failed):
+    def kernel(x, y):
+        out = (1 - weight) * x + weight * y
+        return out + 0 if lost else out
+
+    def reference(x, y):
+        return x / 2 + y / 2 if lost else x + weight * (y - x)
+
+    case = make(kernel, reference=reference, inputs={"x": Float((3, 4)), "y": Float((3, 4))})
+    assert {record.probe for record in run(case, probes=("signed_zeros",)).failed} == failed

@@ -128,14 +128,19 @@ add_n.grad.composite(lambda inputs, out_grad: {"inputs": [out_grad] * len(inputs
 
 lerp = builtin("lerp", tensors=("x", "y", "weight"))
 lerp.check(lambda x, y, weight: check_broadcast("lerp", x=x, y=y, weight=weight))
-lerp.composite(lambda x, y, weight: (1 - weight) * x + weight * y)
 
 
 @lerp.kernel
 def _(x: Array, y: Array, weight: Array) -> Array:
     x, y, weight = unified(x, y, weight)
-    # Starting from the nearer end gives that end exactly.
-    return np.where(weight.real < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
+    # Starting from the nearer end gives that end exactly, but there is no way back from an infinite one.
+    return np.where((weight.real < 0.5) | np.isinf(y), x + weight * (y - x), y - (1 - weight) * (y - x))
+
+
+@lerp.composite
+def _(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    from_y = (p.real(weight) >= 0.5) & p.isfinite(y)
+    return p.where(from_y, y, x) + p.where(from_y, weight - 1, weight) * (y - x)
 
 
 @lerp.grad.kernel

@@ -134,7 +134,7 @@ def _scaled_sum(name: str, rank: int) -> None:
 
     @op.composite
     def _(input: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
-        return (x * alpha) @ y + (input * beta if beta else p.zeros_like(input))
+        return (x @ y) * alpha + (input * beta if beta else p.zeros_like(input))
 
     @op.grad.kernel
     def _(x: Array, y: Array, out_grad: Array, beta: float, alpha: float, wanted: frozenset[str]) -> Gradients:

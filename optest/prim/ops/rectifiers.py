@@ -47,7 +47,7 @@ real_unary(
 )
 
 leaky_relu = real_unary(builtin("leaky_relu", tensors=("x",)))
-leaky_relu.kernel(lambda x, negative_slope=0.01: np.maximum(x, 0) + float(negative_slope) * np.minimum(x, 0))
+leaky_relu.kernel(lambda x, negative_slope=0.01: np.where(x > 0, x, float(negative_slope) * x))
 leaky_relu.composite(lambda x, negative_slope: p.where(x > 0, x, x * float(negative_slope)))
 leaky_relu.grad.kernel(lambda x, out_grad, negative_slope: {"x": out_grad * np.where(x > 0, 1, negative_slope)})
 leaky_relu.grad.composite(
@@ -58,7 +58,7 @@ leaky_relu.grad.composite(
 real_unary(
     unary(
         "elu",
-        lambda x, alpha=1.0: np.maximum(x, 0) + float(alpha) * np.expm1(np.minimum(x, 0)),
+        lambda x, alpha=1.0: np.where(x > 0, x, float(alpha) * np.expm1(np.where(x > 0, 0, x))),
         lambda x, alpha: np.where(x > 0, 1, alpha * np.exp(x)),
         lambda x, alpha: p.where(x > 0, 1, alpha * p.exp(p.where(x > 0, 0, x))),
         lambda x, alpha: p.where(x > 0, x, alpha * p.expm1(p.where(x > 0, 0, x))),

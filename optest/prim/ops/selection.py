@@ -43,10 +43,23 @@ def _only_nan(a: Tensor, b: Tensor) -> Tensor:
     return p.isnan(a) & ~p.isnan(b)
 
 
-_extreme("maximum", np.maximum, lambda a, b: (a > b) | _only_nan(a, b))
-_extreme("minimum", np.minimum, lambda a, b: (a < b) | _only_nan(a, b))
-fmax = _extreme("fmax", np.fmax, lambda a, b: (a > b) | _only_nan(b, a))
-fmin = _extreme("fmin", np.fmin, lambda a, b: (a < b) | _only_nan(b, a))
+def _ordering_zeros(choose: np.ufunc) -> Function:
+    """With -0 below 0. Which of the two numpy picks depends on the CPU and on the element's place."""
+
+    def kernel(x: Array, y: Array) -> Array:
+        out = choose(x, y)
+        if out.dtype.kind in "biu":
+            return out
+        sign = choose(np.copysign(np.ones_like(x), x), np.copysign(np.ones_like(y), y))
+        return np.where(x == y, np.copysign(out, sign), out)
+
+    return kernel
+
+
+_extreme("maximum", _ordering_zeros(np.maximum), lambda a, b: (a > b) | _only_nan(a, b))
+_extreme("minimum", _ordering_zeros(np.minimum), lambda a, b: (a < b) | _only_nan(a, b))
+fmax = _extreme("fmax", _ordering_zeros(np.fmax), lambda a, b: (a > b) | _only_nan(b, a))
+fmin = _extreme("fmin", _ordering_zeros(np.fmin), lambda a, b: (a < b) | _only_nan(b, a))
 fmax.lowering(lambda x, y: p.where(p.isnan(x), y, p.where(p.isnan(y), x, p.maximum(x, y))))
 fmin.lowering(lambda x, y: p.where(p.isnan(x), y, p.where(p.isnan(y), x, p.minimum(x, y))))
 
