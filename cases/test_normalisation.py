@@ -235,7 +235,10 @@ class TestDropoutRefilled(TestDropout):
 
     python_api = {
         "numpy": lambda x: prim.where((out := prim.dropout(x, 0.75)) == 0, 4 * x, out),
-        "paddle": lambda x: paddle.where((out := paddle.nn.functional.dropout(x, 0.75)) == 0, 4 * x, out),
+        # Paddle's product with a number adds a bias of 0, which would lose the sign of zero.
+        "paddle": lambda x: paddle.where(
+            (out := paddle.nn.functional.dropout(x, 0.75)) == 0, x * paddle.full([], 4, x.dtype), out
+        ),
         "torch": lambda x: torch.where((out := torch.nn.functional.dropout(x, 0.75)) == 0, 4 * x, out),
     }
     attrs = {}

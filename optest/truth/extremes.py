@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,8 @@ Arrays = Sequence[np.ndarray]
 _STEPS, _KEPT = 8, 3 / 4
 _BESIDE_ZERO, _FARTHER = 1e-100, 1e10
 _NUDGE = 1 - 2.0**-20
+# The root of float16's largest number, and two ordinary values.
+_EXTREME, _IN_PLACE_OF_EXTREME = 256, (0.7, 2.5)
 _IN_PLACE_OF_NAN = (0.7, 0.0, -1e30, 1e30)
 
 
@@ -27,6 +30,8 @@ def adjusted(expected: Expected, point: Point, evaluate: Callable[[Arrays], Arra
     shapes = [x.shape for x in stage.wide if x.dtype.kind == "f"]
     arrays = list(expected.arrays)
     for which, array in enumerate(arrays):
+        if array.values.dtype.kind in "iu" and (lost := _cast_in_vain(which, array.values, stage.wide, evaluate)).any():
+            arrays[which] = replace(array, excused={**array.excused, UNDEFINED: lost})
         if array.values.dtype.kind != "f" or not array.values.size:
             continue
         values, held = array.values.ravel(), dtypes.limits(stage.dtypes[which] or "float64")
@@ -79,6 +84,23 @@ def _combines(which: int, ordinary: Arrays, evaluate: Callable[[Arrays], Arrays]
         # The reference rejects these inputs, and the shapes alone decide.
         return False
     return False
+
+
+def _cast_in_vain(which: int, output: np.ndarray, inputs: Arrays, evaluate: Callable[[Arrays], Arrays]) -> np.ndarray:
+    """If the reference casts to an integer what none can hold, the elements that the extreme values reach.
+
+    Such a cast has no defined result, and processors differ in what they give.
+    """
+    reached, warnings = np.zeros(output.size, bool), io.StringIO()
+    try:
+        with np.errstate(invalid="log", call=warnings):
+            evaluate(inputs)
+        for value in _IN_PLACE_OF_EXTREME if "in cast" in warnings.getvalue() else ():
+            tame = [np.where(np.abs(x) < _EXTREME, x, value) if x.dtype.kind == "f" else x for x in inputs]
+            reached |= evaluate(tame)[which].ravel() != output.ravel()
+    except Exception:
+        return np.zeros(output.size, bool)
+    return reached
 
 
 def _regardless_of_nan(

@@ -101,7 +101,9 @@ def test_nan_is_demanded_only_where_the_result_depends_on_it(run, make, drops_na
     ids=["a sum that starts from 0", "a wrong sum", "a copy that loses the sign"],
 )
 def test_the_sign_of_zero_is_free_in_a_running_sum(run, make, kernel, reference, failed):
-    assert {record.probe for record in run(make(kernel, reference=reference), probes=("signed_zeros",)).failed} == failed
+    assert {
+        record.probe for record in run(make(kernel, reference=reference), probes=("signed_zeros",)).failed
+    } == failed
 
 
 @pytest.mark.parametrize(("weight", "lost", "failed"), [(-0.5, False, set()), (0.5, True, {"signed_zeros"})])
@@ -115,3 +117,21 @@ def test_the_sign_of_zero_is_free_where_the_limit_depends_on_the_path(run, make,
 
     case = make(kernel, reference=reference, inputs={"x": Float((3, 4)), "y": Float((3, 4))})
     assert {record.probe for record in run(case, probes=("signed_zeros",)).failed} == failed
+
+
+def saturated(x, low=-(2**31), high=2**31 - 1):
+    return np.clip(np.nan_to_num(x.astype("float64")), low, high).astype("int32")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "fails"),
+    [
+        (saturated, lambda x: x.astype("int32"), False),
+        (lambda x: saturated(x) + np.isinf(x).any(), lambda x: x.astype("int32"), True),
+        (lambda x: np.where(np.isinf(x), 0, saturated(x)), saturated, True),
+    ],
+    ids=["another processor's cast", "wrong elements beside", "the reference saturates"],
+)
+def test_a_cast_to_an_integer_that_does_not_fit_may_give_anything(run, make, kernel, reference, fails):
+    records = run(make(kernel, reference=reference, out_dtypes=("int32",)), probes=("infinities",))
+    assert {record.status for record in records if record.probe == "infinities"} == {"failed" if fails else "passed"}

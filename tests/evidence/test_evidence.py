@@ -30,13 +30,16 @@ def plain(value):
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def relative_error(observed, right):
+def relative_error(observed, right, signed_zeros=False):
     observed, right = plain(observed), plain(right)
     assert observed.shape == right.shape
-    if (np.isfinite(observed) != np.isfinite(right)).any():
+    finite = np.isfinite(right)
+    if (np.isfinite(observed) != finite).any() or not np.array_equal(observed[~finite], right[~finite], equal_nan=True):
         return np.inf
-    errors = np.abs(observed - right)[np.isfinite(right)]
-    return (errors / np.where(right == 0, 1, np.abs(right))[np.isfinite(right)]).max()
+    if signed_zeros:
+        return float(((observed == 0) & (right == 0) & (np.signbit(observed) != np.signbit(right))).any())
+    errors = np.abs(observed - right)[finite]
+    return (errors / np.where(right == 0, 1, np.abs(right))[finite]).max(initial=0.0)
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.id)
@@ -61,7 +64,7 @@ def test_the_fault_shows_without_optest(entry):
         observed, right = evidence()
     if entry.symptom[0] in ("value", "nonfinite"):
         finest = min(tolerance.resolve(dtype, ()).rtol for dtype in entry.dtype or ["float64"] if "int" not in dtype)
-        error = relative_error(observed, right)
+        error = relative_error(observed, right, signed_zeros="sign of zero" in entry.message)
         assert error > finest and (
             error < np.inf or "nonfinite" in entry.symptom or not np.isfinite(plain(right)).all()
         )
