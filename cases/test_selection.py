@@ -152,7 +152,7 @@ class TestWhere(Case):
     dynamic_shapes = [{"condition": (None, None), "x": (None, None), "y": (None, None)}]
 
     def reference(self, condition, x, y):
-        return condition * x + ~condition * y
+        return np.where(condition, x, y)
 
 
 class TestWhereBroadcast(Broadcast, TestWhere):
@@ -175,7 +175,7 @@ class TestMaskedFill(Case):
     dynamic_shapes = [{"x": (None, None), "mask": (None, None)}]
 
     def reference(self, x, mask, value):
-        return ~mask * x + mask * value
+        return np.where(mask, value, x)
 
 
 class TestMaskedFillBroadcast(Variant, TestMaskedFill):

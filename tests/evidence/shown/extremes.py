@@ -5,7 +5,6 @@ A fault of the built-in engine is shown by calling the engine, without the rest 
 
 import math
 from math import inf, nan
-from pathlib import Path
 
 import numpy as np
 
@@ -15,14 +14,6 @@ from shown.routes import FORWARD, on_jax, on_paddle, on_torch
 
 # In float32, the square of the first overflows, and so does twice the second.
 ROOT, HUGE = 2.0**65, 1.5 * 2.0**127
-
-
-def without_onednn_bfloat16(evidence):
-    features = Path("/proc/cpuinfo")
-    text = features.read_text() if features.exists() else ""
-    if "avx2" not in text or "avx512" in text or "avx_vnni" in text:
-        evidence.only_where = "on processors where oneDNN has no bfloat16"
-    return evidence
 
 
 def single(on, function, *inputs, **options):
@@ -284,9 +275,17 @@ def paddle_swiglu_product_overflows():
     return single(on_paddle, paddle.nn.functional.swiglu, [-ROOT], [ROOT]), [0]
 
 
-@without_onednn_bfloat16
-def paddle_bfloat16_composite_needs_onednn():
-    return on_paddle(paddle.nn.functional.swish, [1.0, 2.0], dtype="bfloat16", variant=FORWARD)
+def paddle_where_broadcast_sign_of_zero():
+    return on_paddle(paddle.where, np.array([True, True]), [-0.0], [1.0], wrt=[1, 2], shapes=[(-1,), (1,), (1,)])[0], [
+        -0.0
+    ] * 2
+
+
+def paddle_kldiv_unknown_batch_of_infinity():
+    def loss(x, label):
+        return paddle.nn.functional.kl_div(x, label, "batchmean")
+
+    return on_paddle(loss, [[-inf]], [[1.0]], variant=FORWARD, shapes="unknown")[0], inf
 
 
 def jax_leaky_relu_sign_of_zero():
