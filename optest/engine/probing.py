@@ -58,7 +58,7 @@ class Probing:
                 record = self._probe(probe)
             elif probe == "base":
                 record = self._quietly_run_base()
-            if record and (wanted or record.status == "unsupported"):
+            if record and (wanted or record.status == "unsupported" or record.symptom == "fallback"):
                 yield record
             if probe == "base":
                 if not record or record.status == "unsupported" or record.symptom in _FINAL_SYMPTOMS:
@@ -78,6 +78,9 @@ class Probing:
         if not verdicts:
             return None
         verdict = next((each for each in verdicts if each.status != "unsupported"), verdicts[0])
+        if verdict.symptom == "fallback":
+            # No probe can take the route either.
+            return self.recorder.bare("base", verdict)
         # A probe that was asked for by name still runs after an error here.
         return self.recorder.record("base", replace(verdict, symptom=verdict.symptom and "value"))
 

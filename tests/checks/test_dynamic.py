@@ -55,3 +55,14 @@ def test_names_untie_sizes_that_are_equal_by_chance(run, make):
 def test_given_nan_does_not_pin_a_size(run, make):
     case = make(lambda x: x * 2, inputs={"x": np.array([1.0, np.nan, 3.0])}, dynamic_shapes=[{"x": (None,)}])
     assert run(case, probes=("base",)).statuses == {"passed"}
+
+
+def test_a_probe_that_is_named_alone_reports_a_fallback_once(run, make):
+    case = make(
+        lambda x: x * 2,
+        python_api={"numpy": lambda x: x * int(x.shape[0]) / 2},
+        dynamic_shapes=[{"x": (None, 6)}],
+        grad_order=1,
+    )
+    records = run(case, probes=("zeros", "ties")).where(dynamic=True, order=1, dtype="float64")
+    assert [(record.probe, record.symptom) for record in records] == [("base", "fallback")]
