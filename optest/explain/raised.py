@@ -12,6 +12,7 @@ from optest.judge.verdict import Verdict, failure
 
 # Any other code is the user's own, also if it is installed as a package.
 _MACHINERY = frozenset({"torch", "triton", "jax", "jaxlib", "paddle", "numpy", "scipy", "ml_dtypes", "optest"})
+_ENGINE = Path(__file__).parents[1] / "engine"
 _MOST_FRAMES, _MOST_CAUSES = 6, 3
 
 
@@ -33,8 +34,10 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _own_lines(error: BaseException) -> list[str]:
-    lines = []
-    for frame, number in walk_tb(error.__traceback__):
+    lines, frames = [], list(walk_tb(error.__traceback__))
+    # The stack that JAX adds as a cause starts in the test runner.
+    ours = [at for at, (frame, _) in enumerate(frames) if Path(frame.f_code.co_filename).is_relative_to(_ENGINE)]
+    for frame, number in frames[ours[-1] if ours else 0 :]:
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         package = module.partition(".")[0]
         is_library = package in _MACHINERY or (package in sys.stdlib_module_names and package != "__main__")

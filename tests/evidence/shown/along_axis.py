@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shown.frameworks import paddle, torch
+from shown.frameworks import jax, jnp, paddle, torch
 from shown.routes import STATIC, on_paddle, on_torch, paddle_ops
 
 
@@ -106,3 +106,12 @@ def torch_scatter_reduce_prod_underflow():
 
 def torch_take_along_dim_negative_index():
     torch.take_along_dim(torch.tensor([1.0, 2.0]), torch.tensor([-1]), 0)
+
+
+def jax_take_along_axis_empty_order_2():
+    slope = jax.grad(lambda x: (jnp.take_along_axis(x, jnp.zeros((0, 2), int), 1) ** 2).sum())
+    jax.grad(lambda x: slope(x).sum())(jnp.zeros((0, 3)))
+
+
+def paddle_put_along_axis_extreme_near_tie():
+    return put([1e-13], [0], [3e-13], "amax"), [[0], [1]]
