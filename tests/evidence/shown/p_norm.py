@@ -119,3 +119,8 @@ def jax_p_norm_at_zero():
 
 def jax_p_norm_empty_second_order():
     return on_jax(jax_norm(2), np.zeros((1, 0)), order=2)[1], [0]
+
+
+def paddle_p_norm_empty_unknown_order_2():
+    empty = np.zeros((0, 3))
+    on_paddle(lambda x: paddle.linalg.vector_norm(x, 2.0, -1), empty, order=2, variant=FORWARD, shapes=[(-1, 3)])
