@@ -227,7 +227,9 @@ def _checking(check: Check) -> Callable[[OpTest], None]:
                 cases = cls._optest_cases
             case, active = cases.get(check.case), runner.for_cases()
             wanted = check._replace(op=case.op) if case else None
-            if not case or wanted not in {*case.checks(), *case.with_routes(active.options.routes).checks()}:
+            if not case or (
+                wanted not in case.declared and wanted not in case.with_routes(active.options.routes).declared
+            ):
                 raise unittest.SkipTest("setUp leaves this check out")
             records = list(engine.run(case, active.options, [check], active.cache(case)))
         outcome.conclude(records)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -139,6 +140,10 @@ class Case:
                         check = Check(self.name, self.op, backend, dtype, route, order, dynamic)
                         if lowest <= order <= highest and (not self.members or self.members.offers(check)):
                             yield check
+
+    @cached_property
+    def declared(self) -> frozenset[Check]:
+        return frozenset(self.checks())
 
     def may_write(self, position: int) -> bool:
         """Whether the op may write to this argument, of any order."""

@@ -173,6 +173,10 @@ def test_parameters_made_while_tracing_are_initialised():
 @pytest.mark.parametrize("name", [name for name in dtypes.ALL if name not in ("uint16", "uint32", "uint64")])
 def test_dtypes_are_exchanged_exactly(name, dynamic):
     x = dtypes.round_to(np.abs(X) * 41.123, name)
+    if dynamic and name in dtypes.FLOAT8:
+        with pytest.raises(Unsupported, match=name):
+            run("reshape", lambda x: x.reshape([-1]), [x], dynamic=True)
+        return
     (result,) = run("reshape", lambda x: x.reshape([-1]), [x], dynamic=dynamic)
     assert result.dtype == x.dtype
     assert result.tobytes() == x.tobytes()

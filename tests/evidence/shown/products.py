@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shown.elementwise import needs_onednn_bfloat16
 from shown.frameworks import paddle, torch
 from shown.routes import FORWARD, STATIC, on_paddle, paddle_static
 
@@ -71,6 +72,7 @@ def paddle_linear_empty_inner_size():
     return found, np.broadcast_to([1, 2], found.shape)
 
 
+@needs_onednn_bfloat16
 def paddle_linear_bfloat16_empty_inner_size():
     linear, inputs = paddle.nn.functional.linear, ones((0, 64), (64, 64), 64, dtype="bfloat16")
     found = on_used_memory(lambda: on_paddle(linear, *inputs, order=1, variant=STATIC)[1], (64, 64), "bfloat16")
@@ -102,6 +104,7 @@ def paddle_kron_empty_unknown_sizes():
     on_paddle(paddle.kron, *inputs, order=1, seeds=seeds, wrt=[0], variant=STATIC, shapes="unknown")
 
 
+@needs_onednn_bfloat16
 def paddle_matmul_bfloat16_empty_inner_size():
     inputs = ones((64, 0), (0, 64), dtype="bfloat16")
     found = on_used_memory(lambda: on_paddle(paddle.matmul, *inputs, variant=STATIC)[0], (64, 64), "bfloat16")
