@@ -3,6 +3,7 @@
 import inspect
 import sys
 import time
+from functools import wraps
 
 import torch
 from tabulate import tabulate
@@ -18,7 +19,7 @@ def records_of(test, change=None):
 
     def check(function, args, *rest, **options):
         if change:
-            faulty = change(function, options.get("order", 1))
+            faulty = wraps(function)(change(function, options.get("order", 1)))
             # The planted function takes its arguments by position.
             options["mutates"] = [x if x == "out_grad" else at for at, x in enumerate(options.get("mutates", ()))]
             function, options = faulty, {**options, "probes": False, "order": min(options.get("order", 1), 1)}
