@@ -123,4 +123,12 @@ def jax_p_norm_empty_second_order():
 
 def paddle_p_norm_empty_unknown_order_2():
     empty = np.zeros((0, 3))
-    on_paddle(lambda x: paddle.linalg.vector_norm(x, 2.0, -1), empty, order=2, variant=FORWARD, shapes=[(-1, 3)])
+    on_paddle(paddle_norm(2.0), empty, order=2, variant=FORWARD, shapes=[(-1, 3)])
+
+
+def paddle_p_norm_composite_empty_minimum():
+    on_paddle(paddle_norm(-np.inf), np.zeros((0, 2)), variant=FORWARD)
+
+
+def paddle_p_norm_composite_zero_tiny():
+    return on_paddle(paddle_norm(0.0), [[1e-13, 1]], variant=FORWARD)[0], [2]
