@@ -82,6 +82,7 @@ class OpTest(unittest.TestCase):
         """Add the tests of the routes that a run asks for."""
         if routes and vars(cls).get("_generated"):
             _generate(cls, routes)
+            _keep_from_subclasses(cls, cls._generated)
 
     def check_output(self, *, check_prim: bool | None = None) -> None:
         """Check the forward result from a hand-written test method, on every declared backend and dtype."""
@@ -150,6 +151,15 @@ def _generate(cls: type[OpTest], routes: Collection[str] = ()) -> None:
         cls._generated = frozenset(check.test_name for check in checks)
         for check in dict.fromkeys(checks):
             _add(cls, check.test_name, _checking(check))
+
+
+def _keep_from_subclasses(cls: type, names: Collection[str]) -> None:
+    """A subclass has tests of its own, and must not inherit those that its parent gets later."""
+    for subclass in cls.__subclasses__():
+        for name in names:
+            if name not in vars(subclass) and _is_generated(getattr(subclass, name, None)):
+                setattr(subclass, name, None)
+        _keep_from_subclasses(subclass, names)
 
 
 def _has_own_tests(cls: type[OpTest]) -> bool:

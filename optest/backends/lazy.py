@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +15,11 @@ class LazyModule:
         # Test collectors look for private and pytest-specific markers on every global of a module.
         if attribute.startswith(("__", "_pytest", "pytest", "_fixture", "_mock")):
             raise AttributeError(attribute)
-        return getattr(import_module(self.__name__), attribute)
+        # torch.compile can follow a look into sys.modules, but not an import.
+        name = self.__name__
+        return getattr(
+            sys.modules[name] if name in sys.modules and sys.modules[name] else import_module(name), attribute
+        )
 
     def __repr__(self) -> str:
         return f"lazy_import({self.__name__!r})"
