@@ -12,11 +12,13 @@ COMPLEX = ("complex128", "complex64")
 
 
 class Case(OpTest, abstract=True):
-    """An op's first case: both routes, to order 2, in every real dtype."""
+    """An op's first case: to order 2, in every real dtype. `--route compiled` adds the one route that is dear."""
 
     dtypes = REAL
     grad_order = 2
     check_prim = True
+    routes = ("jvp", "vmap")
+    extra_probes = ("extremes",)
 
 
 class Variant:
