@@ -16,7 +16,7 @@ from optest.dtypes import widen
 from optest.prim import primitives as p
 from optest.prim.authoring import Array, Gradients, builtin, check_choice, require
 from optest.prim.op import Op
-from optest.prim.ops.reductions import require_real
+from optest.prim.ops.reductions import in_double, require_real
 from optest.prim.sizes import Shape
 from optest.prim.tensor import Tensor
 
@@ -94,10 +94,11 @@ def _standardised(layout: _Layout, given: dict[str, Any]) -> tuple[Array, Array]
 
 
 def _centred(layout: _Layout, given: dict[str, Any]) -> tuple[Tensor, Tensor]:
-    """x less its mean, grouped, and the variance with epsilon added."""
-    x = p.reshape(given["x"], layout.grouped)
+    """x less its mean, grouped, and the variance with epsilon added, in double precision."""
+    x = p.reshape(in_double(given["x"]), layout.grouped)
     if layout.fixed:
-        return x - layout.spread(given["mean"], x.ndim), layout.spread(given["variance"], x.ndim) + given["epsilon"]
+        mean, variance = (layout.spread(in_double(given[name]), x.ndim) for name in ("mean", "variance"))
+        return x - mean, variance + given["epsilon"]
     centred = x - p.mean(x, layout.axes, True)
     # A second pass takes out the rounding of the mean, which dividing by a small deviation would magnify.
     centred = centred - p.mean(centred, layout.axes, True)
@@ -142,7 +143,7 @@ def _normalisation(name: str, layout_of: Callable[..., _Layout], *statistics: st
     def _(**given: Any) -> Tensor:
         layout = layout_of(**given)
         centred, variance = _centred(layout, given)
-        return _affine(layout, centred * variance**-0.5, **given)
+        return p.cast(_affine(layout, centred * variance**-0.5, **given), given["x"].dtype)
 
     @op.grad.kernel
     def _(**given: Any) -> Gradients:

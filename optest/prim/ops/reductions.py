@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from optest.dtypes import is_floating, widen
+from optest.dtypes import is_floating, wide, widen
 from optest.prim import primitives as p
 from optest.prim.authoring import Array, Gradients, builtin, require
 from optest.prim.kinds import FLOATING
@@ -29,6 +29,11 @@ def accumulated(function: Callable[..., Any], x: Array, *arguments: Any, **optio
     if not is_floating(x):
         return function(x, *arguments, **options)
     return np.asarray(function(widen(x), *arguments, **options)).astype(x.dtype, copy=False)
+
+
+def in_double(x: Tensor) -> Tensor:
+    """In double precision, no sum of single-precision numbers or of their squares overflows."""
+    return p.cast(x, wide(x.dtype.name))
 
 
 def shifted_down(x: Tensor, axis: Any) -> tuple[Tensor, Tensor]:
@@ -84,7 +89,8 @@ def _(x: Array, axis: Any = None, keepdim: bool = False) -> Array:
 
 @mean.composite
 def _(x: Tensor, axis: Any, keepdim: bool) -> Tensor:
-    return p.mean(x, axis, keepdim)
+    average = p.mean(in_double(x), axis, keepdim)
+    return p.cast(average, x.dtype) if x.dtype in FLOATING else average
 
 
 @mean.grad.kernel
@@ -99,7 +105,7 @@ def _(x: Tensor, out_grad: Tensor, axis: Any) -> Gradients:
 
 mean_all = builtin("mean_all", tensors=("x",))
 mean_all.kernel(lambda x: mean.rules["kernel"].function(x))
-mean_all.composite(lambda x: p.mean(x))
+mean_all.composite(lambda x: mean.rules["composite"].function(x, None, False))
 mean_all.grad.kernel(lambda x, out_grad: {"x": out_grad / max(x.size, 1)})
 
 
@@ -225,8 +231,8 @@ def _(x: Tensor, axis: Any, correction: float) -> None:
 
 def _deviations(x: Array, axis: Any, correction: float) -> tuple[Array, Any]:
     """The distances from the mean in double precision, and the degrees of freedom."""
-    wide, count = widen(x), np.float64(p.count(x, axis))
-    return wide - np.add.reduce(wide, _axes(x, axis), keepdims=True) / count, np.maximum(count - correction, 0)
+    values, count = widen(x), np.float64(p.count(x, axis))
+    return values - np.add.reduce(values, _axes(x, axis), keepdims=True) / count, np.maximum(count - correction, 0)
 
 
 @var.kernel
@@ -294,6 +300,6 @@ def _(x: Tensor, out_grad: Tensor, axis: Any) -> Gradients:
 
 squared_l2_norm = builtin("squared_l2_norm", tensors=("x",))
 squared_l2_norm.check(lambda x: require_real("squared_l2_norm", x=x))
-squared_l2_norm.kernel(lambda x: accumulated(lambda wide: np.vdot(wide, wide), x))
+squared_l2_norm.kernel(lambda x: accumulated(lambda values: np.vdot(values, values), x))
 squared_l2_norm.composite(lambda x: p.sum(x * x))
 squared_l2_norm.grad.kernel(lambda x, out_grad: {"x": 2 * out_grad * x})

@@ -1,14 +1,10 @@
-"""Faults on NaN, infinities, signed zeros and values near the limits of a dtype.
-
-A fault of the built-in engine is shown by calling the engine, without the rest of optest.
-"""
+"""Faults on NaN, infinities, signed zeros and values near the limits of a dtype."""
 
 import math
 from math import inf, nan
 
 import numpy as np
 
-from optest import prim
 from shown.frameworks import jax, jnp, paddle, torch
 from shown.routes import FORWARD, on_jax, on_paddle, on_torch
 
@@ -19,16 +15,6 @@ ROOT, HUGE = 2.0**65, 1.5 * 2.0**127
 def single(on, function, *inputs, **options):
     """The first result in float32."""
     return on(function, *inputs, dtype="float32", **options)[0]
-
-
-def numpy_mean_composite_sum_overflows():
-    with prim.composite_mode(), np.errstate(over="ignore"):
-        return prim.mean(np.array([HUGE, HUGE], "float32")), HUGE
-
-
-def numpy_norm_composite_variance_overflows():
-    with prim.composite_mode(), np.errstate(over="ignore"):
-        return prim.layer_norm(np.array([[-ROOT, ROOT]], "float32")), [[-1, 1]]
 
 
 def torch_maximum_sign_of_zero():
