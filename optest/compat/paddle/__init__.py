@@ -7,6 +7,7 @@ calls       what `check_output` and `check_grad` check; `flags` holds what they 
 session     one such call, turned into cases for the checks
 forward     Paddle's own forward, tried once; `reference` makes it stand in for a reference
 stored      judging by the values that a test stores
+script      the call as source, for a failure's script; `functions` writes `python_api` out
 """
 
 from optest.backends.paddle_backend.loading import paddle  # noqa: F401  Files reach Paddle through this module too.

@@ -52,6 +52,7 @@ class OpTest(unittest.TestCase):
         self.__activity = Activity()
         self.__records: list[Record] | None = None
         self.__raised: tuple[Exception, Call] | None = None
+        self.__apis: dict[str, Any] = {}
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -64,6 +65,7 @@ class OpTest(unittest.TestCase):
 
         @wraps(method)
         def concluding() -> None:
+            self.__apis = {name: getattr(self, name, None) for name in ("python_api", "public_python_api")}
             try:
                 with self.__activity.watching(method):
                     method()
@@ -95,7 +97,7 @@ class OpTest(unittest.TestCase):
     def __session(self, place: Any, order: int, flags: dict[str, Any]) -> Session:
         self.__activity.notice()
         with self.__naming():
-            return Session(self, Flags.of(self, flags), _device_of(place), order)
+            return Session(self, Flags.of(self, flags), _device_of(place), order, self.__apis)
 
     @contextmanager
     def __naming(self) -> Iterator[None]:

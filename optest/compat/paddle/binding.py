@@ -48,20 +48,36 @@ class Binding:
     differentiated: bool = False
 
     def __call__(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        """The results by the names that the test has for them."""
+        return self.named(self.returned(tensors), tensors)
+
+    def returned(self, tensors: Mapping[str, Any]) -> Any:
         for name, lengths in self.inputs.lengths.items():
             if not paddle.in_dynamic_mode():
                 raise Unsupported(f"{name} has sequence lengths (LoD), which a static program lacks")
             tensors[name].get_tensor().set_recursive_sequence_lengths(lengths)
-        slots = {slot: [tensors[name] for name in names] for slot, names in self.inputs.slots.items() if names}
-        if self.differentiated and self.op in _HERMITIAN and "X" in slots:
-            slots["X"] = [_mirrored(slots["X"][0], upper=self.attrs.get("UPLO") == "U")]
-        results = dict(self._name(self.api(*map(_dtype_for_mode, self._arguments(self._aligned(slots))))))
+        slots = self.by_slot(tensors)
+        if self.is_mirrored:
+            slots["X"] = [mirrored(slots["X"][0], upper=self.attrs.get("UPLO") == "U")]
+        if self.trailing_axes:
+            slot, axes = self.unsqueezed
+            slots[slot] = [paddle.unsqueeze(slots[slot][0], axes)]
+        eager = paddle.in_dynamic_mode()
+        return self.api(*(dtype_for_mode(value, eager) for value in self.arguments(slots)))
+
+    def by_slot(self, tensors: Mapping[str, Any]) -> dict[str, list[Any]]:
+        return {slot: [tensors[name] for name in names] for slot, names in self.inputs.slots.items() if names}
+
+    def named(self, returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """The results by the names that the test has for them."""
         if self.reads_inputs_back:
             if not paddle.in_dynamic_mode():
                 raise Unsupported("python_api only updates its inputs, which a static program does not give back")
             return {output: tensors[name] for output, name in self.updated.items()}
-        return results
+        return dict(self._name(returned))
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.differentiated and self.op in _HERMITIAN and bool(self.inputs.slots.get("X"))
 
     @property
     def updated(self) -> dict[str, str]:
@@ -69,13 +85,12 @@ class Binding:
         inputs = {_word(f"{name}out"): name for name in self.inputs.arrays}
         return {name: inputs[_word(name)] for name in self.outputs.arrays if _word(name) in inputs}
 
-    def _aligned(self, slots: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    @property
+    def unsqueezed(self) -> tuple[str, list[int]]:
         """The legacy `axis` puts the smaller operand's first axis there, as trailing axes of size 1 do in numpy."""
-        if not (count := self.trailing_axes):
-            return slots
         slot = min("XY", key=lambda slot: self.inputs.arrays[slot].ndim)
         rank = self.inputs.arrays[slot].ndim
-        return {**slots, slot: [paddle.unsqueeze(slots[slot][0], list(range(rank, rank + count)))]}
+        return slot, list(range(rank, rank + self.trailing_axes))
 
     @property
     def trailing_axes(self) -> int:
@@ -86,7 +101,7 @@ class Binding:
             return 0
         return max(0, abs(arrays["X"].ndim - arrays["Y"].ndim) - axis)
 
-    def _arguments(self, slots: Mapping[str, list[Any]]) -> list[Any]:
+    def arguments(self, slots: Mapping[str, list[Any]]) -> list[Any]:
         def tensor(name: str) -> Any:
             found = slots.get(name)
             return _MISSING if found is None else found[0] if len(found) == 1 else found
@@ -190,17 +205,17 @@ def _numbers(name: str, value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _mirrored(matrix: Any, upper: bool) -> Any:
+def mirrored(matrix: Any, upper: bool) -> Any:
     triangle = paddle.triu if upper else paddle.tril
     rank = len(matrix.shape)
     beside = triangle(matrix, 1 if upper else -1).transpose([*range(rank - 2), rank - 1, rank - 2])
     return triangle(matrix) + paddle.conj(beside)
 
 
-def _dtype_for_mode(value: Any) -> Any:
+def dtype_for_mode(value: Any, eager: bool) -> Any:
     """Paddle has two enumerations of dtypes. Static programs take the newer, and some eager ops only the older."""
     old, new = private.need("base.core.VarDesc.VarType"), private.need("base.core.DataType")
-    if paddle.in_dynamic_mode():
+    if eager:
         return private.need("pir.core.datatype_to_vartype").get(value, value) if isinstance(value, new) else value
     return private.need("pir.core.vartype_to_datatype").get(value, value) if isinstance(value, old) else value
 

@@ -46,7 +46,8 @@ class OutputCall:
             raise Unsupported(f"python_out_sig names no slot of outputs, and python_api {reason}")
         if not names:
             raise Unsupported(f"python_api returns none of the outputs to check, only {', '.join(tried.results)}")
-        prepared = session.prepare(route, tried, names)
+        misshapen = any(tried.results[name].shape != outputs.arrays[name].shape for name in names)
+        prepared = session.prepare(route, tried, names, as_stored=misshapen)
         if absent := [name for name in wanted if name not in names]:
             note = f"not returned by python_api, and so not checked: {', '.join(absent)}"
             prepared = replace(prepared, notes=[*prepared.notes, note])
@@ -75,7 +76,8 @@ class CustomizedCall:
         referee, dropped = stored.by_checker(check), tried.binding.dropped_attributes
         if dropped and not tried.error and referee([tried.results[name] for name in names]).failed:
             raise Unsupported(f"python_api takes no {', '.join(dropped)}, and the checker rejects its outputs without")
-        prepared = self.session.prepare(route, tried, names)
+        # No script can stand for the checker.
+        prepared = replace(self.session.prepare(route, tried, names), has_script=bool(tried.error))
         self.session.run(prepared, referee=referee, out_dtypes=tuple(kind.name for kind in kinds))
 
 
@@ -112,7 +114,10 @@ class GradientCall:
             # Only an exact and repeatable forward can show whether they are its derivative.
             comparable = prepared.truth.exact and not tried.random
             referee = stored.StoredGradients(arrays, comparable, self.max_relative_error)
-            session.run(prepared, referee=referee, cotangents=self._cotangents(tried, names))
+            # They hold for the test's inputs alone, and need not be what a slope would give at others.
+            fitting = all(array.shape == inputs.arrays[name].shape for array, name in zip(arrays, wrt, strict=True))
+            given = replace(prepared, shrinks=False, has_script=fitting)
+            session.run(given, referee=referee, cotangents=self._cotangents(tried, names))
             if referee.by_convention or not comparable:
                 return
         if missing and not tried.error:

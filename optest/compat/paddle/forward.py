@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from optest import backends, dtypes
 from optest.backends import Request
+from optest.backends.base import SEED
 from optest.backends.framework import first_line
 from optest.backends.paddle_backend.loading import paddle
 from optest.compat.paddle.binding import Binding
 from optest.errors import Unsupported
+from optest.samples.template import leaves
 
 Arrays = dict[str, np.ndarray]
-_SEED = 123
 _LARGE = 2**22
 # The rtol and atol beyond which two results are plainly of different functions, in full and in half precision.
 _PLAINLY = (1e-4, 1e-5), (5e-2, 5e-2)
@@ -30,12 +30,15 @@ class Forward:
 
     binding: Binding
     results: Arrays
-    # It draws random numbers, so each call must start from the same seed.
+    # It draws random numbers. The backend starts each eager call from the same seed.
     random: bool = False
     # It is meant to overwrite an input, as an optimizer does.
     in_place: bool = False
     # What the call raised. The results are then the stored outputs.
     error: Exception | None = None
+    # How many tensors it returned, and which of them each result is.
+    count: int = 0
+    positions: Mapping[str, int] = field(default_factory=dict)
 
     def departure(self, ignored: Collection[str] = ()) -> str:
         """How the call plainly differs from what the test stores, if it does."""
@@ -70,10 +73,8 @@ class Forward:
         call = binding or self.binding
 
         def python_api(**tensors: Any) -> list[Any]:
-            if self.random:
-                if not paddle.in_dynamic_mode():
-                    raise Unsupported("the op is random, and a static program would draw other numbers than eager mode")
-                paddle.seed(_SEED)
+            if self.random and not paddle.in_dynamic_mode():
+                raise Unsupported("the op is random, and a static program would draw other numbers than eager mode")
             results = call(tensors)
             if not results and not paddle.in_dynamic_mode():
                 raise Unsupported("python_api returns nothing in static mode")
@@ -98,26 +99,31 @@ class Forward:
 
 def try_out(binding: Binding, device: str) -> Forward:
     names: list[str] = []
-    facts: dict[str, bool] = {}
+    facts: dict[str, Any] = {}
 
-    def everything(seed: int, /, **tensors: Any) -> list[Any]:
-        paddle.seed(seed)
+    def everything(**tensors: Any) -> list[Any]:
         untouched = _generator_states(device)
-        results = binding(tensors)
+        results = binding.named(returned := binding.returned(tensors), tensors)
         names[:] = results
+        flat = [id(leaf) for leaf in leaves(returned)]
+        facts["count"] = len(flat)
+        facts["positions"] = {name: flat.index(id(result)) for name, result in results.items() if id(result) in flat}
         facts["random"] = _generator_states(device) != untouched
-        facts["in_place"] = any(result is tensor for result in results.values() for tensor in tensors.values())
+        facts["in_place"] = bool(binding.updated or {*map(id, results.values())} & {*map(id, tensors.values())})
         return list(results.values())
 
-    arrays = run_once(binding.op, partial(everything, _SEED), binding.inputs.arrays, device)
+    def from_another_seed(**tensors: Any) -> list[Any]:
+        paddle.seed(SEED + 1)
+        return list(binding(tensors).values())
+
+    arrays = run_once(binding.op, everything, binding.inputs.arrays, device)
     if facts["random"]:
         # Dropout draws numbers even where its probability makes them moot.
-        others = run_once(binding.op, partial(everything, _SEED + 1), binding.inputs.arrays, device)
+        others = run_once(binding.op, from_another_seed, binding.inputs.arrays, device)
         facts["random"] = any(one.tobytes() != other.tobytes() for one, other in zip(arrays, others, strict=True))
     if binding.updated and not binding.reads_inputs_back and binding.outputs.arrays.keys().isdisjoint(names):
         return try_out(replace(binding, reads_inputs_back=True), device)
-    in_place = facts["in_place"] or bool(binding.updated)
-    return Forward(binding, dict(zip(names, arrays, strict=True)), facts["random"], in_place)
+    return Forward(binding, dict(zip(names, arrays, strict=True)), **facts)
 
 
 def _generator_states(device: str) -> bytes:

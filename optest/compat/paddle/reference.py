@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from optest import dtypes
 from optest.backends.framework import first_line
-from optest.compat.paddle.forward import Forward
+from optest.compat.paddle.forward import Arrays, Forward
 from optest.results.options import Options
 from optest.samples.case import Case, Reference
 from optest.truth import inexact
@@ -27,8 +27,8 @@ class Substitute:
         return not self.coarse and not self.missing
 
 
-def constant(tried: Forward, names: Sequence[str], reason: str) -> Substitute:
-    outputs = [dtypes.widen(tried.results[name]) for name in names]
+def constant(arrays: Arrays, names: Sequence[str], reason: str) -> Substitute:
+    outputs = [dtypes.widen(arrays[name]) for name in names]
     return Substitute(Reference(lambda **_: outputs), missing=reason)
 
 
@@ -56,4 +56,4 @@ def find(case: Case, tried: Forward, names: Sequence[str], wrt: Collection[str])
             return Substitute(replace(reference, label=f"{reference.label}, which is only as exact as float32"), True)
         return Substitute(reference)
     reason = first_line(error) if error else ""
-    return constant(tried, names, f"the op runs in neither float64 nor float32 on the CPU: {reason}")
+    return constant(tried.results, names, f"the op runs in neither float64 nor float32 on the CPU: {reason}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optest.api import runner
+from optest.explain.reproduce import SHRINKING
 from optest.results.options import Observer, Options
 from optest.results.records import Check, Record
 
@@ -14,12 +15,13 @@ from optest.results.records import Check, Record
 class _Annotating(Observer):
     runner: Observer
     notes: Sequence[str]
+    searches: bool
 
     def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
         return self.runner.begin_probe(check, variant, probe)
 
     def begin_aid(self, name: str) -> bool:
-        return self.runner.begin_aid(name)
+        return (self.searches or name != SHRINKING) and self.runner.begin_aid(name)
 
     def end_aid(self) -> None:
         self.runner.end_aid()
@@ -31,8 +33,12 @@ class _Annotating(Observer):
         self.runner.record(record)
 
 
-def relayed(device: str, notes: Sequence[str], base_only: bool = False) -> Options:
-    """A test says nothing of the op's domain, so edge probes run only on request, and failures are not shrunk."""
+def relayed(device: str, notes: Sequence[str], base_only: bool, searches: bool, explains: bool) -> Options:
+    """A test says nothing of the op's domain, so edge probes run only on request.
+
+    Without `searches`, a failure's script has the test's own inputs. Without `explains`, there is none.
+    """
     options = runner.for_cases().options
     probes = ("base",) if base_only else options.probes or ("base",)
-    return replace(options, device=device, probes=probes, shrink=False, observer=_Annotating(options.observer, notes))
+    observer = _Annotating(options.observer, notes, searches)
+    return replace(options, device=device, probes=probes, shrink=options.shrink and explains, observer=observer)

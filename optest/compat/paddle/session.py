@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from optest.compat.paddle import binding, forward, operands, reference, unknown_
 from optest.compat.paddle.flags import Flags
 from optest.compat.paddle.forward import Forward
 from optest.compat.paddle.relay import relayed
+from optest.compat.paddle.script import Source
 from optest.errors import CaseError, OptestError, Unsupported
 from optest.results.records import Check, Record
 from optest.results.tolerance import POLICIES, Tolerance
@@ -35,6 +36,9 @@ class Prepared:
     route: str
     truth: reference.Substitute
     notes: Sequence[str]
+    # A failure can be shown by one call, and on other inputs than the test's too.
+    has_script: bool = True
+    shrinks: bool = True
 
 
 def case_name(test: Any) -> str:
@@ -58,6 +62,8 @@ class Session:
     flags: Flags
     device: str
     order: int
+    # `python_api` and `public_python_api`, as `setUp` left them.
+    apis: Mapping[str, Any]
     no_check_set: Collection[str] = ()
     records: list[Record] = field(default_factory=list)
     _tried: dict[int, Forward] = field(default_factory=dict)
@@ -120,12 +126,19 @@ class Session:
         except Unsupported:
             return None
 
-    def prepare(self, route: str, tried: Forward, names: Sequence[str], wrt: Collection[str] = ()) -> Prepared:
-        """The case that is about these outputs, and their gradients by these inputs."""
+    def prepare(
+        self, route: str, tried: Forward, names: Sequence[str], wrt: Collection[str] = (), as_stored: bool = False
+    ) -> Prepared:
+        """The case that is about these outputs, and their gradients by these inputs.
+
+        With `as_stored`, the stored outputs stand in for the reference.
+        """
         bound, cls = tried.binding, type(self.test)
         notes = ["the op is random, so every call started from one seed"] if tried.random else []
         if bound.trailing_axes:
             notes.append("python_api has no axis, so the smaller input was given trailing axes of size 1")
+        attribute = next((name for name, api in self.apis.items() if api == bound.api), "")
+        source = Source(self.test, tried, names, attribute, runner.for_cases().options.seed)
         signature = Signature({name: operands.spec(array) for name, array in bound.inputs.arrays.items()})
         case = Case(
             name=case_name(self.test),
@@ -141,14 +154,17 @@ class Session:
             skipped_probes={"unchanged": "the op works in place"} if tried.in_place else {},
             output_names=tuple(names),
             choose_variants=self.flags.variants,
-            origin=Origin(_file(cls), class_name=cls.__name__, test=self.test._testMethodName),
+            origin=Origin(_file(cls), class_name=cls.__name__, test=self.test._testMethodName, source=source),
         )
-        if not self.order and not runner.for_cases().options.paddle_extra and tried.is_large_and_exact(names):
-            truth = reference.constant(tried, names, "the outputs are large, and exactly as stored")
+        if as_stored:
+            truth = reference.constant(bound.outputs.arrays, names, "the outputs have other shapes than are stored")
+        elif not self.order and not runner.for_cases().options.paddle_extra and tried.is_large_and_exact(names):
+            truth = reference.constant(tried.results, names, "the outputs are large, and exactly as stored")
         else:
             truth = reference.find(case, tried, names, wrt)
         case = replace(case, reference=truth.reference, tolerances=tuple(self._tolerances(bound, truth)))
-        return Prepared(case, tried, route, truth, notes)
+        shrinks = not (truth.missing or tried.random or bound.inputs.lengths)
+        return Prepared(case, tried, route, truth, notes, shrinks=shrinks)
 
     def _tolerances(self, bound: binding.Binding, truth: reference.Substitute) -> Iterator[Tolerance]:
         if self.dtype not in dtypes.FLOATING:
@@ -172,7 +188,7 @@ class Session:
     def run(self, prepared: Prepared, order: int | None = None, dynamic: bool = False, **changes: Any) -> list[Record]:
         case = replace(prepared.case, **changes) if changes else prepared.case
         base_only = bool(not prepared.truth.exact or case.cotangents or prepared.forward.random)
-        options = relayed(self.device, prepared.notes, base_only)
+        options = relayed(self.device, prepared.notes, base_only, prepared.shrinks, prepared.has_script)
         records = list(engine.run(case, options, [self._check(prepared.route, order, dynamic)]))
         self.records += records
         return records
