@@ -11,7 +11,7 @@ from optest.explain.shrink import Again, Attempt, shrink
 from optest.results.options import Observer
 from optest.results.records import Record
 
-SECOND_RUN = "a second run"
+SECOND_RUN, SHRINKING = "a second run", "shrinking"
 _MOST_SHOWN = 48
 _MOST_WRITTEN = 20_000
 
@@ -23,7 +23,7 @@ def reproduce(
     if record.symptom == "fallback" or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
-    with observer.aid("shrinking") as allowed:
+    with observer.aid(SHRINKING) as allowed:
         smallest = shrink(attempt, request.order, again, slow) if allowed else attempt
     stage = smallest.point.stage(request.order)
     size = sum(array.size for array in stage.arguments)

@@ -137,13 +137,15 @@ def _through_optest(request: Request, backend: str, device: str) -> str:
 
 _TAKEN = frozenset(
     "evaluate function flatten arrays vjp derivative pull_back tensor tensors values to_tensor to_array decomposed "
-    "observed right jvp of_wrt".split()
+    "observed right jvp of_wrt bits".split()
 )
 
 
 def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[list[str], list[str], list[str]]:
     """Imports, definitions that end by naming the function `op`, and the arguments of its call."""
     origin, template = case.origin, case.template
+    if origin.source:
+        return *origin.source(_TAKEN), [f"tensors[{place}]" for place in places]
     if origin.file is None or not origin.namespace or case.parameters:
         raise CannotWrite
     packages = frozenset(

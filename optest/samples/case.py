@@ -56,6 +56,9 @@ class Origin:
     test: str = ""
     # What the code itself adds to the run's seed.
     own_seed: int = 0
+    # Writes a function that the front end has made. Given the names that a script defines, it returns imports, and
+    # definitions that end with `op`, which takes the inputs by position.
+    source: Callable[[Collection[str]], tuple[list[str], list[str]]] | None = None
 
 
 class Members(Protocol):

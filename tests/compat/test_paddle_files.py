@@ -179,6 +179,10 @@ def test_plain_unittest_classes_run_in_the_mode_that_they_need(ran):
     assert not any("test_helper" in name for name in ran.run.tests)
 
 
+def test_each_class_has_a_default_program_of_its_own(ran):
+    assert {ran.test(cls, "test").status for cls in ("TestDefaultProgram", "TestDefaultProgramAgain")} == {"passed"}
+
+
 def test_inside_paddles_tree(ran, ran_with_extra):
     assert ran.test("TestImports", "test").status == ran.test("TestMode", "test").status == "passed"
     assert statuses(ran_with_extra.records("TestSquare_float32", "test")) == {"passed"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 
 from optest import backends, dtypes, engine
 from optest.api import runner
+from optest.backends.paddle_backend import private
+from optest.backends.paddle_backend.loading import paddle
 from optest.compat.paddle import binding, forward, operands, reference, unknown_sizes
 from optest.compat.paddle.flags import Flags
 from optest.compat.paddle.forward import Forward
@@ -73,9 +76,17 @@ class Session:
             raise CaseError('op_type is missing; set it in setUp, as in self.op_type = "relu"')
         self.dtype = operands.dtype_of(self.test)
 
+    @contextmanager
+    def _in_eager_mode(self) -> Iterator[None]:
+        """Leaving static mode costs more than most ops do, so it is left once and not for each call."""
+        backend = backends.load("paddle", self.device)
+        eager = nullcontext() if paddle.in_dynamic_mode() else private.eager_mode(private.find_place(backend.device))
+        with backend.scope(), eager:
+            yield
+
     def each_route(self, check: Callable[[str], None]) -> list[Record]:
         """Run `check` on each route that the flags ask for, and record what could not be."""
-        with backends.load("paddle", self.device).scope():
+        with self._in_eager_mode():
             for route in self.flags.routes:
                 try:
                     check(route)
@@ -121,7 +132,7 @@ class Session:
     def error(self) -> Exception | None:
         """What the API raises on the test's inputs, unless that is a refusal."""
         try:
-            with backends.load("paddle", self.device).scope():
+            with self._in_eager_mode():
                 return self.try_out(self.flags.routes[0]).error
         except Unsupported:
             return None

@@ -166,6 +166,17 @@ class TestPlain(unittest.TestCase):
         self.assertFalse(paddle.in_dynamic_mode())
 
 
+class TestDefaultProgram(unittest.TestCase):
+    def test(self):
+        name = type(self).__name__
+        x = paddle.static.data(name, [1], "float32")
+        self.assertEqual(paddle.static.Executor().run(feed={name: np.float32([2])}, fetch_list=[x * x]), [4])
+
+
+class TestDefaultProgramAgain(TestDefaultProgram):
+    pass
+
+
 class TestPlainInOtherMode(unittest.TestCase):
     def test_needs_eager_mode(self):
         self.assertEqual(paddle.ones([2]).sum().numpy(), 2)
