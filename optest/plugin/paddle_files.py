@@ -25,8 +25,8 @@ _PACKAGE = "optest.compat.paddle"
 # On a file, what puts Paddle in the state that importing it left. On the session, the class that ran last.
 _AS_IMPORTED = pytest.StashKey[Callable[[], None]]()
 _LAST_CLASS = pytest.StashKey[object]()
-# Earlier default programs. A value that a file still holds does not keep its program alive.
-_PROGRAMS = pytest.StashKey[list[object]]()
+# Earlier default programs and scopes. A value that a file still holds does not keep its own alive.
+_STATIC_STATE = pytest.StashKey[list[object]]()
 
 
 class _Finder:
@@ -131,17 +131,18 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
         base.seed(Setup.of(item.config).settings.seed)
         if item.session.stash.get(_LAST_CLASS, None) is not item.parent:
             file.stash[_AS_IMPORTED]()
-            item.session.stash.setdefault(_PROGRAMS, []).extend(_replace_default_programs())
+            item.session.stash.setdefault(_STATIC_STATE, []).extend(_replace_static_state())
     item.session.stash[_LAST_CLASS] = item.parent
     return (yield)
 
 
-def _replace_default_programs() -> list[object]:
-    """A test that runs the default program would have to feed what other files have put into it. Returns the old."""
+def _replace_static_state() -> list[object]:
+    """Other files leave inputs in the default programs, and sequence lengths in the global scope. Returns the old."""
     from optest.backends.paddle_backend.private import need
 
     kinds = ("startup", "main") if need("framework.use_pir_api")() else ()
-    return [need(f"pir.core.switch_{kind}_program")(need("pir.Program")()) for kind in kinds]
+    programs = [need(f"pir.core.switch_{kind}_program")(need("pir.Program")()) for kind in kinds]
+    return [*programs, need("base.executor._switch_scope")(need("base.core.Scope")())]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -179,7 +179,7 @@ def test_plain_unittest_classes_run_in_the_mode_that_they_need(ran):
     assert not any("test_helper" in name for name in ran.run.tests)
 
 
-def test_each_class_has_a_default_program_of_its_own(ran):
+def test_each_class_has_a_default_program_and_a_scope_of_its_own(ran):
     assert {ran.test(cls, "test").status for cls in ("TestDefaultProgram", "TestDefaultProgramAgain")} == {"passed"}
 
 

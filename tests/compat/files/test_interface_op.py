@@ -168,7 +168,9 @@ class TestPlain(unittest.TestCase):
 
 class TestDefaultProgram(unittest.TestCase):
     def test(self):
-        name = type(self).__name__
+        name, scope = type(self).__name__, paddle.static.global_scope()
+        self.assertIsNone(scope.find_var("left_behind"))
+        scope.var("left_behind")
         x = paddle.static.data(name, [1], "float32")
         self.assertEqual(paddle.static.Executor().run(feed={name: np.float32([2])}, fetch_list=[x * x]), [4])
 
