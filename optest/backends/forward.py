@@ -22,6 +22,16 @@ Jvp = Vjp
 Like = Callable[[Any], Any]
 
 
+def of_wrt(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Function:
+    """As a function of the arguments at `wrt` alone."""
+
+    def partial(*chosen: Any) -> Sequence[Any]:
+        given = dict(zip(wrt, chosen, strict=True))
+        return tuple(function(*(given.get(at, x) for at, x in enumerate(arguments))))
+
+    return partial
+
+
 def nested(request: Request, vjp: Vjp, jvp: Jvp) -> Function:
     """The request's nesting, or its reverse-mode derivative if it has none."""
     if not request.nesting:

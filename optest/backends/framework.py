@@ -18,6 +18,9 @@ import numpy as np
 from optest import dtypes
 from optest.errors import Refusal, Unsupported
 
+# Said of a custom op that is not wrong for it.
+EAGER_ONLY = "it has no fake kernel, so it cannot be compiled"
+
 _INTEGERS = tuple(name for name in dtypes.EXACT if name != "bool")
 # The frameworks' words for dtypes, and the dtypes of arguments that each may be about.
 _DTYPE_WORDS: dict[str, Sequence[str]] = {

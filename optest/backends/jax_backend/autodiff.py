@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from optest.backends.base import Function
+from optest.backends.forward import of_wrt
 
 
 def vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]) -> list[Any]:
     results, pull_back = _linearised(function, arguments, wrt)
     weights = [_suited(_conjugate(cotangent), result) for cotangent, result in zip(cotangents, results, strict=True)]
-    return [_conjugate(gradient) for gradient in pull_back(weights)]
+    return [_conjugate(gradient) for gradient in pull_back(tuple(weights))]
 
 
 def recorded(function: Function, wrt: Sequence[int]) -> Function:
@@ -23,8 +24,8 @@ def recorded(function: Function, wrt: Sequence[int]) -> Function:
     return lambda *inputs: _linearised(function, inputs, wrt)[0]
 
 
-def jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> list[Any]:
-    return jax.jvp(_of_wrt(function, arguments, wrt), [arguments[at] for at in wrt], list(tangents))[1]
+def jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> Any:
+    return jax.jvp(of_wrt(function, arguments, wrt), [arguments[at] for at in wrt], list(tangents))[1]
 
 
 def under_jvp(function: Function, wrt: Sequence[int]) -> Function:
@@ -32,21 +33,13 @@ def under_jvp(function: Function, wrt: Sequence[int]) -> Function:
 
     def outputs(*inputs: Any) -> Sequence[Any]:
         primals = [inputs[at] for at in wrt]
-        return jax.jvp(_of_wrt(function, inputs, wrt), primals, primals)[0]
+        return jax.jvp(of_wrt(function, inputs, wrt), primals, primals)[0]
 
     return outputs
 
 
 def _linearised(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Any:
-    return jax.vjp(_of_wrt(function, arguments, wrt), *(arguments[position] for position in wrt))
-
-
-def _of_wrt(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Function:
-    def of_wrt(*chosen: Any) -> list[Any]:
-        changed = dict(zip(wrt, chosen, strict=True))
-        return list(function(*(changed.get(position, argument) for position, argument in enumerate(arguments))))
-
-    return of_wrt
+    return jax.vjp(of_wrt(function, arguments, wrt), *(arguments[position] for position in wrt))
 
 
 def _conjugate(value: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from optest.backends.base import INFERENCE, RECORDED, TWICE, Backend, Given, Program, Request
 from optest.backends.paddle_backend import eager, modes, naming, own, private, reference, scripts, static, tensors
-from optest.backends.paddle_backend.compiled import CompiledProgram
+from optest.backends.paddle_backend.compiled import CompiledProgram, WatchedProgram
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Unsupported, UsageError
 
@@ -67,7 +67,7 @@ class PaddleBackend(Backend):
         if _is_static(request):
             program = static.build(request, examples, self._place)
         else:
-            program = eager.EagerProgram(request, self._place)
+            program = WatchedProgram(request, self._place)
         if is_own:
             program.proof = f"The function is the case's own decomposition. {program.proof}"
             if request.blacklist:

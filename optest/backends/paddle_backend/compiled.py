@@ -1,4 +1,4 @@
-"""The compiled route: `paddle.jit.to_static` with the whole graph, and with CINN where the build has it."""
+"""Code that goes through `to_static`: on the compiled route, or because the user's own function does."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.base import Outcome, Request, Unknown
-from optest.backends.paddle_backend import refusals
+from optest.backends.paddle_backend import private, refusals
 from optest.backends.paddle_backend.eager import EagerProgram
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import RouteNotTaken
 
 
 class CompiledProgram(EagerProgram):
+    """The user's function as one program, with CINN where the build has it."""
+
     compiled = True
 
     def __init__(self, request: Request, examples: Sequence[np.ndarray], place: Any) -> None:
@@ -53,3 +55,19 @@ def _spec(request: Request, position: int, example: np.ndarray) -> Any:
     sizes = zip(request.shapes[position], example.shape, strict=True)
     shape = [None if isinstance(size, Unknown) and not size.pinned else actual for size, actual in sizes]
     return paddle.static.InputSpec(shape, dtypes.name_of(example), stop_gradient=position not in request.wrt)
+
+
+class WatchedProgram(EagerProgram):
+    """The kernel route, where a `to_static` of the user's must not fall back to eager mode."""
+
+    def run(self, arrays: Sequence[np.ndarray], audit: bool = False, logs: list[str] | None = None) -> Outcome:
+        # Earlier calls may have used up its translations, or left one that stays in eager mode.
+        for afresh in (False, True):
+            with private.to_static_watched(afresh) as seen:
+                outcome = super().run(arrays, audit, logs)
+            if "program" in seen:
+                self.compiled, self.proof = True, "The function's own to_static made a program, which ran."
+            # Paddle leaves empty tensors to eager mode by design.
+            if seen != {"entry"} or not all(array.size for array in arrays):
+                return outcome
+        raise RouteNotTaken("the function is under to_static, but no static program ran, so it ran in eager mode")

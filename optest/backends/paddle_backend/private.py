@@ -7,8 +7,8 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from optest.backends.paddle_backend.loading import paddle
+from optest.backends.state import replaced
 from optest.errors import Unsupported
 
 TESTED_VERSION = "3.3.1"
@@ -28,6 +29,11 @@ _SWITCHES = {
     "cudnn_tf32": ("get_cudnn_switch", "set_cudnn_switch"),
 }
 _LOG_INFO, _LOG_FATAL = 0, 3
+_TO_STATIC = (
+    ("jit.dy2static.program_translator.StaticFunction", "__call__", "entry"),
+    ("jit.dy2static.pir_partial_program.PartialProgramLayer", "__call__", "program"),
+    ("jit.dy2static.pir_partial_program.PartialProgramLayer", "sot_call", "program"),
+)
 
 # Sentences of the verbose log.
 STATIC_RULE = re.compile(r"Call Pir Decomposed backward op (\w+)_grad\b")
@@ -274,3 +280,32 @@ def verbose_log(into: list[str]) -> Iterator[None]:
 def eager_ops() -> Any:
     """The module through which Paddle's Python functions call its kernels."""
     return paddle._C_ops
+
+
+@contextmanager
+def to_static_watched(afresh: bool) -> Iterator[set[str]]:
+    """Notes the "entry" of a function under `to_static`, and the run of a static "program".
+
+    Graphs of any size are translated, where Paddle would leave small ones to eager mode.
+    """
+    seen: set[str] = set()
+
+    def noting(event: str) -> Callable[[Any], Callable[..., Any]]:
+        def wrap(original: Any) -> Callable[..., Any]:
+            def noted(*args: Any, **kwargs: Any) -> Any:
+                if not seen and has("jit.sot.utils.envs.min_graph_size_guard"):
+                    stack.enter_context(need("jit.sot.utils.envs.min_graph_size_guard")(0))
+                    if afresh:
+                        need("jit.sot.opcode_translator.executor.executor_cache.OpcodeExecutorCache")().clear()
+                seen.add(event)
+                return original(*args, **kwargs)
+
+            return noted
+
+        return wrap
+
+    with ExitStack() as stack:
+        if all(has(f"{owner}.{method}") for owner, method, _ in _TO_STATIC):
+            for owner, method, event in _TO_STATIC:
+                stack.enter_context(replaced(need(owner), method, noting(event)))
+        yield seen

@@ -105,7 +105,8 @@ class TorchBackend(Backend):
             return without_gradient(request.function, tensors, declared)
 
     def misregistered(self, request: Request, examples: Sequence[np.ndarray]) -> dict[str, str]:
-        return misregistered(derivative(request, vjp), [to_tensor(array, self._device) for array in examples])
+        tensors = [to_tensor(array, self._device) for array in examples]
+        return misregistered(derivative(request, vjp), tensors, request.route == "compiled")
 
     @staticmethod
     def given(tensor: Any) -> Given:

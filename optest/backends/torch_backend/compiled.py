@@ -17,7 +17,8 @@ from optest.backends.base import RAISING, Outcome, Program, Request, Unknown, de
 from optest.backends.framework import first_line
 from optest.backends.torch_backend import dynamo
 from optest.backends.torch_backend.autograd import marked, vjp
-from optest.backends.torch_backend.exchange import run_on_copies
+from optest.backends.torch_backend.exchange import run_on_copies, to_tensor
+from optest.backends.torch_backend.registration import require_fakes
 from optest.errors import RouteNotTaken, ToolMissing, Unsupported
 
 _DISABLED = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
@@ -61,8 +62,12 @@ class CompiledProgram(Program):
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         before = self._calls
-        with dynamo.strict(), _explained():
-            outcome = run_on_copies(self._with_unknown_sizes, arrays, self._device, audit)
+        try:
+            with dynamo.strict(), _explained():
+                outcome = run_on_copies(self._with_unknown_sizes, arrays, self._device, audit)
+        except Unsupported:
+            require_fakes(derivative(self._request, vjp), [to_tensor(array, self._device) for array in arrays])
+            raise
         if self._calls == before and self._request.path != RAISING:
             raise Unsupported("no compiled code ran: the function has no op to compile, or compiling is turned off")
         return outcome

@@ -62,21 +62,15 @@ def _dual_jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], 
     return [torch.zeros_like(x) if tangent is None else tangent for x, tangent in pairs]
 
 
-def _of_wrt(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> Function:
-    def of_wrt(*chosen: Any) -> Sequence[Any]:
-        given = dict(zip(wrt, chosen, strict=True))
-        return tuple(function(*(given.get(at, x) for at, x in enumerate(arguments))))
-
-    return of_wrt
-
-
 def _func_jvp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], tangents: Sequence[Any]) -> Any:
     primals = tuple(arguments[at] for at in wrt)
-    return torch.func.jvp(_of_wrt(function, arguments, wrt), primals, tuple(tangents))[1]
+    return torch.func.jvp(forward.of_wrt(function, arguments, wrt), primals, tuple(tangents))[1]
 
 
 def _func_vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]) -> Any:
-    return torch.func.vjp(_of_wrt(function, arguments, wrt), *(arguments[at] for at in wrt))[1](tuple(cotangents))
+    return torch.func.vjp(forward.of_wrt(function, arguments, wrt), *(arguments[at] for at in wrt))[1](
+        tuple(cotangents)
+    )
 
 
 def batched(request: Request) -> Function:
