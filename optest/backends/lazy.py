@@ -17,9 +17,8 @@ class LazyModule:
             raise AttributeError(attribute)
         # torch.compile can follow a look into sys.modules, but not an import.
         name = self.__name__
-        return getattr(
-            sys.modules[name] if name in sys.modules and sys.modules[name] else import_module(name), attribute
-        )
+        module = sys.modules[name] if name in sys.modules else None  # noqa: SIM401
+        return getattr(module or import_module(name), attribute)
 
     def __repr__(self) -> str:
         return f"lazy_import({self.__name__!r})"

@@ -85,7 +85,8 @@ def _tangents(request: Request, arguments: list[Any]) -> Sequence[Any]:
         cotangent.stop_gradient = False
     found = _gradients(outputs, targets, cotangents, True)
     gradients = [paddle.zeros(x.shape, x.dtype) if dx is None else dx for x, dx in zip(targets, found, strict=True)]
-    tangents = _gradients(gradients, cotangents, arguments[request.arity :], False)
+    with refusals.partial_rules():
+        tangents = _gradients(gradients, cotangents, arguments[request.arity :], False)
     _require_recorded(gradients, cotangents, tangents, 1)
     return [paddle.zeros(y.shape, y.dtype) if dy is None else dy for y, dy in zip(outputs, tangents, strict=True)]
 

@@ -67,6 +67,17 @@ def recognised(examples: Sequence[np.ndarray]) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def partial_rules() -> Iterator[None]:
+    """A double gradient that covers only some of an op's modes leaves the others without forward mode."""
+    try:
+        yield
+    except ValueError as error:
+        if found := re.search(r"\w+_double_grad only support[^(\n]*", str(error)):
+            raise Unsupported(f"Paddle has no forward mode here: {found[0].strip()}") from error
+        raise
+
+
 def _untraceable(reason: str) -> Unsupported:
     return Unsupported(f"the function cannot be traced into a static program: {reason}")
 
