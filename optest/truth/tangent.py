@@ -240,11 +240,11 @@ class _Tangent:
             self._pieces[count] = pieces._replace(low=low, high=high, kinked=kinked)
         return self._pieces[count]
 
-    def _has_own_value(self) -> np.ndarray:
-        """Where the function itself jumps, the point is a piece too, as that of a step at zero is."""
+    def _has_own_value(self) -> bool:
+        """If any output jumps, the point is a piece too, as that of a step at zero is."""
         surface = self._surface
         beside = surface.evaluate(surface.clip(surface.aside(_BESIDE**2)))
-        return np.abs(beside - surface.value) > SAME * (magnitudes(surface.value) + 1)
+        return bool((np.abs(beside - surface.value) > SAME * (magnitudes(surface.value) + 1)).any())
 
 
 def _size(measured: Slopes) -> np.ndarray:

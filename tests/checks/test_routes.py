@@ -43,6 +43,27 @@ def test_a_wrong_tangent_beside_a_kink_is_seen(run, make, reference):
     assert {record.probe for record in run(case, probes=("base", "zeros")).where(route="jvp").failed} == {"zeros"}
 
 
+@pytest.mark.parametrize(("at_zero", "failed"), [(1, set()), (2, {"zeros"})])
+def test_a_point_where_one_output_jumps_is_a_piece_of_the_others_too(run, make, at_zero, failed):
+    def forward(x):
+        """Like the sign that a QR factorisation chooses."""
+        return np.where(x == 0, 1, -1).astype(x.dtype) * np.stack([x, x + 1])
+
+    def slope(x):
+        return np.where(x == 0, at_zero, -1).astype(x.dtype)
+
+    case = make(
+        forward,
+        lambda x, out_grad: {"x": out_grad.sum(0) * slope(x)},
+        second=lambda x, x_grad_grad: {"x": None, "out_grad": np.stack([x_grad_grad * slope(x)] * 2)},
+        reference=lambda x: np.where(x == 0, 1.0, -1.0) * np.stack([x, x + 1]),
+        routes=["jvp"],
+        grad_order=1,
+    )
+    records = run(case, probes=("base", "zeros")).where(route="jvp")
+    assert len(records) == 2 * len(case.dtypes) and {record.probe for record in records.failed} == failed
+
+
 def test_a_route_that_the_op_or_the_backend_lacks_is_unsupported(run, make):
     case = make(lambda x: 2 * x, lambda out_grad: {"x": 2 * out_grad}, routes=["jvp", "vmap", "compiled"])
     records = run(case, probes=("base",))
