@@ -60,7 +60,7 @@ def test_on_the_compiled_route_a_fake_kernel_must_take_unknown_sizes(torch, defi
 @pytest.mark.parametrize("whole", [True, False])
 def test_the_users_own_to_static_never_falls_back_to_eager(outcome, whole, enabled):
     paddle = pytest.importorskip("paddle")
-    static, x = paddle.jit.to_static(lambda x: x + x, full_graph=whole), paddle.ones([3])
+    static, x = paddle.jit.to_static(doubled, full_graph=whole), paddle.ones([3])
     # Unless it must be whole, Paddle finds this graph too small to translate, and remembers that.
     static(x)
     paddle.jit.enable_to_static(enabled)

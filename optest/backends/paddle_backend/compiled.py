@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Outcome, Request, Unknown
+from optest.backends.base import TWICE, Outcome, Request, Unknown
 from optest.backends.paddle_backend import private, refusals
 from optest.backends.paddle_backend.eager import EagerProgram
 from optest.backends.paddle_backend.loading import paddle
-from optest.errors import RouteNotTaken
+from optest.errors import RouteNotTaken, Unsupported
 
 
 class CompiledProgram(EagerProgram):
@@ -64,7 +64,12 @@ class WatchedProgram(EagerProgram):
         # Earlier calls may have used up its translations, or left one that stays in eager mode.
         for afresh in (False, True):
             with private.to_static_watched(afresh) as seen:
-                outcome = super().run(arrays, audit, logs)
+                try:
+                    outcome = super().run(arrays, audit, logs)
+                except RuntimeError as error:
+                    if self.request.path == TWICE and "program" in seen and "holds no memory" in str(error):
+                        raise Unsupported("to_static frees what its backward needs, so that runs only once") from error
+                    raise
             if "program" in seen:
                 self.compiled, self.proof = True, "The function's own to_static made a program, which ran."
             # Paddle leaves empty tensors to eager mode by design.
