@@ -1,6 +1,6 @@
-"""Each known fault of the catalogue shows on a small input, without optest.
+"""Each known fault of the catalogue and of PyTorch's op database shows on a small input, without optest.
 
-`cases/known_faults/NAME.toml` has its evidence in `shown/NAME.py`: a function for each entry, named after its id. It
+`known_faults/NAME.toml` has its evidence in `shown/NAME.py`: a function for each entry, named after its id. It
 returns what the framework gives and the right value, derived without the framework. Evidence of an error raises it.
 """
 
@@ -17,7 +17,8 @@ from optest import backends
 from optest.results import file, known, tolerance
 
 HERE = Path(__file__).parent
-ENTRIES = [entry for path in sorted(HERE.parents[1].glob("cases/known_faults/*.toml")) for entry in known.read(path)]
+FOLDERS = [HERE.parents[1] / suite / "known_faults" for suite in ("cases", "optest/compat/pytorch")]
+ENTRIES = [entry for folder in FOLDERS for path in sorted(folder.glob("*.toml")) for entry in known.read(path)]
 sys.path.append(str(HERE))
 
 

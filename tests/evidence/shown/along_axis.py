@@ -115,3 +115,14 @@ def jax_take_along_axis_empty_order_2():
 
 def paddle_put_along_axis_extreme_near_tie():
     return put([1e-13], [0], [3e-13], "amax"), [[0], [1]]
+
+
+def torch_scatter_reduce_prod_short_index_compiled():
+    def function(x, source):
+        return torch.scatter_reduce(x, 0, torch.arange(2), source, "prod")
+
+    return on_torch(torch.compile(function, fullgraph=True), [2, 2], [3, 5, 7], order=1)
+
+
+def paddle_put_along_axis_composite_near_tie():
+    return put([0], [0, 0], [1e-16, 3e-16], "amax", False)[1], [0, 1]
