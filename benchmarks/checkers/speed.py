@@ -1,13 +1,13 @@
 """CPU seconds for one check of a correct op."""
 
 import math
-import time
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from tabulate import tabulate
 
 from . import tools
 from .ops import OPS
+from .timing import seconds
 
 SIZES = (100, 6_000, 10**6)
 # name: (tool, order, the largest size that it can finish, the optest column that it is compared with)
@@ -19,16 +19,6 @@ TOOLS = {
     "optest, order 2": (tools.optest, 2, math.inf, None),
     "gradgradcheck": (tools.gradcheck, 2, 6_000, "optest, order 2"),
 }
-
-
-def seconds(check):
-    """The median of warm runs. A check that takes seconds is run once: it has nothing to warm up."""
-    times = []
-    while len(times) < 21 and (sum(times) < 1 or (len(times) < 4 and times[-1] < 1.5)):
-        started = time.process_time()
-        check()
-        times.append(time.process_time() - started)
-    return median(times[1:] or times)
 
 
 def report():
