@@ -74,6 +74,8 @@ class Request:
     wrapped: Callable[[Wrap], Function] | None = None
     # For a reference: the dtype under test, since random numbers depend on the dtype that they are drawn in.
     drawn_in: str = "float64"
+    # For a derivative of a reference: the program of its forward, with what has been learnt of it.
+    forward: Program | None = None
 
 
 class Unaligned(np.ndarray):

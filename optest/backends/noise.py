@@ -65,7 +65,9 @@ class Noise:
         def shake(value: Any) -> Any:
             shape, own = tuple(value.shape), next(exact, value)
             own = own if own.shape == value.shape else value
-            brought = where(value == own, 0, value - own)
+            brought = value - own
+            if math.isnan(abs(brought.sum())):
+                brought = where(value == own, 0, brought)
             brought *= convert(self.signs(shape))
             brought += own * convert(self.factors(shape))
             return brought

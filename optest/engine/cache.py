@@ -128,12 +128,19 @@ class Part:
                 least_size=2 if {"size_0", "size_1"} <= case.skipped_probes.keys() else 0,
                 kept_sizes={*case.parameters, *case.kept_sizes},
                 no_grad=case.no_grad,
+                cuts_rows=bool(case.kept_sizes) and not case.member_of,
+                parameters=case.parameters,
                 written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
                 shows_overflow=self.reference.backend == "numpy",
             )
             outputs.require_sound(case, sampler)
             self._samplers[dtype] = sampler
         return self._samplers[dtype]
+
+    def keep_rows(self, dtype: str) -> None:
+        """From now on, probes have the declared sizes."""
+        self.sampler(dtype).keep_rows()
+        self._probes.clear()
 
     def _require_room(self) -> None:
         limit = self.options.max_elements or (self.config or config.Config).max_elements

@@ -42,6 +42,7 @@ class Probing:
         modes = [mode._replace(shapes=each) for each in shapes] or [mode._replace(shapes=None)]
         self.trials = [Trial(part, check, each, self.recorder.tolerances) for each in modes]
         self.selection = Selection(part, check, mode)
+        self._tried_fewer_rows = False
 
     def records(self) -> Iterator[Record]:
         options, variant = self.part.options, self.recorder.variant
@@ -50,6 +51,8 @@ class Probing:
             if base and not self.selection.applies(probe, bool(base.symptom)):
                 continue
             chosen = not options.probes or probe in options.probes
+            if base and chosen and not self._tried_fewer_rows:
+                self._try_fewer_rows()
             wanted = chosen and options.observer.begin_probe(self.check, variant, probe)
             record = None
             if wanted and probe in self.case.skipped_probes:
@@ -67,6 +70,16 @@ class Probing:
                     return
                 self.selection.compiled = any(trial.program and trial.program.compiled for trial in self.trials)
                 base, self.recorder.declared_passed = record, not record.symptom
+
+    def _try_fewer_rows(self) -> None:
+        """Example tensors promise no other sizes, so probes get fewer rows only if the op is right on those."""
+        self._tried_fewer_rows, sampler = True, self.sampler
+        if not sampler.has_fewer_rows:
+            return
+        with self.part.options.observer.aid("a look at fewer rows") as allowed:
+            attempt = self.trials[0].attempt(sampler.ordinary, "base") if allowed else None
+        if not attempt or attempt.verdict.status != "passed":
+            self.part.keep_rows(self.check.dtype)
 
     def _quietly_run_base(self) -> Record | None:
         """Its outcome decides which probes run."""
@@ -152,6 +165,8 @@ class Probing:
         notes = [
             f"a sample was left out: {reason}" for reason in dict.fromkeys(left_out) if verdict.status != "skipped"
         ]
+        if self.sampler.has_fewer_rows and (shapes := done[-1][0].sample.shapes) != self.sampler.base.shapes:
+            notes.append(f"for speed, it ran on fewer rows: {', '.join(map(str, shapes))}")
         return self.recorder.record(probe, replace(verdict, notes=[*verdict.notes, *notes]))
 
     def _of_base(self, done: list[tuple[Attempt, Trial]]) -> Record:

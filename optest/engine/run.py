@@ -11,7 +11,7 @@ import numpy as np
 
 from optest import backends
 from optest.backends import Backend
-from optest.engine import batching
+from optest.engine import batching, heap
 from optest.engine.cache import Cache, Mode, Part
 from optest.engine.parts import PARAMETERS
 from optest.engine.probing import Probing
@@ -19,10 +19,12 @@ from optest.errors import BackendMissing, CaseError, Unsupported
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.samples.case import FURTHER_ROUTES, Case
+from optest.samples.signature import element_count
 from optest.truth.sources import variants
 
 # The frameworks' switches, random generators and warning filters belong to the process, so checks take turns.
 _TURN = threading.RLock()
+_LARGE = 2**17
 
 
 def run(
@@ -47,6 +49,8 @@ def _run_check(cache: Cache, check: Check) -> list[Record]:
                 if name in options.backends:
                     raise
                 return [_publish(options, Record(*check, "base", "skipped", str(missing)))]
+        if element_count(cache.case.signature.shapes) > _LARGE:
+            stack.enter_context(heap.kept())
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings())
         # Probes provoke warnings on purpose, and must not fail in a project that turns warnings into errors.

@@ -222,6 +222,9 @@ def closest_look(
     truth: Truth, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool = True
 ) -> tuple[Verdict, Expected]:
     """Results are wrong only if the closest look finds them so."""
+    glanced = truth.at_a_glance(order, backend, actual, policy, precision)
+    if glanced and (verdict := judge(actual, glanced)).status == "passed":
+        return verdict, glanced
     for number, expected in enumerate(truth.expectations(order, backend, actual, policy, precision, reverse)):
         verdict = judge(actual, expected)
         # A lone result may be small by chance, which the first look at large inputs does not know.

@@ -15,13 +15,15 @@ from optest.judge.verdict import Verdict
 
 Arrays = Sequence[np.ndarray]
 
+_BLOCK, _ALL = 2**14, slice(None)
+
 
 def judge(actual: Arrays, expected: Expected) -> Verdict:
     """`actual` has the expected shapes, and is in double precision where it is floating."""
     with np.errstate(all="ignore"):
-        errors = shares(actual, expected)
-        used = max((float(share.max(initial=0.0)) for share in errors), default=0.0)
-        wrong = list(_wrong_values(actual, expected, errors)) if used > 1 else []
+        pairs = zip(actual, expected.arrays, strict=True)
+        used = max((_largest_share(*pair, expected.largest) for pair in pairs), default=0.0)
+        wrong = list(_wrong_values(actual, expected, shares(actual, expected))) if used > 1 else []
         wrong = wrong or [*_wrong_sums(actual, expected), *_biases(actual, expected), *_wrong_signs(actual, expected)]
     if wrong:
         return replace(wrong[0], others=wrong[1:], oracle=expected.oracle)
@@ -51,23 +53,36 @@ def shares(actual: Arrays, expected: Expected) -> list[np.ndarray]:
         return [_shares_of(*pair, expected.largest) for pair in zip(actual, expected.arrays, strict=True)]
 
 
-def _shares_of(actual: np.ndarray, expected: ExpectedArray, largest: float) -> np.ndarray:
+def blocks(size: int) -> list[slice]:
+    """Stretches of a flat array that fit the processor's cache, through which several steps go much faster."""
+    return [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]
+
+
+def _largest_share(actual: np.ndarray, expected: ExpectedArray, largest: float) -> float:
+    whole = actual.size <= _BLOCK or expected.values.dtype.kind not in "fc"
+    if not whole:
+        actual, expected = actual.ravel(), replace(expected, values=expected.values.ravel())
+    parts = [_ALL] if whole else blocks(actual.size)
+    return max(float(_shares_of(actual, expected, largest, part).max(initial=0.0)) for part in parts)
+
+
+def _shares_of(actual: np.ndarray, expected: ExpectedArray, largest: float, part: slice = _ALL) -> np.ndarray:
     """Infinite where just one of the two is NaN or infinite."""
-    found, values = actual.ravel(), expected.values.ravel()
+    found, values, allowed = actual.ravel()[part], expected.values.ravel()[part], expected.allowed[part]
     if values.dtype.kind not in "fc":
         parts = np.where(found == values, 0.0, math.inf)
         if TIE in expected.ranged:
             parts[expected.ranged[TIE] & _valid_choices(actual, expected.values, expected.ties)] = 0
     else:
         parts = np.abs(found - values)
-        parts /= expected.allowed
+        parts /= allowed
         if not math.isfinite(parts.sum()):
             same = (found == values) | (np.isnan(found) & np.isnan(values))
             outward = (found * np.conj(values)).real > 0
-            overflowed = np.isinf(found) & (np.abs(values) + expected.allowed > largest) & outward
+            overflowed = np.isinf(found) & (np.abs(values) + allowed > largest) & outward
             parts = np.where(same | overflowed, 0.0, np.where(np.isnan(parts), math.inf, parts))
     for mask in expected.excused.values():
-        parts[mask] = 0
+        parts[mask[part]] = 0
     return parts
 
 
@@ -131,7 +146,7 @@ def _wrong_sums(actual: Arrays, expected: Expected) -> Iterator[Verdict]:
 def _biases(actual: Arrays, expected: Expected) -> Iterator[Verdict]:
     for found, array in zip(actual, expected.arrays, strict=True):
         if array.bias is not None:
-            bias = common_error(found.ravel() - array.values.ravel(), array.bias.weights)
+            bias = common_error(array.bias.errors(found, array.values), array.bias.weights)
             if abs(bias) > array.bias.allowed:
                 yield failures.biased(found, array, expected.order, bias)
 

@@ -24,6 +24,11 @@ class Bias:
 
     weights: np.ndarray
     allowed: float
+    # The weights are those of every so many elements.
+    step: int = 1
+
+    def errors(self, actual: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return actual.ravel()[:: self.step] - values.ravel()[:: self.step]
 
 
 @dataclass(frozen=True)

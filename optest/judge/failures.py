@@ -82,7 +82,8 @@ def wrong_sum(actual: Sequence[np.ndarray], expected: Expected, label: int, tota
 def biased(actual: np.ndarray, expected: ExpectedArray, order: int, bias: float) -> Verdict:
     assert expected.bias is not None
     limit = expected.bias.allowed
-    position = int(np.nanargmax((np.conj(expected.bias.weights) * (actual - expected.values).ravel()).real * bias))
+    terms = np.conj(expected.bias.weights) * expected.bias.errors(actual, expected.values)
+    position = int(np.nanargmax(terms.real * bias)) * expected.bias.step
     found, value, index = actual.flat[position], expected.values.flat[position], _index(position, actual)
     return Verdict(
         "failed",

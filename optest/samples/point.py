@@ -20,6 +20,8 @@ from optest.samples.sampler import Sample, Sampler
 from optest.samples.specs import each_part
 
 LEAST_COTANGENT = 0.25
+# Longer cotangents repeat. A prime, so that this forms no pattern along an axis.
+_PERIOD = 2**16 + 1
 _UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -73,10 +75,13 @@ class Stage:
     dtypes: list[str | None]
     # Its results are tangents of the outputs, and not gradients of the arguments.
     tangents: bool = False
+    # Its arguments are the first of these.
+    lower: Stage | None = None
 
     @cached_property
     def wide(self) -> list[np.ndarray]:
-        return [_frozen(dtypes.widen(argument)) for argument in self.arguments]
+        first = self.lower.wide if self.lower else []
+        return [*first, *(_frozen(dtypes.widen(argument)) for argument in self.arguments[len(first) :])]
 
 
 class Point:
@@ -146,6 +151,7 @@ class Point:
             [lower.argument_names[position] for position in lower.wrt],
             [lower.arguments[position].shape for position in lower.wrt],
             [dtypes.name_of(lower.arguments[position]) for position in lower.wrt],
+            lower=lower,
         )
 
     def transform(self, order: int, path: str = "") -> Transform:
@@ -191,6 +197,11 @@ class Point:
         rng = self.sampler.rng("cotangents", order, salt)
         drawn = []
         for shape, dtype in forms:
+            if math.prod(shape) > _PERIOD and sample.cotangents in ("random", "ones"):
+                some = each_part(partial(_signed, rng, (_PERIOD,), is_base), dtype)
+                some = np.ones_like(some) if sample.cotangents == "ones" else some
+                drawn.append(np.resize(dtypes.round_to(some, dtype), shape))
+                continue
             values = each_part(partial(_signed, rng, shape, is_base), dtype)
             if sample.cotangents == "zeros":
                 values = np.where(rng.permutation(values.size).reshape(shape) % 2, values, 0)
@@ -239,6 +250,7 @@ class TangentPoint(Point):
             [forward.shapes[at] for at in forward.differentiable],
             [forward.dtypes[at] or "float64" for at in forward.differentiable],
             tangents=True,
+            lower=lower,
         )
 
     def transform(self, order: int, path: str = "") -> Transform:

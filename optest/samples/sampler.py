@@ -14,6 +14,7 @@ import numpy as np
 from optest import dtypes
 from optest.backends.framework import first_line
 from optest.errors import CaseError
+from optest.samples.fewer_rows import fewer_rows
 from optest.samples.signature import Shapes, Signature, element_count, generator
 from optest.samples.sizes import Pattern, Sizes
 from optest.samples.specs import Float
@@ -22,6 +23,8 @@ Reference = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 # Probes of larger cases run on smaller inputs: a special value shows its fault at any size.
 _LARGE = 2**15
+# Up to this many elements, example tensors keep their sizes in every probe.
+_WORTH_CUTTING = 2**17
 # The lowest and the highest order at which a sample is run.
 FORWARD, FIRST_ORDER, GRADIENTS = (0, 0), (1, 1), (1, math.inf)
 
@@ -80,6 +83,9 @@ class Sampler:
     kept_sizes: Collection[str] = ()
     no_grad: Collection[str] = ()
     written_to: Collection[int] = ()
+    # Whether large example tensors may lose rows for the probes all the same, and those that never do.
+    cuts_rows: bool = False
+    parameters: Collection[str] = ()
     # Whether an overflow inside the reference can be seen, as it can in numpy.
     shows_overflow: bool = False
     # Why samples were turned down, since the list was last emptied.
@@ -113,7 +119,19 @@ class Sampler:
         if not self.resizable or element_count(self.signature.shapes) <= _LARGE:
             return self.base
         smaller = self.sizes.reduced(self.signature.shapes, _LARGE // 2)
+        if self.cuts_rows and not self.sizes.groups and element_count(smaller) > _WORTH_CUTTING:
+            smaller = fewer_rows(self.signature, self.attrs, self.parameters, _LARGE)
         return (smaller != self.signature.shapes and self.resized(smaller, "ordinary")) or self.base
+
+    @property
+    def has_fewer_rows(self) -> bool:
+        """Whether probes start from sizes that the op has not been declared to support."""
+        return self.cuts_rows and not self.sizes.groups and self.ordinary is not self.base
+
+    def keep_rows(self) -> None:
+        self.cuts_rows = False
+        for name in ("ordinary", "other"):
+            vars(self).pop(name, None)
 
     @cached_property
     def other(self) -> Sample | None:

@@ -16,7 +16,8 @@ from optest.results.tolerance import Policy, at_least
 from optest.samples.point import LEAST_COTANGENT
 from optest.truth.coordinates import Coordinates
 from optest.truth.kinks import Kinks, find
-from optest.truth.numeric import verify
+from optest.truth.looks import FARTHER, SAME, Looks
+from optest.truth.numeric import total, verify
 from optest.truth.numeric.surface import Surface, thin
 from optest.truth.numeric.verify import Claim
 from optest.truth.rounding import Rounding, efforts
@@ -31,6 +32,8 @@ ONLY_EVIDENCE, _SECOND_OPINION = 1e-5, 1e-2
 # A point that is not smooth is verified this far away, in steps of the surface, where its ties and zeros are gone.
 _ASIDE = 2.0**-10
 _MOST_GROUPS = 64
+# Beyond this size, one slope along all coordinates is the second opinion.
+_LARGE = 2**16
 
 
 class Gradient:
@@ -49,13 +52,17 @@ class Gradient:
         self.rounding = Rounding(self.program, point, order, self.values)
         # A cast that the function means makes a staircase, which has the slope of the function without it.
         self.smooth = source.build(True) if self.program.rounds_to else self.program
-        self._ordinary = coordinates.repeated(self.rounding.ordinary())
-        self._is_smooth = True
+        self.oracle = f"{source.label}, verified by numeric slopes"
+        self.is_smooth = True
         # The function that verified it has an error of its own.
         self.blurred = False
         self._bound: list[np.ndarray] | None = None
         self._excused: dict[str, np.ndarray] = {}
         self._expected: dict[tuple[Policy, str, int, bool], Expected] = {}
+
+    @cached_property
+    def _ordinary(self) -> np.ndarray:
+        return self._coordinates.repeated(self.rounding.ordinary())
 
     @cached_property
     def kinks(self) -> Kinks:
@@ -72,13 +79,16 @@ class Gradient:
         """
         coordinates, source = self._coordinates, self.source
         values = coordinates.pack(self.values)
+        at_a_stroke = source.independent and values.size > _LARGE and not self.program.rounds_to
+        if at_a_stroke and total.agrees(self._surface(False), values):
+            return True
         finite = bool(np.isfinite(values).all())
         if finite and not self.program.rounds_to:
             bound = verify.agrees_at_once(self._surface(False), self._claim(values, rtol), banded=not source.traced)
             if bound is not None:
                 self._bound = coordinates.gathered(bound)
                 return True
-        self._is_smooth = False
+        self.is_smooth = False
         if trusted and source.independent:
             return True
         if source.traced and (self.program.rounds_to or self.kinks.found or not coordinates.point.is_declared):
@@ -103,14 +113,26 @@ class Gradient:
 
     def expectations(self, actual: Arrays, policy: Policy, precision: str, first: int) -> Iterator[Expected]:
         for effort in range(first, 2):
-            yield self.expected(policy, precision, effort, not self._is_smooth)
-        start = 1 if self._is_smooth and self.kinks.found else 2
+            yield (expected := self.expected(policy, precision, effort, not self.is_smooth))
+        if self.is_smooth and self._coordinates.size > _LARGE and self._is_one_piece(wrong_elements(actual, expected)):
+            yield from efforts(1, actual, lambda x: expected if x == 1 else self._plain(policy, precision, x))
+            return
+        start = 1 if self.is_smooth and self.kinks.found else 2
         for expected in efforts(start, actual, partial(self.expected, policy, precision, with_kinks=True)):
             yield expected
         focus = self._coordinates.spread(wrong_elements(actual, expected))
         if (self.kinks.found or (focus & self.kinks.tied).any()) and (closer := self._find_kinks(focus)).found:
             yield (expected := closer.apply(self._plain(policy, precision, expected.effort)))
             yield closer.appeal(expected, actual, wrong_elements(actual, expected), policy.rtol)
+
+    def _is_one_piece(self, wrong: Arrays) -> bool:
+        """Whether it is the same a hair away on both sides, with the wrong elements moving the most."""
+        coordinates = self._coordinates
+        looks = Looks(self.program, coordinates, coordinates.order, self._surface(False), coordinates)
+        move = looks.at_random() * (coordinates.spread(wrong)[: looks.count] + 1 / FARTHER)
+        raw = coordinates.pack(self.values)
+        room = SAME * (np.abs(raw) + self._ordinary)
+        return all((np.abs(looks.along(side * move) - raw) <= room).all() for side in (1, -1))
 
     def derived_from(self, masks: Arrays) -> list[np.ndarray]:
         """The elements that depend on these elements of the order below, beside the point as well as on it."""
@@ -134,6 +156,14 @@ class Gradient:
             self._expected[key] = expected
         return self._expected[key]
 
+    def unseen(self, which: int, ordinary: float | None = None, excused: Arrays = ()) -> float:
+        """An error that the source shares with the op under test shows only in the numeric slopes, from this size."""
+        if not self._bound or self.source.independent or not self.values[which].size:
+            return 0.0
+        ordinary = self.rounding.ordinary()[which] if ordinary is None else ordinary
+        unseen = thin(self._bound[which]) / np.maximum(magnitudes(thin(self.values[which].ravel())), ordinary)
+        return upper_quartile(unseen[~thin(np.any(excused, axis=0))] if excused else unseen)
+
     def _plain(self, policy: Policy, precision: str, effort: int) -> Expected:
         coordinates, largest = self._coordinates, dtypes.limits(precision).largest
         if rounds_to := self.program.rounds_to:
@@ -147,20 +177,14 @@ class Gradient:
                 **{reason: each[which] for reason, each in excuses.items()},
                 OVERFLOW: (sizes > largest / 2) | array.excused.get(OVERFLOW, False),
             }
-            resolution = array.resolution
-            if self._bound and not self.source.independent and array.values.size:
-                # An error that the source shares with the op under test shows only in the numeric slopes.
-                judged = ~thin(np.any(list(masks.values()), axis=0))
-                unseen = (thin(self._bound[which]) / np.maximum(thin(sizes), array.ordinary))[judged]
-                resolution = max(resolution, upper_quartile(unseen))
+            resolution = max(array.resolution, self.unseen(which, array.ordinary, [*masks.values()]))
             excused = {reason: mask for reason, mask in masks.items() if mask.any()}
             arrays.append(replace(array, excused=excused, resolution=resolution))
-        oracle = f"{self.source.label}, verified by numeric slopes"
         return Expected(
             arrays,
             coordinates.order,
             largest * LEAST_COTANGENT**coordinates.order,
-            oracle=oracle,
+            oracle=self.oracle,
             effort=effort,
             by_slopes=not self.source.independent,
         )

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,10 @@ from optest.judge.expected import OVERFLOW, Bias, Expected, ExpectedArray
 from optest.results.tolerance import POLICIES, Policy
 from optest.samples.point import Point
 from optest.samples.stand_ins import stand_ins
+from optest.truth.bias import MANY, bias_limit, common_weights
+from optest.truth.floors import VANISHED, Floor, Scale, accumulator
 from optest.truth.numeric.surface import thin
-from optest.truth.sizes import magnitudes, overall, typical, upper_quartile
+from optest.truth.sizes import magnitudes, typical, upper_quartile
 
 Arrays = Sequence[np.ndarray]
 
@@ -34,6 +36,8 @@ EFFORTS = ((1, 0), (4, 2), (8, 4), (16, 8), (32, 8), (64, 8))
 _STILL_TO_COME = (4.0, 2.0, 1.5, 1.25, 1.1, 1.0)
 # From this effort on, no more is spent on errors this many allowances off, unless the last one cleared a tenth of them.
 _LEAST_EFFORT, _WITHIN_REACH, _PROGRESS = 3, 8, 0.9
+# Beyond this size each draw is dear, and few are spent on an error of this many allowances.
+_DEAR, _FAR_OFF = 2**16, 4
 # Less noise than this drowns in float64's own rounding, and more is no longer a small move. Others are scaled to it.
 _LEAST_NOISE, _MOST_NOISE = 2.0**-42, 2.0**-5
 # Draws come in fours. Two are opposites at full strength, which cross any threshold that a rounding could. The other
@@ -45,23 +49,12 @@ _FAINT, _FAINTEST = 2.0**-16, 2.0**-46
 _JUMP_GAIN, _JUMP_SHARE = 64, 1 / 8
 # Noise on the arguments alone stands for that of all the steps that cannot be seen.
 _UNSEEN_STEPS = 2
-# An array this far below the terms that made it is zero but for float64's rounding.
-_VANISHED = 1e-13
 _MAY_HAVE_VANISHED = 1e-9
 _OWN_NOISE = POLICIES["float64"].conditioning * dtypes.limits("float64").eps
-# No element's floor is taken from more than this many times its array's median, nor from more than 1.
-_FLOOR_REACH = 4
 # How many roundings remain of a sum that cancels, in an accumulator of float32 at least.
 _ACCUMULATED = 8
 # A sum of this many terms may lose more in its partial sums than its terms can: so many roundings of all terms' sizes.
 _LONG_SUM, _PARTIAL_SUMS = 1024, 2
-# Steps among float16's subnormal numbers each lose up to one of the smallest.
-_SUBNORMAL_STEPS = 16
-# Fewer elements than this do not average their rounding out.
-_MANY = 64
-# A few constants that are rounded to a half precision give all elements an error of a third of `rtol`. In wider
-# dtypes the approximations of elementary functions may use all of it.
-_SHARED, _SINGLE_BIAS = 3, POLICIES["float32"].rtol
 
 
 def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> Iterator[Expected]:
@@ -70,6 +63,8 @@ def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> It
     for effort in range(first, len(EFFORTS)):
         yield (expected := expect(effort))
         errors = shares(actual, expected)
+        if effort and _beyond_hope(actual, expected, errors):
+            return
         counts = [int(np.count_nonzero(each > 1)) for each in errors]
         far_off = max(each.max(initial=0.0) for each in errors) > _WITHIN_REACH
         widespread = any(count > 1 + each.size // 4 for count, each in zip(counts, errors, strict=True))
@@ -79,47 +74,27 @@ def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> It
         before = sum(counts)
 
 
+def _beyond_hope(actual: Arrays, expected: Expected, errors: Arrays) -> bool:
+    """Whether a large result is off by far more than both this effort's allowance and the last one's is as a rule."""
+    for found, array, each in zip(actual, expected.arrays, errors, strict=True):
+        if found.size > _DEAR and array.values.dtype.kind in "fc":
+            at = np.flatnonzero(each > _FAR_OFF)
+            values = array.values.ravel()[at]
+            sizes = magnitudes(values)
+            usual = array.resolution * np.maximum(sizes, array.ordinary)
+            if (
+                (np.abs(found.ravel()[at] - values) > _FAR_OFF / 2 * usual) & (sizes > VANISHED * array.ordinary)
+            ).any():
+                return True
+    return False
+
+
 def _only_at_zeros(errors: Arrays, expected: Expected) -> bool:
     """Errors that cancel exactly leave a zero unmoved in half of the draws, so a few draws say little about one."""
     return all(
-        (magnitudes(array.values)[each > 1] <= _VANISHED * array.ordinary).all() and np.isfinite(each).all()
+        (magnitudes(array.values)[each > 1] <= VANISHED * array.ordinary).all() and np.isfinite(each).all()
         for each, array in zip(errors, expected.arrays, strict=True)
     )
-
-
-class _Scale(NamedTuple):
-    # The typical size of an array, 0 if it vanishes, and the largest size of the terms that made an element.
-    own: float
-    terms: float
-
-
-class _Floor(NamedTuple):
-    """What an array's elements are allowed whatever their own values are."""
-
-    everywhere: float
-    # Pairs of a share and the most that it is taken of: `scale`, and `floor` where a probe makes the result vanish.
-    shares: tuple[tuple[float, float], ...]
-    # The size of an ordinary element.
-    ordinary: float
-
-    @staticmethod
-    def of(policy: Policy, precision: str, sizes: np.ndarray, scale: _Scale, usual: float) -> _Floor:
-        limits, default = dtypes.limits(precision), POLICIES[precision]
-        usual *= usual > max(2 * scale.own, _VANISHED * min(scale.terms, 1.0))
-        own_reach, usual_reach = (min(1.0, _FLOOR_REACH * size) for size in (scale.own, usual))
-        # Hardware may flush subnormal numbers to zero, but those of float16 are too large to give away.
-        everywhere = _SUBNORMAL_STEPS * limits.smallest if precision == "float16" else limits.smallest_normal
-        # An override that raises these holds for every element, in terms of its whole array.
-        if policy.scale > default.scale:
-            everywhere += policy.scale * overall(sizes)
-        if policy.floor > default.floor:
-            everywhere += policy.floor * usual_reach
-        shares = (policy.scale, own_reach), (policy.floor, usual_reach)
-        return _Floor(everywhere, shares, usual or scale.own or scale.terms or 1.0)
-
-    def at(self, ordinary: Any) -> Any:
-        """For elements that have these sizes on ordinary inputs."""
-        return self.everywhere + np.maximum(*(share * np.minimum(ordinary, most) for share, most in self.shares))
 
 
 @dataclass
@@ -136,14 +111,20 @@ class Rounding:
     def __init__(self, program: Program, point: Point, order: int, values: Arrays) -> None:
         self._program, self._point, self._order, self.values = program, point, order, values
         self._arguments = point.stage(order).wide
-        self._sizes = [magnitudes(array) for array in values]
-        self._typical = [typical(sizes) for sizes in self._sizes]
         self._moves: dict[float, _Moves] = {}
-        self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros_like(sizes) for sizes in self._sizes]}
+        self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros(array.size) for array in values]}
         self._usual: dict[int, list[float]] = {0: [0.0] * len(values)}
         self._steps_seen = True
         self._tape: list[Any] = []
         self._weights: list[np.ndarray | None] | None = None
+
+    @cached_property
+    def _sizes(self) -> list[np.ndarray]:
+        return [magnitudes(array) for array in self.values]
+
+    @cached_property
+    def _typical(self) -> list[float]:
+        return [typical(sizes) for sizes in self._sizes]
 
     def arrays(self, policy: Policy, precision: str, effort: int) -> list[ExpectedArray]:
         draws, others = EFFORTS[effort]
@@ -160,15 +141,15 @@ class Rounding:
             if values.dtype.kind not in "fc" or not values.size:
                 arrays.append(ExpectedArray(name, values, np.zeros(values.size)))
                 continue
-            floor = _Floor.of(policy, precision, self._sizes[which], scale, usual[which])
+            floor = Floor.of(policy, precision, self._sizes[which], scale, usual[which])
             allowed = np.maximum(self._sizes[which] * policy.rtol, moved)
             # Each further order splits a formula into more terms, which cancel in part on ordinary inputs too.
             allowed += floor.at(ordinary[which] * max(self._order, 1)) if others else floor.everywhere
             if effort:
                 context = max(each.own for each in scales) or max(each.terms for each in scales) or 1.0
                 allowed += self._residue(which, moved / (noise or 1), min(context, 1.0), policy, precision)
-            if effort > 1 and self._summed_sizes:
-                lost = _PARTIAL_SUMS * _accumulator(precision) * self._summed_sizes[which]
+            if effort > (values.size <= _DEAR) and self._summed_sizes:
+                lost = _PARTIAL_SUMS * accumulator(precision) * self._summed_sizes[which]
                 # What is far beyond the measured move is a jump.
                 allowed += np.minimum(lost, _ACCUMULATED * moved)
             some = np.maximum(thin(self._sizes[which]), floor.ordinary)
@@ -192,12 +173,12 @@ class Rounding:
             arrays.append(ExpectedArray(name, values, allowed, floor.ordinary, resolution, excused, bias=bias))
         return arrays
 
-    def _scale(self, which: int, moved: np.ndarray, noise: float) -> _Scale:
+    def _scale(self, which: int, moved: np.ndarray, noise: float) -> Scale:
         sizes, own = self._sizes[which], self._typical[which]
         terms = float(moved.max(initial=0.0)) / noise if noise else 0.0
-        if own <= _VANISHED * terms:
-            own = typical(sizes * (sizes * noise > _VANISHED * moved))
-        return _Scale(own, terms)
+        if own <= VANISHED * terms:
+            own = typical(sizes * (sizes * noise > VANISHED * moved))
+        return Scale(own, terms)
 
     def ordinary(self) -> list[float]:
         """For each result the size of an ordinary element or, if it is zero, of the terms that cancel. At most 1."""
@@ -211,8 +192,8 @@ class Rounding:
         self, which: int, terms: np.ndarray, context: float, policy: Policy, precision: str
     ) -> np.ndarray | float:
         """What remains of terms that cancel in another formula than the reference's, though not in that one."""
-        accumulated = _ACCUMULATED * _accumulator(precision)
-        zero = self._sizes[which] <= _VANISHED * terms
+        accumulated = _ACCUMULATED * accumulator(precision)
+        zero = self._sizes[which] <= VANISHED * terms
         if self._order > self._steps_seen:
             # Noise does not reach the terms of every difference that is zero for all arguments.
             zero |= self._sizes[which] <= _OWN_NOISE * context
@@ -238,11 +219,22 @@ class Rounding:
         """How far float64's rounding may have moved the values themselves."""
         return self._measured(_OWN_NOISE, draws).elements[draws]
 
+    def linear_moves(self, noise: float, draw: int) -> list[np.ndarray] | None:
+        """How far a single faint draw, scaled up, moves each element. None if it shows a jump, as at an exact tie."""
+        if not noise or (results := self._noisy(_LINEAR_NOISE, 4 * draw)) is None:
+            return None
+        moves = [magnitudes(_difference(*pair)) for pair in zip(results, self.values, strict=True)]
+        for moved, values in zip(moves, self.values, strict=True):
+            moved *= noise / _LINEAR_NOISE
+            if moved.max(initial=0.0) > _JUMP_GAIN * noise * magnitudes(thin(values.ravel())).max(initial=0.0):
+                return None
+        return moves
+
     def _measured(self, noise: float, draws: int) -> _Moves:
         moves = self._moves.setdefault(noise, _Moves())
         if draws not in moves.elements:
             done = max((count for count in moves.elements if count < draws), default=0)
-            elements = moves.elements.get(done) or [np.zeros_like(sizes) for sizes in self._sizes]
+            elements = moves.elements.get(done) or [np.zeros(sizes.size) for sizes in self._sizes]
             common = list(moves.common.get(done) or [0.0] * len(elements))
             for number in range(done, draws) if noise else ():
                 if changes := self._changes(noise, number):
@@ -329,33 +321,18 @@ class Rounding:
         return share * np.minimum(sums.ravel(), 1.0)
 
     def _weigh(self, which: int, moved: np.ndarray) -> np.ndarray | None:
-        """Weights that turn errors into their common relative part. Elements only copied or filled get none."""
-        values, sizes = self.values[which].ravel(), self._sizes[which]
-        if not self._point.is_declared or values.size < _MANY or values.dtype.kind not in "fc":
+        """Elements that are only copied or filled get no weight in a bias."""
+        values = self.values[which].ravel()
+        if not self._point.is_declared or values.size < MANY or values.dtype.kind not in "fc":
             return None
-        counted = moved > 0 if moved.any() else sizes > 0
-        size = typical(sizes[counted])
-        if not size or np.count_nonzero(counted & (sizes > 0)) < _MANY:
-            return None
-        scale = sizes + size
-        relative = np.where(counted & (sizes > 0), values, 0) / scale
-        return relative / scale / np.vdot(relative, relative).real
+        return common_weights(values, moved > 0 if moved.any() else self._sizes[which] > 0)
 
     def _bias(self, which: int, policy: Policy, default: Policy, moved: float, allowed: np.ndarray) -> Bias | None:
         weights = self._weights[which] if self._weights else None
-        # An override is the user's word that errors of its size are expected, in any pattern.
-        if weights is None or policy.rtol > default.rtol or policy.scale > default.scale:
+        if weights is None or (limit := bias_limit(policy, default)) is None:
             return None
         by_chance = np.abs(weights) * allowed
-        return Bias(
-            weights,
-            max(policy.rtol / _SHARED, min(policy.rtol, _SINGLE_BIAS))
-            + max(moved / 2, math.sqrt(by_chance @ by_chance)),
-        )
-
-
-def _accumulator(precision: str) -> float:
-    return min(dtypes.limits(precision).eps, dtypes.limits("float32").eps)
+        return Bias(weights, limit + max(moved / 2, math.sqrt(by_chance @ by_chance)))
 
 
 def _scaled(argument: np.ndarray, noise: Noise, bounds: tuple[float, float]) -> np.ndarray:

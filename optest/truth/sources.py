@@ -52,7 +52,7 @@ class Sources:
         return backends.for_run(self.reference.backend, self.reference.device or self._options.device)
 
     def forward(self, inputs: Arrays, shared: tuple[int, int] | None = None, smooth: bool = False) -> Program:
-        return self._of_reference(_FORWARD._replace(shared=shared), inputs, smooth)
+        return self.of_reference(_FORWARD._replace(shared=shared), inputs, smooth)
 
     def evaluate(self, inputs: Arrays, shared: tuple[int, int] | None = None, smooth: bool = False) -> list[np.ndarray]:
         """The reference's outputs for double-precision inputs."""
@@ -63,9 +63,11 @@ class Sources:
                 raise CaseError(f"reference must return {kind} or a tuple of them, not {output.tolist()!r:.80}")
         return outputs
 
-    def _of_reference(self, transform: Transform, arguments: Arrays, smooth: bool) -> Program:
+    def of_reference(self, transform: Transform, arguments: Arrays, smooth: bool = False) -> Program:
         def build() -> Program:
-            request = transform.request(self.case, self.function, drawn_in=self._dtype)
+            inputs = arguments[: len(self.case.signature.slots)]
+            forward = self.forward(inputs, transform.shared, smooth) if transform.order else None
+            request = transform.request(self.case, self.function, drawn_in=self._dtype, forward=forward)
             names = [slot.name for slot in self.case.signature.slots]
             narrowed = {names.index(name): dtype for name, dtype in self.reference.narrowed.items()}
             if narrowed:
@@ -86,7 +88,7 @@ class Sources:
         def build(smooth: bool) -> Program:
             if self.reference.narrowed or "jvp" not in self.backend.routes:
                 raise Unsupported("the reference has no forward mode")
-            return self._of_reference(point.transform(order), point.stage(order).wide, smooth)
+            return self.of_reference(point.transform(order), point.stage(order).wide, smooth)
 
         return Source(self.reference.label, build, independent=not self.reference.own)
 
@@ -97,7 +99,7 @@ class Sources:
             is_numpy = reference.backend == "numpy"
             yield Source(
                 f"{'a trace' if is_numpy else 'autodiff'} of {reference.label}",
-                lambda smooth: self._of_reference(transform, arguments, smooth),
+                lambda smooth: self.of_reference(transform, arguments, smooth),
                 independent=not reference.own,
                 traced=is_numpy and not reference.own,
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,13 +12,15 @@ import numpy as np
 from optest import dtypes
 from optest.judge import Expected
 from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
-from optest.results.tolerance import Policy, at_least
+from optest.results.tolerance import POLICIES, Policy, at_least
 from optest.samples.point import Point
+from optest.samples.signature import element_count
 from optest.truth import extremes, inexact, slopes_alone
 from optest.truth.coordinates import Coordinates
+from optest.truth.glance import glance
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
-from optest.truth.numeric.surface import Surface
+from optest.truth.numeric.surface import Surface, thin
 from optest.truth.own_choice import held_to_choice
 from optest.truth.rounding import Rounding, efforts
 from optest.truth.sizes import magnitudes
@@ -49,6 +52,11 @@ class NoTruth(Exception):
     """There is nothing to judge by at this point."""
 
 
+def _rtol(policy: Policy, precision: str) -> float:
+    """How exact a gradient must be to serve as the truth."""
+    return max(policy.rtol, policy.scale) if precision == "float64" else max(_GOOD_ENOUGH, _FAR_BETTER * policy.rtol)
+
+
 class Truth:
     """Everything is worked out when it is first needed, and depends on nothing that was asked before."""
 
@@ -62,6 +70,46 @@ class Truth:
         self._gradients: dict[tuple[int, str, float], Gradient | None] = {}
         self._surfaces: dict[tuple[int, str, bool], Surface | None] = {}
         self._forwards: dict[tuple[Policy, str, int], Expected] = {}
+
+    def at_a_glance(self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str) -> Expected | None:
+        """For large results and those in float64, a look that is far cheaper than `expectations`, or None."""
+        point, stage = self.point, self.point.stage(order)
+        # Rounding moves few float64 results by more than `rtol`. On the declared inputs a sharp slope must show that.
+        exact = precision == "float64" and policy.rtol >= POLICIES[precision].rtol and (order or not point.is_declared)
+        if not exact and (sum(array.size for array in stage.arguments) <= _SMALL or self.sources.reference.own):
+            return None
+        odd = point.sample.extreme or point.sample.cotangents == "everywhere" or point.case.written
+        if odd or stage.tangents or {*point.stage(0).dtypes} & {*dtypes.FLOAT8}:
+            return None
+        gradient = None
+        for each in range(1, order + 1):
+            gradient = self.verified(each, backend, _rtol(policy, precision))
+            if not (gradient and gradient.is_smooth):
+                return None
+        resolution = policy.rtol + policy.scale if exact else self._resolution_in_small(order, policy, precision)
+        resolution = max([resolution, *(gradient.unseen(at) for at in range(len(stage.names)) if gradient)])
+        if resolution >= 1 or not (order or all(np.isfinite(thin(x.ravel())).all() for x in point.outputs)):
+            return None
+        rounding = gradient.rounding if gradient else self.rounding
+        arrays = glance(rounding, actual, stage.names, policy, precision, resolution)
+        oracle = gradient.oracle if gradient else self.sources.reference.label
+        return Expected(arrays, order, oracle=oracle) if arrays else None
+
+    def _resolution_in_small(self, order: int, policy: Policy, precision: str) -> float:
+        """That of the full allowances, measured on smaller inputs of the same kind. Infinite if there are none."""
+        point, ordinary = self.point, self.point.sampler.ordinary
+        if element_count(ordinary.shapes) >= element_count(point.sample.shapes):
+            return math.inf
+        sample = replace(point.sample, arrays=ordinary.arrays, outputs=ordinary.outputs, twin=None)
+        try:
+            small = Point(point.case, point.sampler, sample, point.form)
+            arguments = small.stage(order).wide
+            program = self.sources.of_reference(small.transform(order), arguments)
+            values = [dtypes.widen(x) for x in program.run(arguments).results] if order else small.outputs
+        except Exception:
+            return math.inf
+        arrays = Rounding(program, small, order, values).arrays(policy, precision, 0)
+        return max((array.resolution for array in arrays), default=math.inf)
 
     def expectations(
         self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool = True
@@ -171,9 +219,7 @@ class Truth:
     def _gradient(
         self, order: int, actual: Arrays, policy: Policy, precision: str, first: int, backend: str, reverse: bool
     ) -> Iterator[Expected]:
-        rtol = (
-            max(policy.rtol, policy.scale) if precision == "float64" else max(_GOOD_ENOUGH, _FAR_BETTER * policy.rtol)
-        )
+        rtol = _rtol(policy, precision)
         lower = self.verified(order - 1, backend, rtol) if order > 1 else None
         if gradient := self.verified(order, backend, rtol):
             coarse = gradient.program.rounds_to == "float32" or (gradient.blurred and bool(self.noise))

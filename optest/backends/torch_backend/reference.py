@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -133,25 +134,33 @@ class ReferenceProgram(Program):
         self._device, self._smooth = device, smooth
         self._steps = partial(_Steps, smooth=smooth, drawn_in=getattr(torch, dtypes.real_part(request.drawn_in)))
         self._opened = _OPENED | _RECOMPUTED if request.order else _OPENED
-        self.lifted = self._may_lift(request.function, examples[: request.arity])
+        # The arguments and the outcome of the run that was made to study the function, until they are asked for.
+        self._studied: tuple[Sequence[np.ndarray], Outcome] | None = None
+        if known := request.forward:
+            self.lifted, self.rounds_to, self.draws = known.lifted, known.rounds_to, known.draws
+        else:
+            self.lifted = self._may_lift(request.function, examples[: request.arity], is_asked=not request.order)
 
-    def _may_lift(self, forward: Function, inputs: Sequence[np.ndarray]) -> bool:
+    def _may_lift(self, forward: Function, inputs: Sequence[np.ndarray], is_asked: bool) -> bool:
         steps = self._steps(True)
         try:
-            lifted = self._run(forward, inputs, steps).results
+            lifted = self._run(forward, inputs, steps)
         except Exception:
             return False
         self.rounds_to, self.draws = dtypes.coarsest(steps.narrow) if steps.narrow else "", steps.draws
-        if not steps.lifted or self._smooth:
-            return steps.lifted
-        try:
-            plain = self._run(forward, inputs, self._steps(False) if self.draws else None).results
-        except Exception:
-            # It mixes the arguments with float32 tensors of its own, which only lifting reconciles.
-            return True
-        return all(map(_alike, lifted, plain))
+        if steps.lifted and not self._smooth:
+            # If this raises, it mixes the arguments with float32 tensors of its own, which only lifting reconciles.
+            with suppress(Exception):
+                plain = self._run(forward, inputs, self._steps(False) if self.draws else None)
+                if not all(map(_alike, lifted.results, plain.results)):
+                    return False
+        self._studied = (inputs, lifted) if is_asked else None
+        return steps.lifted
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
+        studied, self._studied = self._studied, None
+        if studied and not audit and all(map(operator.is_, arrays, studied[0])):
+            return studied[1]
         return self._run(self._function, arrays, self._steps(self.lifted) if self.lifted or self.draws else None, audit)
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray]:

@@ -11,7 +11,8 @@ import numpy as np
 
 EPS = 2.0**-52
 
-_TABLE_SIZE = 2**14
+# A prime, so that its repeats form no pattern along an axis.
+_TABLE_SIZE = 2**17 - 1
 # Directions keep 20 bits of mantissa, so that a step of a power of two along one is added without rounding.
 _SHORT_MANTISSA = ~np.int64(2**32 - 1)
 # A step of 1 moves a coordinate by at most this many times its own size or its distance from a bound, so that the
@@ -220,7 +221,7 @@ def thin(vector: np.ndarray) -> np.ndarray:
 
 def irregular(size: int) -> np.ndarray:
     """Numbers in [0.5, 1) without pattern. They are the same in every run: the seed varies the point instead."""
-    return _table()[:size] if size <= _TABLE_SIZE else np.random.default_rng(size).uniform(0.5, 1.0, size)
+    return _table()[:size] if size <= _TABLE_SIZE else np.resize(_table(), size)
 
 
 @cache

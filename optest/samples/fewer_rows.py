@@ -1,0 +1,60 @@
+"""Smaller shapes for the probes of large example tensors, about whose sizes the user has said nothing.
+
+Only leading axes are cut, to a power of two, since those count the rows or the batch of nearly every kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral
+from typing import Any
+
+from optest.samples.signature import Shapes, Signature, element_count
+from optest.samples.sizes import Place, with_sizes
+from optest.samples.specs import Exact, Example
+
+# The least that is left of a batch; of the rows of a matrix; and of an axis that kernels take in tiles, as a sequence.
+_BATCH, _ROWS, _TILED = 2, 8, 128
+
+
+def fewer_rows(signature: Signature, attrs: Sequence[Any], kept: Collection[str], most: int) -> Shapes:
+    """As near to `most` elements as the leading axes allow. The inputs in `kept` keep their sizes."""
+    shapes = signature.shapes
+    given = [isinstance(slot.source, Example | Exact) and slot.name not in kept for slot in signature.slots]
+    for largest in sorted(range(len(shapes)), key=lambda at: -math.prod(shapes[at])):
+        rank = len(shapes[largest])
+        for axis in range(rank - (rank > 1)):
+            size, places = shapes[largest][axis], _alike(signature, shapes, largest, axis)
+            least = _BATCH if axis < rank - 2 else _ROWS if rank == 2 else _TILED
+            if not all(given[at] for at, _ in places) or _is_named(signature, attrs, largest, axis, least):
+                continue
+            while size > least and element_count(shapes) > most < 4 * element_count([shapes[at] for at, _ in places]):
+                size = 1 << (size - 1).bit_length() - 1
+                shapes = with_sizes(shapes, dict.fromkeys(places, size))
+    return shapes
+
+
+def _alike(signature: Signature, shapes: Shapes, position: int, axis: int) -> list[Place]:
+    """The same axis in all inputs. A vector as long as a square matrix belongs to its columns, unless it is targets."""
+    size, is_square = shapes[position][axis], shapes[position][axis] in shapes[position][axis + 1 :]
+    return [
+        (at, axis)
+        for at, (slot, shape) in enumerate(zip(signature.slots, shapes, strict=True))
+        if shape[axis : axis + 1] == (size,)
+        and not (is_square and len(shape) == axis + 1 and isinstance(slot.source, Example))
+    ]
+
+
+def _is_named(signature: Signature, attrs: Sequence[Any], position: int, axis: int, least: int) -> bool:
+    """Whether another argument may tell the kernel this size, or point along it, so that it would read past the end."""
+    shape = signature.shapes[position]
+    others = {size for each in signature.shapes for size in each} - {shape[axis]}
+    counts = [int(value) for value in attrs if isinstance(value, Integral) and value not in others]
+    if any(count > 0 and count % shape[axis] == 0 for count in counts):
+        return True
+    arrays = [slot.source.values for slot in signature.slots if isinstance(slot.source, Exact)]
+    reach = math.prod(shape[: axis + 1])
+    # One that has an entry for each row points along another axis, as targets do.
+    pointers = [x for x in arrays if x.dtype.kind in "iu" and x.size and x.shape[:1] != shape[:1]]
+    return any(least <= x.max() <= reach for x in pointers)

@@ -1,0 +1,161 @@
+"""Large inputs take shortcuts: a first glance, one slope, fewer rows for probes. A fault is planted beside each."""
+
+import numpy as np
+import pytest
+
+import optest
+
+torch = pytest.importorskip("torch")
+SHAPE = (256, 768)
+
+
+def normal(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(len(shape))).to(dtype).requires_grad_()
+
+
+def layer_norm(x):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+
+
+def in_float32(x):
+    return layer_norm(x.float()).to(x.dtype)
+
+
+def with_gradient(change):
+    class Changed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return change(gradient.clone())
+
+    return Changed.apply
+
+
+def scaling(where, factor):
+    def change(array):
+        if array.shape == SHAPE:
+            array[where] *= factor
+        return array
+
+    return change
+
+
+def failure(*args, **kwargs):
+    with pytest.raises(optest.CheckError) as caught:
+        optest.check(*args, **kwargs)
+    return next(record for record in caught.value.records if record.status == "failed")
+
+
+@pytest.mark.parametrize("kernel", [in_float32, layer_norm], ids=["rounds once", "rounds each step"])
+def test_a_glance_passes_rounding_and_no_lost_element(kernel):
+    x, calls = normal(*SHAPE), []
+
+    def reference(x):
+        calls.append(x.shape)
+        return torch.nn.functional.layer_norm(x, x.shape[-1:])
+
+    records = optest.check(kernel, x, reference=reference, probes=False)
+    assert [(record.status, record.judged) for record in records] == [("passed", x.numel())] * 2
+    assert calls.count(SHAPE) <= 10
+
+    def lose_one(gradient):
+        return scaling((200, int(gradient[-56:][:1].abs().argmax())), 0)(gradient) if gradient.numel() else gradient
+
+    found = failure(lambda x: kernel(with_gradient(lose_one)(x)), x, reference=reference, probes=False)
+    assert (found.order, found.worst["index"][0], found.wrong["count"]) == (1, 200, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("small", ["row", "band", "beside a mask"])
+def test_an_element_that_is_small_by_design_does_not_get_the_allowance_of_its_lines(dtype, small):
+    def reference(x):
+        rows, columns = torch.arange(x.shape[0])[:, None], torch.arange(x.shape[1])
+        if small == "beside a mask":
+            return x - 1e4 * ((rows + columns) % 2).to(x.dtype)
+        return x * torch.where(rows == 4 if small == "row" else (rows + columns) % 8 == 0, 2.0**-30, 1.0).to(x.dtype)
+
+    x = normal(*SHAPE, dtype=dtype)
+    column = 4 + 8 * int(x[4, 4::8].abs().argmax())
+    optest.check(lambda x: reference(x.float()).to(dtype), x, reference=reference, order=0, probes=False)
+    plant = scaling((4, column), 0.5)
+    found = failure(lambda x: plant(reference(x.float()).to(dtype)), x, reference=reference, order=0, probes=False)
+    assert found.worst["index"] == [4, column]
+
+
+def test_a_glance_sees_a_bias_in_the_part_that_is_computed():
+    def joined(x, factor):
+        return torch.cat([x[:, 64:], (x[:, :64].float().exp() * factor).to(x.dtype)], 1)
+
+    arguments = {"reference": lambda x: joined(x, 1), "order": 0, "probes": False}
+    optest.check(lambda x: joined(x, 1.0), normal(*SHAPE), **arguments)
+    assert "too large throughout" in failure(lambda x: joined(x, 1.018), normal(*SHAPE), **arguments).message
+
+
+@pytest.mark.parametrize("where", [(100, 7), (slice(None), slice(None))], ids=["one element", "all"])
+def test_one_slope_sees_a_wrong_rule_that_the_reference_shares(where):
+    x, shared = normal(*SHAPE, dtype=torch.float64), with_gradient(scaling(where, 1.1))
+    found = failure(
+        lambda x: shared(x).sinh(), x, reference=lambda x: (shared(x).exp() - (-shared(x)).exp()) / 2, probes=False
+    )
+    assert found.order == 1 and "not the slope of its forward" in found.message
+
+
+@pytest.mark.parametrize("choice", ["first", "last", "none"])
+def test_a_single_tie_among_many_elements_is_still_a_kink(choice):
+    x = normal(*SHAPE, dtype=torch.float64)
+    with torch.no_grad():
+        x[9, :3] = 10
+
+    def kernel(x):
+        out = (x.flip(-1) if choice == "last" else x).max(-1).values
+        return with_gradient(lambda g: g * (torch.arange(len(g)) != 9))(out) if choice == "none" else out
+
+    def check():
+        optest.check(kernel, x, reference=lambda x: -(-x).amin(-1), probes=False)
+
+    if choice == "none":
+        pytest.raises(optest.CheckError, check)
+    else:
+        check()
+
+
+def test_probes_run_on_fewer_rows_and_still_see_a_fault():
+    seen = set()
+
+    def softmax(x, shifted):
+        seen.add(tuple(x.shape))
+        weights = (x.float() - shifted * x.float().amax(-1, keepdim=True)).exp()
+        return (weights / weights.sum(-1, keepdim=True)).to(x.dtype)
+
+    arguments = {"reference": lambda x: x.softmax(-1), "order": 0, "probes": ["large"]}
+    base, large = optest.check(lambda x: softmax(x, 1), normal(*SHAPE), **arguments)
+    assert seen == {SHAPE, (32, 768)} and base.judged == np.prod(SHAPE)
+    assert "for speed, it ran on fewer rows: (32, 768)" in large.notes
+    assert failure(lambda x: softmax(x, 0), normal(*SHAPE), **arguments).probe == "large"
+
+
+@pytest.mark.parametrize("otherwise", ["raises", "is wrong"])
+def test_a_kernel_for_one_size_is_probed_at_that_size(otherwise):
+    def kernel(x):
+        if x.shape != SHAPE and otherwise == "raises":
+            raise ValueError("it was built for 256 rows")
+        return x * (2 if x.shape == SHAPE else 3)
+
+    records = optest.check(kernel, normal(*SHAPE), reference=lambda x: x + x, order=0, probes=["large"])
+    assert [(record.status, record.judged) for record in records] == [("passed", np.prod(SHAPE))] * 2
+
+
+@pytest.mark.parametrize("told", [256, torch.tensor([0, 100, 256])], ids=["a count", "offsets"])
+def test_rows_stay_where_another_argument_speaks_of_them(told):
+    seen = set()
+
+    def kernel(x, told):
+        seen.add(tuple(x.shape))
+        return 2 * x
+
+    optest.check(kernel, (normal(*SHAPE), told), reference=lambda x, told: x + x, order=0, probes=["zeros"])
+    assert seen == {SHAPE}
