@@ -23,6 +23,7 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
         values.ties,
         values.ties_across,
         values.round_numbers,
+        values.identity,
         values.bounds,
         values.wide_range,
         values.large,

@@ -241,5 +241,15 @@ def round_numbers(sampler: Sampler) -> list[Sample]:
     return _vary(sampler, change)
 
 
+def identity(sampler: Sampler) -> list[Sample]:
+    """Square matrices become the identity, whose eigenvalues and singular values are all tied."""
+
+    def change(spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        is_square = values.ndim > 1 and values.shape[-2] == values.shape[-1] > 1
+        return values * 0 + np.eye(values.shape[-1], dtype=int) if is_square and spec.bounds[1] >= 1 else None
+
+    return _vary(sampler, change, lambda spec: _allows_zero(spec) and _allows_ties(spec))
+
+
 def zero_cotangent(sampler: Sampler) -> list[Sample]:
     return [replace(sampler.ordinary, cotangents="zeros", orders=GRADIENTS)]

@@ -51,6 +51,15 @@ def test_a_probe_finds_the_fault_that_needs_it(run, make, probe):
     assert records.where(probe=probe).statuses == {"failed"}
 
 
+@pytest.mark.parametrize(("wrong", "failed"), [(0, set()), (1, {"identity"})])
+def test_square_matrices_become_the_identity(run, make, wrong, failed):
+    def kernel(x):
+        return x * (2 + wrong * np.array_equal(x, [np.eye(3)] * 2))
+
+    records = run(make(kernel, reference=lambda x: x * 2, inputs={"x": Float((2, 3, 3))}))
+    assert records.where(probe="identity") and {record.probe for record in records.failed} == failed
+
+
 def test_correct_code_passes_every_probe_that_applies(run, make):
     records = run(make(lambda x: x * 2, lambda out_grad: {"x": out_grad * 2}, inputs={"x": Float((4, 6), low=-2000)}))
     assert records.statuses == {"passed"}
@@ -60,6 +69,7 @@ def test_correct_code_passes_every_probe_that_applies(run, make):
         "same_tensor",
         "unused_output",
         "ties_across",
+        "identity",
         "offset",
         "channels_last",
         "registration",
