@@ -140,7 +140,8 @@ class Truth:
             return self.forward(actual, policy, precision, first)
         if self.point.sample.cotangents == "everywhere":
             return efforts(1, actual, self._at_infinite_outputs(backend, policy, precision))
-        return self._gradient(order, actual, policy, precision, first, backend, reverse)
+        looks = self._gradient(order, actual, policy, precision, first, backend, reverse)
+        return looks if self.point.is_declared else _past_overflow(looks, actual, precision)
 
     def clear(self) -> None:
         for kept in (self._gradients, self._surfaces, self._forwards):
@@ -323,3 +324,13 @@ class Truth:
             return replace(one, arrays=arrays)
 
         return expect
+
+
+def _past_overflow(looks: Iterator[Expected], actual: Arrays, precision: str) -> Iterator[Expected]:
+    """A probe may be so ill-conditioned that rounding alone overflows the dtype, and that spreads as NaN."""
+    for expected in looks:
+        yield expected
+    largest = dtypes.limits(precision).largest
+    limits = ((x.allowed, np.maximum(magnitudes(x.values).ravel(), largest)) for x in expected.arrays)
+    if any((np.isfinite(allowed) & (allowed > limit)).any() for allowed, limit in limits):
+        yield expected.excusing(OVERFLOW, [~np.isfinite(result).ravel() for result in actual])

@@ -227,3 +227,13 @@ def test_a_result_must_have_the_references_keys(torch, failures):
     options = {"reference": lambda x: {"a": x, "b": -x}, "order": 0, "probes": False}
     assert not failures(lambda x: {"b": -x, "a": x}, torch.randn(3), **options)
     assert "has the keys ['a', 'c']" in failures(lambda x: {"a": x, "c": -x}, torch.randn(3), **options)[0].message
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_nan_is_excused_only_in_a_probe_whose_rounding_overflows(torch, tamper, outcome, planted):
+    spoil = tamper(lambda gradient, x: gradient * (torch.nan if planted and len(x) > 3 else 1))
+    inverse = (lambda x: spoil(x) @ x) if planted else (lambda x: torch.cholesky_inverse(x.tril()))
+    x = optest.Float((3, 3), low=0.5, high=2, dtype="float32")
+    records = outcome(inverse, x, backend="torch", probes=["past_block"], name="op")
+    statuses = [record.status for record in records if (record.probe, record.order) == ("past_block", 1)]
+    assert statuses == ["failed" if planted else "passed"]
