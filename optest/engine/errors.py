@@ -44,6 +44,7 @@ def _judge(part: Part, mode: Mode, dtype: str, call: BadCall) -> Verdict:
         f"{slot.name} {x.shape}" for slot, x in zip(signature.slots, arrays, strict=True) if slot.name not in kept
     ]
     what = f"with {', '.join([*shapes, *call.changes])}"
+    part.options.observer.doing(f"in errors[{case.errors.index(call)}], {what}")
 
     bad = replace(case, signature=signature, template=call.template, mutates=(), written=())
     transform, fields = Transform(0, (), (), path=RAISING * (mode.route == "compiled")), {}

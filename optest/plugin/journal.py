@@ -24,9 +24,9 @@ from optest.results import known
 from optest.results.options import Observer, Options
 from optest.results.records import Check, Record
 
-# The test; a file being imported; a probe, an aid and its end; a record, with its probe; any other line of results;
-# and a probe or an aid that is never to be tried again.
-JOB, IMPORT, PROBE, AID, AID_END, RECORD, LINE, DEAD_PROBE, DEAD_AID = "JIPAERLDX"
+# The test; a file being imported; a probe and a call of it; an aid and its end; a record, with its probe; any other
+# line of results; and a probe or an aid that is never to be tried again.
+JOB, IMPORT, PROBE, CALL, AID, AID_END, RECORD, LINE, DEAD_PROBE, DEAD_AID = "JIPCAERLDX"
 # Loading a framework or a file of cases is no part of a check, and may well take longer than one.
 LOADING_SECONDS = 120.0
 _GIVEN_UP = "optest ended the process: "
@@ -68,6 +68,7 @@ class History:
     # Where the last attempt stands.
     importing: str = ""
     step: Step | None = None
+    call: str = ""
     version: str = ""
     aids: list[str] = field(default_factory=list)
 
@@ -85,7 +86,9 @@ class History:
         elif letter == IMPORT:
             self.importing = value
         elif letter == PROBE:
-            self.step, self.version, self.aids = _step(value[0]), value[1], []
+            self.step, self.version, self.aids, self.call = _step(value[0]), value[1], [], ""
+        elif letter == CALL:
+            self.call = value
         elif letter == AID:
             self.aids.append(value)
         elif letter == AID_END:
@@ -313,6 +316,9 @@ class Journal(Observer):
         self._note(PROBE, (step, self._prepare(check.backend)))
         return True
 
+    def doing(self, what: str) -> None:
+        self._note(CALL, what)
+
     def begin_aid(self, name: str) -> bool:
         step = self.history.step
         # An aid that ran the declared inputs in the place of their probe would only die as it did.
@@ -366,7 +372,8 @@ class Death:
             return self.text + _event(DEAD_AID, (step and step.check, history.aids[-1]))
         if job is None or step is None:
             return None
-        record = Record(*step.check, step.probe, "crashed", self.cause, variant=step.variant, device=settings.device)
+        message = ", ".join(filter(None, (history.call, self.cause)))
+        record = Record(*step.check, step.probe, "crashed", message, variant=step.variant, device=settings.device)
         record.symptom, record.command = "crash", _command(job, step.probe, settings)
         entries = known.for_case_file(Path(job.path), settings.known_faults or ())
         if entry := known.match(entries, record, history.version):

@@ -21,6 +21,9 @@ class Observer:
         """Return False to pass over a probe that an earlier attempt finished or died in."""
         return True
 
+    def doing(self, what: str) -> None:
+        """Say which of its calls a probe is about to make, for the record of a crash."""
+
     def begin_aid(self, name: str) -> bool:
         """Return False to do without an aid that an earlier attempt at this check died in. Aids may nest."""
         return True

@@ -88,6 +88,28 @@ def test_a_crash_costs_only_its_own_probe_however_many_there_are(project):
     assert "last words" in output and "no result after 3 s" in output
 
 
+def test_a_crash_on_an_input_that_must_raise_names_its_entry(project):
+    project.cases(
+        "test_errors.py",
+        """
+        import os
+        from optest import Raises
+
+        def strict(x):
+            if x.ndim == 3:
+                raise ValueError
+            return os.abort() if x.ndim == 4 else x * x
+
+        class TestStrict(Square):
+            python_api = square(strict)
+            errors = [Raises(ValueError, inputs={"x": Float((2,) * rank)}) for rank in (3, 4)]
+        """,
+    )
+    project.optest("run", "-n1", "--probe=errors", "-k", "forward")
+    (message,) = {record.message.splitlines()[0] for record in project.read().records if record.status == "crashed"}
+    assert message.startswith("in errors[1], with x (2, 2, 2, 2), the process died")
+
+
 def test_pytest_survives_a_crash_when_it_has_a_timeout(project):
     project.cases("test_crashes.py", CRASHES)
     status, output = project.pytest("--optest-timeout=60", "-k", "forward")
