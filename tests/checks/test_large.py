@@ -118,7 +118,8 @@ def test_a_single_tie_among_many_elements_is_still_a_kink(choice):
         optest.check(kernel, x, reference=lambda x: -(-x).amin(-1), probes=False)
 
     if choice == "none":
-        pytest.raises(optest.CheckError, check)
+        with pytest.raises(optest.CheckError):
+            check()
     else:
         check()
 
