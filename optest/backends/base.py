@@ -38,9 +38,6 @@ class Unknown:
     named: bool = False
     # The size never changes, because it must equal a known one.
     pinned: bool = False
-    # What the case says that the op supports.
-    least: int = 0
-    multiple: int = 1
 
 
 @dataclass(frozen=True)

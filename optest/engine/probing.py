@@ -235,8 +235,7 @@ def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown,
         if isinstance(declared, int):
             return declared
         group = resizing.groups[place]
-        limits = resizing.limits[group]
-        return Unknown(group, declared is not None, group in resizing.pinned, limits.min, limits.multiple)
+        return Unknown(group, declared is not None, group in resizing.pinned)
 
     return tuple(
         tuple(size((position, axis), each) for axis, each in enumerate(shape)) for position, shape in enumerate(pattern)

@@ -101,8 +101,7 @@ class Recorder:
                 record.message += "".join(f"\nAlso, {line}" for line in others)
                 self._explain(record, replace(attempt, verdict=verdict), trial)
                 return record, True
-            record.status, record.fault, record.message = "known", entry.id, f"{entry.reason}\n{record.message}"
-            explained.append(record)
+            explained.append(_as_known(record, entry))
             if entry.max_error is None:
                 break
         return worst_known(explained), entry is not None and entry.max_error is None
@@ -116,10 +115,7 @@ class Recorder:
         record = next((record for record, entry in zip(records, entries, strict=True) if not entry), records[0])
         record.message += "".join(f"\nAlso, {other.message}" for other in records if other is not record)
         record.command = self._command(probe)
-        if entries[0] and all(entries):
-            record.status, record.fault = "known", entries[0].id
-            record.message = f"{entries[0].reason}\n{record.message}"
-        return record
+        return _as_known(record, entries[0]) if entries[0] and all(entries) else record
 
     def _command(self, probe: str) -> str:
         return messages.command(self.part.case.origin, self.part.options, self.test, probe, self.check.route)
@@ -163,6 +159,10 @@ class Recorder:
             outcome = "is right in one of its variants" if "passed" in statuses else "is wrong too"
             return f"The {route} route {outcome} on these inputs."
         return f"The {route} route is right on these inputs." if "passed" in statuses else ""
+
+
+def _as_known(record: Record, entry: known.KnownFault) -> Record:
+    return replace(record, status="known", fault=entry.id, message=f"{entry.reason}\n{record.message}")
 
 
 def worst_known(records: list[Record]) -> Record:

@@ -87,9 +87,8 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
                 refusals.append(record)
             else:
                 records.append(_publish(options, record))
-    if (check.route in FURTHER_ROUTES or (cache.case.members and check.route == "kernel")) and len(refusals) < len(
-        plans
-    ):
+    each_counts = check.route in FURTHER_ROUTES or (cache.case.members and check.route == "kernel")
+    if each_counts and len(refusals) < len(plans):
         records += [_publish(options, record) for record in refusals]
     if len(refusals) == len(plans) and not optional:
         reasons = "; ".join(dict.fromkeys(record.message for record in refusals))

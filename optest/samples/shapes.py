@@ -10,7 +10,6 @@ from optest import dtypes
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.signature import Shapes, element_count
 from optest.samples.sizes import Pattern, Place, with_sizes
-from optest.samples.specs import Size
 
 # One more than a multiple of every usual block size; the later ones are for inputs that would grow too large.
 _PAST_BLOCK = (257, 129, 33)
@@ -143,7 +142,6 @@ class Resizing:
     # The group of each unknown size, and the groups that no sample could change.
     groups: dict[Place, str]
     pinned: frozenset[str]
-    limits: dict[str, Size]
 
 
 def resizing(sampler: Sampler, pattern: Pattern) -> Resizing:
@@ -186,4 +184,4 @@ def resizing(sampler: Sampler, pattern: Pattern) -> Resizing:
     for group, size in sizes.items():
         if group not in changed:
             any(attempt({group: other}) for other in choices(size, 0))
-    return Resizing(samples, groups, frozenset(sizes) - changed, limits)
+    return Resizing(samples, groups, frozenset(sizes) - changed)
