@@ -18,9 +18,9 @@ from optest.samples.specs import Exact, Example
 _BATCH, _ROWS, _TILED = 2, 8, 128
 
 
-def fewer_rows(signature: Signature, attrs: Sequence[Any], kept: Collection[str], most: int) -> Shapes:
-    """As near to `most` elements as the leading axes allow. The inputs in `kept` keep their sizes."""
-    shapes = signature.shapes
+def fewer_rows(signature: Signature, attrs: Sequence[Any], kept: Collection[str], most: int) -> list[Shapes]:
+    """Shapes to try, the smallest first, as near to `most` elements as may be. Inputs in `kept` keep their sizes."""
+    shapes, found = signature.shapes, []
     given = [isinstance(slot.source, Example | Exact) and slot.name not in kept for slot in signature.slots]
     for largest in sorted(range(len(shapes)), key=lambda at: -math.prod(shapes[at])):
         rank = len(shapes[largest])
@@ -32,7 +32,8 @@ def fewer_rows(signature: Signature, attrs: Sequence[Any], kept: Collection[str]
             while size > least and element_count(shapes) > most < 4 * element_count([shapes[at] for at, _ in places]):
                 size = 1 << (size - 1).bit_length() - 1
                 shapes = with_sizes(shapes, dict.fromkeys(places, size))
-    return shapes
+            found.append(shapes)
+    return [each for each in dict.fromkeys(reversed(found)) if each != signature.shapes]
 
 
 def _alike(signature: Signature, shapes: Shapes, position: int, axis: int) -> list[Place]:

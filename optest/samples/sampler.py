@@ -118,10 +118,11 @@ class Sampler:
         """What probes start from: the base sample, or a smaller one like it."""
         if not self.resizable or element_count(self.signature.shapes) <= _LARGE:
             return self.base
-        smaller = self.sizes.reduced(self.signature.shapes, _LARGE // 2)
-        if self.cuts_rows and not self.sizes.groups and element_count(smaller) > _WORTH_CUTTING:
-            smaller = fewer_rows(self.signature, self.attrs, self.parameters, _LARGE)
-        return (smaller != self.signature.shapes and self.resized(smaller, "ordinary")) or self.base
+        shapes = self.signature.shapes
+        smaller = {self.sizes.reduced(shapes, _LARGE // 2)} - {shapes}
+        cuts = self.cuts_rows and not self.sizes.groups and element_count(shapes) > _WORTH_CUTTING
+        tried = fewer_rows(self.signature, self.attrs, self.parameters, _LARGE) if cuts else smaller
+        return next(filter(None, (self.resized(each, "ordinary") for each in tried)), self.base)
 
     @property
     def has_fewer_rows(self) -> bool:

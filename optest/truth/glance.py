@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +17,14 @@ from optest import dtypes
 from optest.judge.compare import blocks
 from optest.judge.expected import Bias, ExpectedArray
 from optest.results.tolerance import POLICIES, Policy
+from optest.samples.point import Point
+from optest.samples.signature import element_count
 from optest.truth import floors
 from optest.truth.bias import bias_limit, common_weights
 from optest.truth.numeric.surface import thin
 from optest.truth.rounding import Rounding
 from optest.truth.sizes import magnitudes
+from optest.truth.sources import Sources
 
 Arrays = Sequence[np.ndarray]
 
@@ -29,7 +33,7 @@ _ROUNDED_ONCE = 16
 # No line of a result that is alike throughout is this many times larger than the whole.
 _STEADY = 4
 # So many more elements may be tiny than chance explains, but none so tiny that its chance is below this.
-_LUCKY, _UNLIKELY = 2, 0.01
+_LUCKY, _UNLIKELY = 2, 0.05
 # Shorter axes are taken together, since the mean of a few elements is often small by chance.
 _LINE = 16
 # The largest move of an element in many draws is twice this many times its mean move.
@@ -40,6 +44,32 @@ _MOST_DRAWS, _WITHIN_REACH = 3, 3
 _FEW = 1024
 # A bias or a pattern shows in this many elements as well as in all.
 _ENOUGH = 2**14
+
+
+def suits_a_glance(point: Point, order: int) -> bool:
+    """Whether the full allowances would be no narrower, and would judge no more than the values."""
+    sample, forward = point.sample, point.stage(0)
+    odd = sample.extreme or sample.cotangents == "everywhere" or point.case.written or point.stage(order).tangents
+    is_defined = order or all(np.isfinite(thin(output.ravel())).any() for output in point.outputs)
+    return bool(is_defined) and not odd and not {*forward.dtypes} & {*dtypes.FLOAT8}
+
+
+def in_small(sources: Sources, point: Point, order: int) -> Rounding | None:
+    """The rounding of smaller inputs of the same kind, if there are some. It shows the resolution for much less."""
+    if sources.reference.own:
+        return None
+    ordinary = point.sampler.ordinary
+    if element_count(ordinary.shapes) >= element_count(point.sample.shapes):
+        return None
+    sample = replace(point.sample, arrays=ordinary.arrays, outputs=ordinary.outputs, twin=None)
+    try:
+        small = Point(point.case, point.sampler, sample, point.form)
+        arguments = small.stage(order).wide
+        program = sources.of_reference(small.transform(order), arguments)
+        values = [dtypes.widen(x) for x in program.run(arguments).results] if order else small.outputs
+    except Exception:
+        return None
+    return Rounding(program, small, order, values)
 
 
 def glance(
@@ -66,7 +96,7 @@ def glance(
     for array, at, error in zip(arrays, suspects, errors, strict=True):
         # Where more than the accumulator's rounding is wrong, this would be work in vain.
         if at.size and error.max() <= share * _STEADY * magnitudes(thin(array.values.ravel())).mean():
-            array.allowed[at] += share * _of_its_lines(array.values, at)
+            array.allowed[at] += share * _of_its_lines(array.values, at, array.values.size)
     for draw in range(_MOST_DRAWS):
         if not too_far():
             return arrays
@@ -75,7 +105,9 @@ def glance(
             return None
         for array, moved, at in zip(arrays, moves, suspects, strict=True):
             if at.size:
-                wider = np.maximum(moved[at], _TYPICAL_MOVE * _of_its_lines(moved.reshape(array.values.shape), at))
+                # A small value does not make a small move, so chance has only these few to choose from.
+                usual = _of_its_lines(moved.reshape(array.values.shape), at, at.size)
+                wider = np.maximum(moved[at], _TYPICAL_MOVE * usual)
                 array.allowed[at] = np.maximum(array.allowed[at], wider)
         if too_far(_WITHIN_REACH):
             return None
@@ -97,10 +129,10 @@ def _by_rtol(found: np.ndarray, values: np.ndarray, rtol: float, least: float) -
     return allowed, np.concatenate(beyond)
 
 
-def _of_its_lines(array: np.ndarray, at: np.ndarray) -> np.ndarray:
+def _of_its_lines(array: np.ndarray, at: np.ndarray, among: int) -> np.ndarray:
     """For the elements at these positions, the least mean size of the lines through each. A zero gets nothing.
 
-    If more of them are tiny than chance explains, then they are tiny by design, and all get that much less.
+    If more are tiny than chance explains `among` so many, they are tiny by design, and all get that much less.
     """
     sizes = magnitudes(array).reshape(array.shape)
     places = np.concatenate([at, np.arange(0, array.size, array.size // _ENOUGH | 1)])
@@ -111,7 +143,7 @@ def _of_its_lines(array: np.ndarray, at: np.ndarray) -> np.ndarray:
         means = np.broadcast_to(sizes.mean(axes, keepdims=True), array.shape)
         nearby = np.minimum(nearby, means[index])
     ratios = np.divide(own, nearby, out=np.zeros(own.size), where=nearby > 0)
-    crowding = max(_crowding(ratios[: at.size], array.size), _crowding(ratios[at.size :], places.size - at.size))
+    crowding = max(_crowding(ratios[: at.size], among), _crowding(ratios[at.size :], places.size - at.size))
     return (nearby * (own > 0))[: at.size] / crowding
 
 

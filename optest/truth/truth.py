@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,13 +13,12 @@ from optest.judge import Expected
 from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
 from optest.results.tolerance import POLICIES, Policy, at_least
 from optest.samples.point import Point
-from optest.samples.signature import element_count
 from optest.truth import extremes, inexact, slopes_alone
 from optest.truth.coordinates import Coordinates
-from optest.truth.glance import glance
+from optest.truth.glance import glance, in_small, suits_a_glance
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
-from optest.truth.numeric.surface import Surface, thin
+from optest.truth.numeric.surface import Surface
 from optest.truth.own_choice import held_to_choice
 from optest.truth.rounding import Rounding, efforts
 from optest.truth.sizes import magnitudes
@@ -76,40 +74,22 @@ class Truth:
         point, stage = self.point, self.point.stage(order)
         # Rounding moves few float64 results by more than `rtol`. On the declared inputs a sharp slope must show that.
         exact = precision == "float64" and policy.rtol >= POLICIES[precision].rtol and (order or not point.is_declared)
-        if not exact and (sum(array.size for array in stage.arguments) <= _SMALL or self.sources.reference.own):
+        if not (exact or sum(array.size for array in stage.arguments) > _SMALL) or not suits_a_glance(point, order):
             return None
-        odd = point.sample.extreme or point.sample.cotangents == "everywhere" or point.case.written
-        if odd or stage.tangents or {*point.stage(0).dtypes} & {*dtypes.FLOAT8}:
-            return None
-        gradient = None
+        rounding, oracle, unseen = self.rounding, self.sources.reference.label, [0.0]
         for each in range(1, order + 1):
             gradient = self.verified(each, backend, _rtol(policy, precision))
             if not (gradient and gradient.is_smooth):
                 return None
-        resolution = policy.rtol + policy.scale if exact else self._resolution_in_small(order, policy, precision)
-        resolution = max([resolution, *(gradient.unseen(at) for at in range(len(stage.names)) if gradient)])
-        if resolution >= 1 or not (order or all(np.isfinite(thin(x.ravel())).all() for x in point.outputs)):
-            return None
-        rounding = gradient.rounding if gradient else self.rounding
-        arrays = glance(rounding, actual, stage.names, policy, precision, resolution)
-        oracle = gradient.oracle if gradient else self.sources.reference.label
-        return Expected(arrays, order, oracle=oracle) if arrays else None
-
-    def _resolution_in_small(self, order: int, policy: Policy, precision: str) -> float:
-        """That of the full allowances, measured on smaller inputs of the same kind. Infinite if there are none."""
-        point, ordinary = self.point, self.point.sampler.ordinary
-        if element_count(ordinary.shapes) >= element_count(point.sample.shapes):
-            return math.inf
-        sample = replace(point.sample, arrays=ordinary.arrays, outputs=ordinary.outputs, twin=None)
-        try:
-            small = Point(point.case, point.sampler, sample, point.form)
-            arguments = small.stage(order).wide
-            program = self.sources.of_reference(small.transform(order), arguments)
-            values = [dtypes.widen(x) for x in program.run(arguments).results] if order else small.outputs
-        except Exception:
-            return math.inf
-        arrays = Rounding(program, small, order, values).arrays(policy, precision, 0)
-        return max((array.resolution for array in arrays), default=math.inf)
+            rounding, oracle = gradient.rounding, gradient.oracle
+            unseen = [*map(gradient.unseen, range(len(gradient.values)))]
+        resolution = policy.rtol + policy.scale
+        if not exact:
+            arrays = (in_small(self.sources, point, order) or rounding).arrays(policy, precision, 0)
+            resolution = max(array.resolution for array in arrays)
+        resolution = max(resolution, *unseen)
+        allowed = glance(rounding, actual, stage.names, policy, precision, resolution) if resolution < 1 else None
+        return Expected(allowed, order, oracle=oracle) if allowed else None
 
     def expectations(
         self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool = True

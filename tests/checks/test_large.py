@@ -86,6 +86,16 @@ def test_an_element_that_is_small_by_design_does_not_get_the_allowance_of_its_li
     assert found.worst["index"] == [4, column]
 
 
+def test_many_elements_that_are_a_little_small_by_design_do_not_hide_among_those_that_are_by_chance():
+    def scaled(x, share):
+        rows, columns = torch.arange(x.shape[0])[:, None], torch.arange(x.shape[1])
+        return layer_norm(x) * torch.where((rows + columns) % 64 == 0, share, 1.0).to(x.dtype)
+
+    arguments = {"reference": lambda x: scaled(x, 2.0**-6), "order": 0, "probes": False}
+    optest.check(lambda x: scaled(x, 2.0**-6), normal(*SHAPE), **arguments)
+    assert failure(lambda x: scaled(x, 2.0**-7), normal(*SHAPE), **arguments).symptom == "value"
+
+
 def test_a_glance_sees_a_bias_in_the_part_that_is_computed():
     def joined(x, factor):
         return torch.cat([x[:, 64:], (x[:, :64].float().exp() * factor).to(x.dtype)], 1)
