@@ -110,7 +110,8 @@ add_n = builtin("add_n")
 
 @add_n.check
 def _(inputs: Any) -> None:
-    require(isinstance(inputs, (list, tuple)) and inputs, "add_n", f"inputs={inputs!r:.80} is not a list of tensors")
+    if not (isinstance(inputs, (list, tuple)) and inputs):
+        require(False, "add_n", f"inputs={inputs!r:.80} is not a list of tensors")
     for position, x in enumerate(inputs):
         message = f"inputs[{position}] has shape {np.shape(x)}, but inputs[0] has shape {np.shape(inputs[0])}"
         require(np.shape(x) == np.shape(inputs[0]), "add_n", message)

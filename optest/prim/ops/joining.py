@@ -23,7 +23,8 @@ Tensors = Sequence[Tensor]
 
 
 def _shapes(op: str, x: Any) -> list[Shape]:
-    require(isinstance(x, (list, tuple)) and len(x) > 0, op, f"x must be a list of one or more tensors, not {x!r:.80}")
+    if not (isinstance(x, (list, tuple)) and x):
+        require(False, op, f"x must be a list of one or more tensors, not {x!r:.80}")
     return [np.shape(part) for part in x]
 
 

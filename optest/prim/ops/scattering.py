@@ -189,8 +189,9 @@ def _(index: Tensor, axis: int, x_grad_grad: Tensor, value_grad_grad: Tensor) ->
 @index_put.check
 def _(x: Tensor, indices: Tensors, value: Tensor) -> None:
     listed = isinstance(indices, (list, tuple)) and all(hasattr(index, "dtype") for index in indices)
-    problem = f"indices={indices!r:.80} must be a list of one mask, or of 1 to {x.ndim} integer tensors"
-    require(listed and 0 < len(indices) <= x.ndim, "index_put", problem)
+    if not (listed and 0 < len(indices) <= x.ndim):
+        problem = f"indices={indices!r:.80} must be a list of one mask, or of 1 to {x.ndim} integer tensors"
+        require(False, "index_put", problem)
     if _is_mask(indices):
         mask = indices[0]
         fits = mask.ndim > 0 and mask.shape == x.shape[: mask.ndim]

@@ -300,3 +300,7 @@ def jax_pow_bfloat16_exponent():
 
 def jax_sinc_argument_overflows():
     return single(on_jax, jnp.sinc, [HUGE]), [0]
+
+
+def jax_cumprod_underflow_meets_infinity():
+    return on_jax(jnp.cumprod, [inf] + [0.25] * 63, dtype="float16")[0], [inf] * 64

@@ -85,3 +85,11 @@ def torch_cumprod_float16_second_order_overflow():
 
 def torch_cumprod_float16_underflow():
     return on_torch(torch_cumprod, [1e-4, 1e-4], order=1, seeds=[[[0, 1]]], dtype="float16")[0], [1e-4, 1e-4]
+
+
+def torch_logcumsumexp_half_second_tangent():
+    def along(function, tangent):
+        return lambda x: torch.func.jvp(function, (x,), (torch.tensor(tangent).bfloat16(),))[1]
+
+    second = along(along(lambda x: torch.logcumsumexp(x, 0), [1.25, 0]), [1.75, 0])
+    return on_torch(second, [0, 1.5], dtype="bfloat16")[0][:1], [0]

@@ -41,3 +41,10 @@ def paddle_slice_unknown_sizes():
 
 def paddle_diag_unknown_sizes():
     return kernels_left("diag", paddle.diag, (2, 3))
+
+
+def paddle_pad_value_float32_compiled():
+    def pad(x):
+        return paddle.nn.functional.pad(x, [1, 0], value=0.1)
+
+    return on_paddle(paddle.jit.to_static(pad, full_graph=True, backend=None), [1])[0], [0.1, 1]
