@@ -94,15 +94,16 @@ class _Steps:
         """The numbers that the op under test would draw, whose tensor here is not in float64."""
         self.draws = True
         like = args[0] if isinstance(args[0], torch.Tensor) else None
-        if (kwargs.get("dtype") or getattr(like, "dtype", None)) != torch.float64:
+        if (wide := kwargs.get("dtype") or getattr(like, "dtype", None)) not in _SINGLE.values():
             return op(*args, **kwargs)
         narrow = torch.float32 if self.lifted else self._drawn_in
+        narrow = torch.promote_types(narrow, torch.complex64) if wide == torch.complex128 else narrow
         args = args if like is None else (like.to(narrow), *args[1:])
         drawn = op(*args, **({**kwargs, "dtype": narrow} if kwargs.get("dtype") else kwargs))
         if like is not None and private.mutates(op):
             return like.copy_(drawn)
         # In a half precision it stays so, since a threshold that it is compared with is rounded too.
-        return drawn if narrow.itemsize < 4 and _name(op).startswith("rand") else drawn.double()
+        return drawn if narrow.itemsize < 4 and _name(op).startswith("rand") else drawn.to(wide)
 
     def _wide(self, value: Any, mixed: bool = False) -> Any:
         if isinstance(value, list):
