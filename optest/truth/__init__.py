@@ -5,7 +5,8 @@ sources        the programs that may give the truth: the reference, its autodiff
 gradient       one source's gradient, verified by numeric slopes
 tangent        the same for forward mode, with `measured` as its last resort
 extremes       what changes on NaN, infinities and the limits of a dtype
-rounding       each element's allowance
+rounding       each element's allowance, with its `floors` and the limit on a `bias`
+glance         narrower allowances that cost far less, for large and float64 results
 looks          the smooth pieces that meet at a point
 kinks          the valid gradients where a function is not smooth
 own_choice     what a chosen subgradient demands of order 2
