@@ -15,7 +15,7 @@ from optest.samples.sizes import Place, with_sizes
 from optest.samples.specs import Exact, Example
 
 # The least that is left of a batch; of the rows of a matrix; and of an axis that kernels take in tiles, as a sequence.
-_BATCH, _ROWS, _TILED = 2, 8, 128
+_BATCH, _ROWS, _TILED = 2, 4, 128
 
 
 def fewer_rows(signature: Signature, attrs: Sequence[Any], kept: Collection[str], most: int) -> list[Shapes]:

@@ -121,7 +121,7 @@ class Sampler:
         shapes = self.signature.shapes
         smaller = {self.sizes.reduced(shapes, _LARGE // 2)} - {shapes}
         cuts = self.cuts_rows and not self.sizes.groups and element_count(shapes) > _WORTH_CUTTING
-        tried = fewer_rows(self.signature, self.attrs, self.parameters, _LARGE) if cuts else smaller
+        tried = fewer_rows(self.signature, self.attrs, self.parameters, _LARGE // 2) if cuts else smaller
         return next(filter(None, (self.resized(each, "ordinary") for each in tried)), self.base)
 
     @property

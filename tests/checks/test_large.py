@@ -144,8 +144,8 @@ def test_probes_run_on_fewer_rows_and_still_see_a_fault():
 
     arguments = {"reference": lambda x: x.softmax(-1), "order": 0, "probes": ["large"]}
     base, large = optest.check(lambda x: softmax(x, 1), normal(*SHAPE), **arguments)
-    assert seen == {SHAPE, (32, 768)} and base.judged == np.prod(SHAPE)
-    assert "for speed, it ran on fewer rows: (32, 768)" in large.notes
+    assert seen == {SHAPE, (16, 768)} and base.judged == np.prod(SHAPE)
+    assert "for speed, it ran on fewer rows: (16, 768)" in large.notes
     assert failure(lambda x: softmax(x, 0), normal(*SHAPE), **arguments).probe == "large"
 
 
