@@ -86,3 +86,16 @@ def jax_softsign_half_overflow():
 
 def torch_complex_sigmoid_forward_large_negative():
     return on_torch(torch.nn.functional.silu, [-750 + 1j] * 8, dtype="complex128")[0], [0] * 8
+
+
+def torch_sigmoid_half_order_2_rounding():
+    s = 1 / (1 + exp(-6))
+    return on_torch(torch.sigmoid, [6], order=2, dtype="bfloat16")[0], [s * (1 - s) * (1 - 2 * s)]
+
+
+def jax_tanh_half_higher_order_rounding():
+    return on_jax(jax.numpy.tanh, 3.25, order=2, dtype="bfloat16")[0], -2 * tanh(3.25) * (1 - tanh(3.25) ** 2)
+
+
+def paddle_elu_jvp_large_positive():
+    return on_paddle(paddle.nn.functional.elu, [750], order=2)[1], [1]

@@ -1,18 +1,9 @@
 """Evidence for cases/known_faults/elementwise.toml."""
 
-from pathlib import Path
-
 import numpy as np
 
-from shown.frameworks import paddle
+from shown.frameworks import needs_onednn_bfloat16, paddle
 from shown.routes import STATIC, on_paddle, paddle_ops
-
-
-def needs_onednn_bfloat16(evidence):
-    features = Path("/proc/cpuinfo")
-    if not (features.exists() and "avx512_bf16" in features.read_text()):
-        evidence.only_where = "on processors where oneDNN takes bfloat16"
-    return evidence
 
 
 def paddle_complex_composite_unconjugated():

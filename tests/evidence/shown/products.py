@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from shown.elementwise import needs_onednn_bfloat16
-from shown.frameworks import paddle, torch
+from shown.frameworks import needs_onednn_bfloat16, paddle, torch
 from shown.routes import FORWARD, STATIC, on_paddle, paddle_static
 
 
