@@ -52,7 +52,7 @@ class Probing:
                 continue
             chosen = not options.probes or probe in options.probes
             if base and chosen and not self._tried_fewer_rows:
-                self._try_fewer_rows()
+                self._try_fewer_rows(base)
             wanted = chosen and options.observer.begin_probe(self.check, variant, probe)
             record = None
             if wanted and probe in self.case.skipped_probes:
@@ -71,14 +71,15 @@ class Probing:
                 self.selection.compiled = any(trial.program and trial.program.compiled for trial in self.trials)
                 base, self.recorder.declared_passed = record, not record.symptom
 
-    def _try_fewer_rows(self) -> None:
-        """Example tensors promise no other sizes, so probes get fewer rows only if the op is right on those."""
+    def _try_fewer_rows(self, base: Record) -> None:
+        """Example tensors promise no other sizes, so probes get fewer rows only if the op does no worse on those."""
         self._tried_fewer_rows, sampler = True, self.sampler
         if not sampler.has_fewer_rows:
             return
         with self.part.options.observer.aid("a look at fewer rows") as allowed:
             attempt = self.trials[0].attempt(sampler.ordinary, "base") if allowed else None
-        if not attempt or attempt.verdict.status != "passed":
+        as_before = attempt and attempt.verdict.failed and attempt.verdict.symptom == base.symptom
+        if not (as_before or (attempt and attempt.verdict.status == "passed")):
             self.part.keep_rows(self.check.dtype)
 
     def _quietly_run_base(self) -> Record | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dis
 import inspect
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
+from types import CodeType
 from typing import Any
 
 # What a function that only hands its arguments on is made of, beside one name and one call.
@@ -35,13 +36,18 @@ def calls(reference: Callable[..., Any], function: Callable[..., Any]) -> bool:
     )
 
 
+@lru_cache(maxsize=256)
+def _steps(code: CodeType) -> tuple[dis.Instruction, ...]:
+    return tuple(dis.get_instructions(code))
+
+
 def _unwrapped(function: Any, depth: int = 4) -> Iterator[Any]:
     """A function, and then whatever it only hands its arguments on to."""
     yield function
     if isinstance(function, partial):
         yield from _unwrapped(function.func, depth)
     elif depth and inspect.isfunction(getattr(function, "__func__", function)):
-        steps = [step.opname for step in dis.get_instructions(function) if not step.opname.startswith(_HANDING_ON)]
+        steps = [step.opname for step in _steps(function.__code__) if not step.opname.startswith(_HANDING_ON)]
         if (
             len(steps) > 1
             and steps[0] in _NAMES
@@ -67,7 +73,7 @@ def _named(function: Any) -> Iterator[Any]:
         return
     own = {code.co_varnames[0]: function.__self__} if inspect.ismethod(function) and code.co_argcount else {}
     value: Any = missing
-    for step in dis.get_instructions(plain):
+    for step in _steps(code):
         if step.opname in _ATTRIBUTES and value is not missing:
             try:
                 value = getattr(value, step.argval)

@@ -160,6 +160,12 @@ def test_a_kernel_for_one_size_is_probed_at_that_size(otherwise):
     assert [(record.status, record.judged) for record in records] == [("passed", np.prod(SHAPE))] * 2
 
 
+def test_a_kernel_that_is_wrong_at_every_size_is_probed_on_fewer_rows():
+    with pytest.raises(optest.CheckError) as caught:
+        optest.check(lambda x: 3 * x, normal(*SHAPE), reference=lambda x: x + x, order=0, probes=["large"])
+    assert [record.wrong["of"] for record in caught.value.records] == [np.prod(SHAPE), 16 * 768]
+
+
 @pytest.mark.parametrize("told", [256, torch.tensor([0, 100, 256])], ids=["a count", "offsets"])
 def test_rows_stay_where_another_argument_speaks_of_them(told):
     seen = set()
