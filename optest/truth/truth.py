@@ -111,7 +111,9 @@ class Truth:
         self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool
     ) -> Iterator[Expected]:
         stage = self.point.stage(order)
-        first = int(self.point.is_declared and sum(array.size for array in stage.arguments) <= _SMALL)
+        # In float64, `rtol` sets the resolution.
+        is_small = sum(array.size for array in stage.arguments) <= _SMALL
+        first = int(self.point.is_declared and is_small and precision != "float64")
         if not order and self.point.sample.extreme:
             noise = policy.conditioning * dtypes.limits(precision).eps
             looks = self.forward(actual, policy, precision, first)
