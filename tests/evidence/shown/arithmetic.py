@@ -4,6 +4,7 @@ import numpy as np
 
 from shown.frameworks import jnp, paddle, torch
 from shown.routes import STATIC, on_jax, on_paddle, on_torch
+from shown.torch_routes import along
 
 SMALL = 2.0**-12
 
@@ -65,3 +66,7 @@ def torch_divide_half_overflow():
 
 def jax_divide_half_range():
     return on_jax(jnp.divide, [300, 0], [400, 2**-9], order=1, dtype="float16")[1], [-300 / 400**2, 0]
+
+
+def torch_pow_mixed_tangent_at_zero_exponent():
+    return along(lambda v: v[0] ** v[1], [2, 0], [1, 0], [0, 1]), 1 / 2

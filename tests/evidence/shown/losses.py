@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from shown.frameworks import paddle, torch
-from shown.routes import FORWARD, on_paddle, on_torch, paddle_ops, torch_fixed_sizes
+from shown.routes import FORWARD, STATIC, on_paddle, on_torch, paddle_ops, torch_fixed_sizes
 
 
 def paddle_logit_loss_at_zero():
@@ -48,3 +48,8 @@ def torch_losses_fix_sizes():
 def paddle_kldiv_loss_unknown_batch_size():
     loss = partial(paddle.nn.functional.kl_div, reduction="batchmean")
     return on_paddle(loss, -np.ones((3, 1)), np.ones((3, 1)), variant=FORWARD, shapes="unknown")[0], 3 / 3
+
+
+def paddle_bce_loss_second_order_cancels():
+    x, loss = 1 - 3 * 2.0**-13, partial(paddle.nn.functional.binary_cross_entropy, reduction="none")
+    return on_paddle(loss, [x], [1], order=2, wrt=[0], dtype="float32", variant=STATIC)[0], [1 / x**2]

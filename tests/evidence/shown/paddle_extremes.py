@@ -191,3 +191,8 @@ def paddle_gelu_onednn_overflows():
 @needs_onednn_bfloat16
 def paddle_static_bfloat16_flushes_subnormals():
     return on_paddle(paddle.tanh, [2.0**-127], dtype="bfloat16", shapes="unknown")[0], [2.0**-127]
+
+
+@needs_onednn_bfloat16
+def paddle_exp_bfloat16_of_nan():
+    return on_paddle(paddle.exp, [nan], dtype="bfloat16", shapes="unknown")[0], [nan]

@@ -4,6 +4,7 @@ import numpy as np
 
 from shown.frameworks import jnp, paddle, torch
 from shown.routes import FORWARD, STATIC, jax_stripped, on_jax, on_paddle, on_torch
+from shown.torch_routes import along
 
 # The second derivative of sinc at 0. For |x| up to 1e-4 it holds to 7 digits, and the slope is this times x.
 CURVATURE = -(np.pi**2) / 3
@@ -125,3 +126,7 @@ def jax_sinc_composite_at_zero():
 
 def jax_angle_half_underflow():
     return on_jax(jnp.angle, [1e-4], order=1, dtype="float16")[0], [0]
+
+
+def torch_sinc_second_tangent_at_zero():
+    return along(torch.sinc, [0], [1], [1]), [CURVATURE]
