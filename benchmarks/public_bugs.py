@@ -49,6 +49,16 @@ BUGS = {
     "pytorch#196700 layer_norm": case("torch", lambda x: F.layer_norm(x, x.shape[1:]), "jvp", grad_order=2),
     "pytorch#196701 cumprod": case("torch", lambda x: x.cumprod(1), "jvp", grad_order=2),
     "pytorch#192521 det": case("torch", lambda x: x.det(), "jvp", {"x": Float((2, 2))}, grad_order=2),
+    "pytorch#196694 cholesky_solve": case(
+        "torch",
+        lambda b, x: torch.cholesky_solve(b, x.tril()),
+        "jvp",
+        {"b": Float((2, 2)), "x": Float((2, 2, 2), low=0.5, high=2)},
+    ),
+    "pytorch#192540 solve": case(
+        "torch", lambda x, b: torch.linalg.solve(x, b), "jvp", {**SQUARE, "b": Float((3, 2))}, grad_order=2
+    ),
+    "pytorch#191787 norm": case("torch", lambda x: torch.ops.aten.norm.Scalar(x, 2), "jvp"),
     "pytorch#192941 block_diag": case("torch", lambda x, y: torch.block_diag(x, y), "vmap", PAIR),
     "pytorch#198119 avg_pool1d": case("torch", lambda x: F.avg_pool1d(x, 3, 2, ceil_mode=True), "compiled"),
     "pytorch#193757 binary_cross_entropy": case(
@@ -57,6 +67,23 @@ BUGS = {
         "compiled",
         {"x": Float((4,), 0.1, 0.9), "y": Float((4,), 0, 1)},
         errors=[Raises(RuntimeError, inputs={"y": Float((4,), 1.5, 2)})],
+    ),
+    "pytorch#194501 smooth_l1_loss": case(
+        "torch",
+        lambda x, y, beta: F.smooth_l1_loss(x, y, beta=beta),
+        "compiled",
+        PAIR,
+        attrs={"beta": 1.0},
+        grad_order=0,
+        errors=[Raises(RuntimeError, attrs={"beta": -1.0})],
+    ),
+    "pytorch#185885 index_add": case(
+        "torch",
+        lambda x, i, y: x.index_add(0, i, y),
+        "compiled",
+        {"x": Float((4, 3)), "i": Index((2,), into="x", axis=0), "y": Float((2, 3))},
+        grad_order=0,
+        errors=[Raises((IndexError, RuntimeError), inputs={"i": np.array([0, -1])})],
     ),
     "pytorch#195338 aminmax": case(
         "torch",
