@@ -32,7 +32,7 @@ def of_wrt(function: Function, arguments: Sequence[Any], wrt: Sequence[int]) -> 
     return partial
 
 
-def nested(request: Request, vjp: Vjp, jvp: Jvp) -> Function:
+def nested(request: Request, vjp: Vjp, jvp: Jvp, reset: Callable[[], object] = lambda: None) -> Function:
     """The request's nesting, or its reverse-mode derivative if it has none."""
     if not request.nesting:
         return derivative(request, vjp)
@@ -49,6 +49,8 @@ def nested(request: Request, vjp: Vjp, jvp: Jvp) -> Function:
             by_inputs = jvp(stepped(vjp, function, arity, wrt), [*inputs, *cotangents], wrt, tangents)
         else:
             by_inputs = vjp(first, [*inputs, *tangents], wrt, cotangents)
+        # A random op must draw the same in both calls.
+        reset()
         return (*by_inputs, *first(*inputs, *tangents))
 
     return mixed
@@ -74,6 +76,6 @@ def by_reverse_mode(
         return vjp(function, given, range(count, len(given)), tangents[-1])[: len(cotangents)]
 
     if request.nesting != JVP_OF_JVP:
-        return nested(request, vjp, transposed)
+        return nested(request, vjp, transposed, reset)
     function, arity, wrt = differentiable_outputs(request), request.arity, request.wrt
     return lambda *given: transposed(function, given[:arity], wrt, given[arity : -len(wrt)], given[-len(wrt) :])

@@ -52,9 +52,18 @@ for order in range(1, {order} + 1):
 {switch}\
     live = [i for i, result in enumerate(results) if not result.stop_gradient]
     outputs, seeds = [paddle.assign(results[i]) for i in live], [cotangents[i] for i in live]
-    results = {gradients} if live else [None] * len(targets)
-    results = [paddle.zeros_like(x).detach() if g is None else g for x, g in zip(targets, results)]
+    results = list({gradients}) if live else [None] * len(targets)
+    for i, target in enumerate(targets):
+        if results[i] is None:
+            results[i] = paddle.zeros_like(target)
+            results[i].stop_gradient = True
     arguments, targets = arguments + cotangents, targets + cotangents
+"""
+
+_INFERRED = """\
+for value, array in zip(arguments, arrays):
+    if len(value.shape) != array.ndim or any(a not in (-1, b) for a, b in zip(value.shape, array.shape)):
+        raise ValueError(f"Paddle inferred the shape {value.shape} for a result of shape {array.shape}")
 """
 
 
@@ -119,6 +128,7 @@ def static(request: Request, device: str) -> str:
         gradients="paddle.autograd.ir_backward.grad(outputs, targets, seeds)",
     )
     body += "program = paddle.static.Program()\nwith paddle.static.program_guard(program):\n" + indent(traced, "    ")
+    body += _INFERRED if request.order else ""
     body += 'feed = {f"x{i}": bits(np.asarray(array, order="C")) for i, array in enumerate(arrays)}\n'
     body += "return [values(result) for result in paddle.static.Executor().run(program, feed, results)]\n"
     return _source(device, body)

@@ -13,14 +13,16 @@ from optest.backends import batching, forward
 from optest.backends.base import Function, Request
 from optest.backends.torch_backend import private
 from optest.backends.torch_backend.autograd import graph_nodes, marked, vjp
+from optest.backends.torch_backend.exchange import reseed
 from optest.backends.torch_backend.registration import custom_calls
 from optest.errors import Unsupported
 
 
 def forward_mode(request: Request, by_duals: bool) -> Function:
-    function = forward.nested(request, *((vjp, _dual_jvp) if by_duals else (_func_vjp, _func_jvp)))
+    steps = (vjp, _dual_jvp) if by_duals else (_func_vjp, _func_jvp)
 
     def run(*arguments: Any) -> Sequence[Any]:
+        function = forward.nested(request, *steps, lambda: reseed(arguments[0].device))
         if any(0 in x.stride() and x.numel() for x in arguments[: request.arity]):
             raise Unsupported("PyTorch gives no tangent to a tensor whose elements overlap")
         if not request.order:

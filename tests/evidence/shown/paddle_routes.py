@@ -29,3 +29,15 @@ def paddle_jvp_instance_norm():
 
 def paddle_jvp_pad_value():
     return along(lambda x: paddle.nn.functional.pad(x, [1, 0], value=5), [2]), [0, 1]
+
+
+def paddle_jvp_abs_complex():
+    along(paddle.abs, [3 + 4j], dtype="complex128")
+
+
+def paddle_jvp_log_complex():
+    return along(paddle.log, [1 + 2j], dtype="complex128"), [1 / (1 + 2j)]
+
+
+def paddle_jvp_divide_frozen():
+    along(lambda y: paddle.divide(paddle.ones([1], "float64"), y), [2])

@@ -128,3 +128,14 @@ def torch_vmap_empty_batch_norm_statistics():
     torch.vmap(torch.nn.functional.batch_norm)(
         torch.zeros(0, 2, 3), torch.zeros(0, 3), torch.ones(0, 3), torch.ones(0, 3)
     )
+
+
+def torch_compiled_expm1_cancels():
+    return torch.compile(lambda x: x.expm1())(torch.full((32,), 1e-8)), np.full(32, 1e-8)
+
+
+def torch_jvp_pow_negative_base():
+    def tangent(x):
+        return torch.func.jvp(lambda x: x ** tensor([2]), (x,), (tensor([1]),))[1]
+
+    return gradient(tangent, tensor([1]))(tensor([-1])), [2]
