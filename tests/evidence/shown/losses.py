@@ -51,5 +51,5 @@ def paddle_kldiv_loss_unknown_batch_size():
 
 
 def paddle_bce_loss_second_order_cancels():
-    x, loss = 1 - 3 * 2.0**-13, partial(paddle.nn.functional.binary_cross_entropy, reduction="none")
+    x, loss = 0.9999, partial(paddle.nn.functional.binary_cross_entropy, reduction="none")
     return on_paddle(loss, [x], [1], order=2, wrt=[0], dtype="float32", variant=STATIC)[0], [1 / x**2]

@@ -196,3 +196,10 @@ def paddle_static_bfloat16_flushes_subnormals():
 @needs_onednn_bfloat16
 def paddle_exp_bfloat16_of_nan():
     return on_paddle(paddle.exp, [nan], dtype="bfloat16", shapes="unknown")[0], [nan]
+
+
+def paddle_logit_loss_weight_overflows():
+    def loss(x, label, weight):
+        return paddle.nn.functional.binary_cross_entropy_with_logits(x, label, pos_weight=weight)
+
+    return on_paddle(loss, [-1.2e308], [0.5], [2.5])[0], 0.5 * 2.5 * 1.2e308

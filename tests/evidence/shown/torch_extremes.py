@@ -102,3 +102,10 @@ def torch_gelu_onednn_overflows():
 @needs_onednn_bfloat16
 def torch_gelu_flushes_subnormals():
     return on_torch(torch.nn.functional.gelu, [2.0**-127] * 2, dtype="bfloat16")[0], [2.0**-128] * 2
+
+
+def torch_logit_loss_weight_overflows():
+    def loss(x, label, weight):
+        return torch.nn.functional.binary_cross_entropy_with_logits(x, label, pos_weight=weight)
+
+    return on_torch(loss, [-1.2e308], [0.5], [2.5])[0], 0.5 * 2.5 * 1.2e308
