@@ -15,6 +15,7 @@ from optest.compat.paddle import operands, stored
 from optest.compat.paddle.forward import Forward
 from optest.compat.paddle.session import Session
 from optest.errors import CaseError, Unsupported, suggest
+from optest.judge import Verdict
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,13 @@ class GradientCall:
             session.run(given, referee=referee, cotangents=self._cotangents(tried, names))
             if referee.by_convention or not comparable:
                 return
-        if missing and not tried.error:
-            raise Unsupported(f"there is no numeric derivative to judge by, as {missing}")
+        if missing:
+            reason = f"there is no numeric derivative to judge by, as {missing}"
+            if not tried.error:
+                raise Unsupported(reason)
+            # This reports the error. A static program may run even so.
+            session.run(prepared, referee=lambda *_: Verdict("unsupported", reason))
+            return
         if self.cotangents and not self.gradients:
             session.run(prepared, cotangents=self._cotangents(tried, names))
         session.run(prepared)

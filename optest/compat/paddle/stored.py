@@ -9,6 +9,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.judge import Expected, ExpectedArray, Verdict, judge
+from optest.judge.expected import INEXACT
 from optest.judge.verdict import describe, failure
 from optest.results.tolerance import Policy, at_least
 from optest.samples.point import Point
@@ -64,7 +65,8 @@ class StoredOutputs:
 
     def _within_own_tolerance(self, actual: Arrays, truth: Arrays, precision: str) -> bool:
         # In float64 the float64 forward would only vouch for itself, and Paddle's harness ignores both there too.
-        if precision == "float64" or (self.atol is None and self.rtol is None):
+        in_float64 = precision == "float64" and any(map(dtypes.is_floating, actual))
+        if in_float64 or (self.atol is None and self.rtol is None):
             return False
         return all(
             np.allclose(found, expected, rtol=self.rtol or 1e-5, atol=self.atol or 0, equal_nan=True)
@@ -117,9 +119,11 @@ def _is_no_slope(stored: Arrays, truth: Truth, policy: Policy, precision: str) -
 def _forward(actual: Arrays, truth: Truth, policy: Policy, precision: str, stored: Arrays | None = None) -> Verdict:
     """By the reference's values or the stored ones, with the allowances that the reference's steps call for."""
     try:
-        expectations = truth.forward(actual, policy, precision)
-        for expected in expectations if stored is None else (_with_values(each, stored) for each in expectations):
-            if not (verdict := judge(actual, expected)).failed:
+        for expected in truth.forward(actual, policy, precision):
+            # That Paddle's float64 forward rounds to float32 inside is no excuse for missing the stored values.
+            if stored is not None and expected.doubt and any(INEXACT in array.ranged for array in expected.arrays):
+                break
+            if not (verdict := judge(actual, expected if stored is None else _with_values(expected, stored))).failed:
                 break
     except NoTruth:
         return judge(actual, _as_stored(stored or truth.point.outputs, truth.point, 0, policy, OUTPUTS))

@@ -182,6 +182,30 @@ def single_sine(x):
     return paddle.to_tensor(np.sin(x.numpy().astype("float32")).astype(x.numpy().dtype))
 
 
+class TestWrongBySinglePrecisionInside(Output):
+    python_api = staticmethod(lambda x: single_sine(20 * x) * (x > 0.2).astype(x.dtype))
+
+    def arrays(self):
+        return self.x, np.sin(20 * self.x) * (self.x > 0.2)
+
+
+class TestIntegersStoredRoughly(Output):
+    python_api = staticmethod(lambda x: x + 1)
+    options = {"atol": 1}
+
+    def arrays(self):
+        return np.arange(5), np.arange(5)
+
+
+class TestWrongIntegers(TestIntegersStoredRoughly):
+    python_api = staticmethod(lambda x: x + 2)
+
+
+class TestWrongInEagerModeOnly(Gradient):
+    python_api = staticmethod(lambda x: paddle.matmul(x, x) if paddle.in_dynamic_mode() else paddle.sin(x))
+    options = {"check_pir": True}
+
+
 class TestCastInside(Gradient):
     python_api = staticmethod(lambda x: paddle.sin(x.astype("float32")).astype(x.dtype))
 
