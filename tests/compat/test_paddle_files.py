@@ -39,7 +39,7 @@ def test_records_name_their_oracle_and_proof(ran):
         *("Output", "Gradient", "TestInPlace", "TestStoredInFloat32", "TestStoredRoughly", "TestFloat32Attribute"),
         *("TestStoredBeforeTruncation", "TestSinglePrecisionInside", "TestUserGradient", "TestUserCotangent"),
         *("TestStraightThrough", "TestRandom", "TestCustomized", "TestSquare_float32", "TestSquare_float64"),
-        *("TestOneTriangle", "TestCastInside", "TestOptimizer", "TestIntegersStoredRoughly"),
+        *("TestOneTriangle", "TestCastInside", "TestOptimizer", "TestIntegersStoredRoughly", "TestAttributeOutOfPlace"),
     ],
 )
 def test_right_code_passes(ran, cls):

@@ -114,10 +114,14 @@ class Binding:
             while ordered and ordered[-1] is _MISSING:
                 ordered.pop()
             return [None if value is _MISSING else value for value in ordered]
+        placed = [*self.order.inputs, *self.order.attrs][: len(self.parameters)]
         arguments = []
         for at, parameter in enumerate(self.parameters):
             by_name = at >= len(ordered) or (parameter.name in _OWN and parameter.default is not _MISSING)
             value = attribute(parameter.name) if by_name else ordered[at]
+            if value is _MISSING and parameter.name not in placed:
+                # A wrapper that leaves out some of the operator's attributes has its later ones out of place.
+                value = self.attrs.get(parameter.name, _MISSING)
             value = parameter.default if value is _MISSING else value
             if value is _MISSING:
                 raise Unsupported(f"no input or attribute of the test fills python_api's parameter {parameter.name!r}")

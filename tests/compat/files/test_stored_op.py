@@ -99,6 +99,15 @@ class TestOptimizer(Unary):
         self.check_output(check_pir=True)
 
 
+class TestAttributeOutOfPlace(Output):
+    op_type = "cumsum"
+    python_api = staticmethod(lambda x, axis, reverse=False: paddle._C_ops.cumsum(x, axis, False, False, reverse))
+    attrs = {"axis": 0, "reverse": True}
+
+    def arrays(self):
+        return self.x, self.x[::-1].cumsum(0)[::-1]
+
+
 class TestWrongThoughTiny(Output):
     python_api = staticmethod(lambda x: paddle.sin(x) * 2)
 
