@@ -140,8 +140,13 @@ def _replace_static_state() -> list[object]:
     """Other files leave inputs in the default programs, and sequence lengths in the global scope. Returns the old."""
     from optest.backends.paddle_backend.private import need
 
-    kinds = ("startup", "main") if need("framework.use_pir_api")() else ()
-    programs = [need(f"pir.core.switch_{kind}_program")(need("pir.Program")()) for kind in kinds]
+    # The old IR has programs of its own, which tests reach through `OldIrGuard`.
+    homes = ("base.framework", "pir.core") if need("framework.use_pir_api")() else ("base.framework",)
+    programs = [
+        need(f"{home}.switch_{kind}_program")(need(f"{home}.Program")())
+        for home in homes
+        for kind in ("startup", "main")
+    ]
     return [*programs, need("base.executor._switch_scope")(need("base.core.Scope")())]
 
 

@@ -171,6 +171,8 @@ class TestDefaultProgram(unittest.TestCase):
         name, scope = type(self).__name__, paddle.static.global_scope()
         self.assertIsNone(scope.find_var("left_behind"))
         scope.var("left_behind")
+        with paddle.pir_utils.OldIrGuard():
+            paddle.static.data("old", [len(name)], "float32")
         x = paddle.static.data(name, [1], "float32")
         self.assertEqual(paddle.static.Executor().run(feed={name: np.float32([2])}, fetch_list=[x * x]), [4])
 
