@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from optest import dtypes
-from optest.backends import Program
+from optest.backends import Outcome, Program
 from optest.backends.noise import Noise
 from optest.errors import Unsupported
 from optest.judge import Expected, wrong_elements
@@ -237,14 +237,30 @@ class _Tangent:
             own = np.where(self._has_own_value() & np.isfinite(self._raw), self._raw, np.nan)
             low, high = np.fmin(pieces.low, own), np.fmax(pieces.high, own)
             kinked = pieces.kinked | (np.isfinite(own) & (high - low > SAME * pieces.size))
-            self._pieces[count] = pieces._replace(low=low, high=high, kinked=kinked)
+            singular = pieces.singular | (count > _LOOKS[0] and self._is_steep(moves[0]))
+            self._pieces[count] = pieces._replace(low=low, high=high, kinked=kinked, singular=singular)
         return self._pieces[count]
+
+    def _is_steep(self, move: np.ndarray) -> np.ndarray:
+        """Infinite slopes may cancel along tangents of both signs, but their sum is no number."""
+        program = _Unsigned(self.program, len(self._point.stage(0).arguments))
+        looking = Looks(program, self._inputs, self._order, self._surface, self._results)
+        return looking.pieces([looking.along(move), looking.along(-move)], move, self._raw, self._ordinary).singular
 
     def _has_own_value(self) -> bool:
         """If any output jumps, the point is a piece too, as that of a step at zero is."""
         surface = self._surface
         beside = surface.evaluate(surface.clip(surface.aside(_BESIDE**2)))
         return bool((np.abs(beside - surface.value) > SAME * (magnitudes(surface.value) + 1)).any())
+
+
+class _Unsigned(Program):
+    def __init__(self, program: Program, inputs: int) -> None:
+        self._program, self._inputs = program, inputs
+
+    def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
+        tangents = [np.asarray(np.abs(x), x.dtype) for x in arrays[self._inputs :]]
+        return self._program.run([*arrays[: self._inputs], *tangents])
 
 
 def _size(measured: Slopes) -> np.ndarray:

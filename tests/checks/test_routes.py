@@ -64,6 +64,23 @@ def test_a_point_where_one_output_jumps_is_a_piece_of_the_others_too(run, make, 
     assert len(records) == 2 * len(case.dtypes) and {record.probe for record in records.failed} == failed
 
 
+@pytest.mark.parametrize("spreads", [False, True])
+def test_infinite_slopes_that_cancel_along_the_tangents_excuse_only_their_own_output(run, make, spreads):
+    def entropy(x):
+        return (x * np.log(np.where(x == 0, 1, x))).sum(-1)
+
+    def second(x, out_grad, x_grad_grad):
+        tangent = (x_grad_grad * (np.log(x) + 1)).sum(-1)
+        return {"x": None, "out_grad": tangent + 0 * tangent.sum() if spreads else tangent}
+
+    def gradient(x, out_grad):
+        return {"x": out_grad[..., None] * (np.log(x) + 1)}
+
+    inputs = {"x": Float((200, 4), low=0, high=2)}
+    case = make(entropy, gradient, second=second, reference=entropy, inputs=inputs, routes=["jvp"], grad_order=1)
+    assert run(case, probes=("zeros",)).where(route="jvp").statuses == {"failed" if spreads else "passed"}
+
+
 def test_a_route_that_the_op_or_the_backend_lacks_is_unsupported(run, make):
     case = make(lambda x: 2 * x, lambda out_grad: {"x": 2 * out_grad}, routes=["jvp", "vmap", "compiled"])
     records = run(case, probes=("base",))

@@ -139,3 +139,7 @@ def torch_jvp_pow_negative_base():
         return torch.func.jvp(lambda x: x ** tensor([2]), (x,), (tensor([1]),))[1]
 
     return gradient(tangent, tensor([1]))(tensor([-1])), [2]
+
+
+def torch_compiled_erf_cancels():
+    return torch.compile(lambda x: x.erf())(torch.full((32,), 1e-30)), np.full(32, 2e-30 / np.sqrt(np.pi))
