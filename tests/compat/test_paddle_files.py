@@ -40,6 +40,7 @@ def test_records_name_their_oracle_and_proof(ran):
         *("TestStoredBeforeTruncation", "TestSinglePrecisionInside", "TestUserGradient", "TestUserCotangent"),
         *("TestStraightThrough", "TestRandom", "TestCustomized", "TestSquare_float32", "TestSquare_float64"),
         *("TestOneTriangle", "TestCastInside", "TestOptimizer", "TestIntegersStoredRoughly", "TestAttributeOutOfPlace"),
+        "TestBrokenInFloat64",
     ],
 )
 def test_right_code_passes(ran, cls):
@@ -66,6 +67,7 @@ def test_right_code_passes(ran, cls):
         ("TestWrongIntegers", "value"),
         ("TestWrongInEagerModeOnly", "error"),
         ("TestWrongGradient", "value"),
+        ("TestWrongBesideBrokenFloat64", "value"),
         ("TestWrongWithSinglePrecisionInside", "value"),
         ("TestWrongBehindUserGradient", "value"),
         ("TestWrongUserGradient", "value"),

@@ -51,6 +51,17 @@ class Forward:
                 return f"does not reproduce the stored {name}"
         return ""
 
+    def refutes(self, names: Sequence[str], wide: Sequence[np.ndarray]) -> bool:
+        """Whether most of these float64 results are far from both the call's and the stored ones."""
+        stored = self.binding.outputs.arrays
+        for name, values in zip(names, wide, strict=False):
+            found = self.results[name]
+            if name in stored and found.shape == values.shape and dtypes.is_floating(found) and not self.random:
+                close = np.isclose(values, dtypes.widen(found), *_PLAINLY[1], equal_nan=True)
+                if 2 * close.sum() < close.size:
+                    return not self.departure()
+        return False
+
     def is_large_and_exact(self, names: Sequence[str]) -> bool:
         """A float64 forward would then cost much and add nothing."""
         expected = self.binding.outputs.arrays

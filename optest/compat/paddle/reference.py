@@ -52,6 +52,8 @@ def find(case: Case, tried: Forward, names: Sequence[str], wrt: Collection[str])
             continue
         if reference is single:
             return Substitute(reference, coarse=True)
+        if tried.refutes(names, outputs):
+            continue
         if inexact.noise(evaluate, wide, [at for at, name in enumerate(inputs) if name in wrt], outputs):
             return Substitute(replace(reference, label=f"{reference.label}, which is only as exact as float32"), True)
         return Substitute(reference)

@@ -227,6 +227,17 @@ class TestWrongWithSinglePrecisionInside(Gradient):
     python_api = with_backward(single_sine, lambda x, g: g * x.sin())
 
 
+class TestBrokenInFloat64(Gradient):
+    python_api = with_backward(lambda x: x.sin() if x.dtype == paddle.float32 else x + 7, lambda x, g: g * x.cos())
+
+    def arrays(self):
+        return np.float32(self.x), np.float32(np.sin(self.x))
+
+
+class TestWrongBesideBrokenFloat64(TestBrokenInFloat64):
+    python_api = with_backward(lambda x: x.sin() if x.dtype == paddle.float32 else x + 7, lambda x, g: g * 1)
+
+
 class TestUserGradient(Unary):
     def test(self):
         self.check_grad(["X"], "Out", user_defined_grads=[np.cos(self.x) / self.x.size])
