@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import random
 import warnings
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -67,7 +69,21 @@ def entries() -> dict[str, Any]:
             database = import_module("torch.testing._internal.common_methods_invocations").op_db
     except ModuleNotFoundError as error:
         raise CaseError(f"PyTorch's op database needs {error.name}; install it with optest's extra [opinfo]") from None
-    return {".".join(filter(None, (entry.name, entry.variant_test_name))): entry for entry in database}
+    return {".".join(filter(None, (entry.name, entry.variant_test_name))): _own(entry) for entry in database}
+
+
+def _own(entry: Any) -> Any:
+    entry = copy.copy(entry)
+    entry.op, entry.inplace_variant = _unseeded(entry.op), _unseeded(entry.inplace_variant)
+    return entry
+
+
+def _unseeded(op: Any) -> Any:
+    """A random op sets a seed of its own, which neither a trace of it nor a function that is held to it would."""
+    if not isinstance(op, FunctionType) or "wrapper_set_seed" not in op.__code__.co_names:
+        return op
+    names = {**op.__globals__, "wrapper_set_seed": lambda function, *args, **kwargs: function(*args, **kwargs)}
+    return FunctionType(op.__code__, names, op.__name__, op.__defaults__, op.__closure__)
 
 
 @contextmanager

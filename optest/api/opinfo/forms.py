@@ -40,6 +40,12 @@ def _changed(sample: Any, change: Callable[[Any], Any]) -> tuple[Any, Any]:
     return mapped(lambda x, _: change(x) if isinstance(x, torch.Tensor) else x, call)
 
 
+def tensors_of(sample: Any) -> list[Any]:
+    found: list[Any] = []
+    _changed(sample, found.append)
+    return found
+
+
 def on_copies(function: Function, sample: Any) -> Any:
     args, kwargs = _changed(sample, lambda x: x.detach().clone())
     return function(*args, **kwargs)
@@ -117,7 +123,10 @@ def survives_copying(tested: Function, op: Function, sample: Any) -> bool:
             return repr(error)
         return ""
 
+    return raises(tested, *plain_copy(sample)) == raises(op, (sample.input, *sample.args), sample.kwargs)
+
+
+def plain_copy(sample: Any) -> tuple[Any, Any]:
     copies: dict[int, Any] = {}
     plain = torch.contiguous_format
-    copied = _changed(sample, lambda x: copies.setdefault(id(x), x.detach().clone(memory_format=plain)))
-    return raises(tested, *copied) == raises(op, (sample.input, *sample.args), sample.kwargs)
+    return _changed(sample, lambda x: copies.setdefault(id(x), x.detach().clone(memory_format=plain)))

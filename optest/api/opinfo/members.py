@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.api.arguments import Arguments
-from optest.api.opinfo import database, forms
+from optest.api.opinfo import database, depth, forms
 from optest.api.opinfo.database import torch
 from optest.backends.framework import first_line
 from optest.errors import CaseError, Unsupported
@@ -20,30 +21,24 @@ from optest.results.records import Check
 from optest.samples import probes
 from optest.samples.case import Case, Reference
 from optest.samples.errors import BadCall
-from optest.samples.signature import Signature, element_count, generator, repeat_to
+from optest.samples.signature import Signature, generator, repeat_to
 from optest.samples.sizes import Pattern
 from optest.samples.specs import Exact, Example
 from optest.samples.template import leaves
 
-# How many samples a check takes at most: the kernel up to order 1 in the first dtype, and any other.
-_MOST_SAMPLES, _FEW_SAMPLES = 64, 6
-# The probes run on the largest sample of at most so many elements.
-_PROBED_SIZE = 512
-_PROBES = frozenset(probes.NAMES) - {*probes.GROUPS["shapes"], "errors"}
 _OF_VALUES = frozenset({*probes.GROUPS["values"], *probes.GROUPS["extremes"], "broadcast", "same_tensor", "repeatable"})
-# In a whole run of the database, order 2 and the routes beyond the kernel are checked in these alone.
-_THOROUGH = ("float64", "float32", "complex128")
 
 
 @dataclass
 class _Samples:
-    """In one dtype."""
+    """In one dtype. Each is made a case when a check first takes it."""
 
     key: tuple[str, int, str]
-    plain: list[Case] = field(default_factory=list)
-    probed: Case | None = None
-    forms: list[Case] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
+    given: list[Any]
+    # By number: the case, or why the sample is left out.
+    members: dict[int, Case | str] = field(default_factory=dict)
+    probed: dict[frozenset[str], Case] = field(default_factory=dict)
+    forms: list[Case] | None = None
 
 
 class Entry:
@@ -53,12 +48,13 @@ class Entry:
         self._entry, self._case, self._whole = entry, case, whole
         self._latest: _Samples | None = None
 
+    def _depth(self, check: Check) -> depth.Depth | None:
+        return depth.of_database(check, self._case.dtypes[0]) if self._whole else depth.of_own_function(check)
+
     def offers(self, check: Check) -> bool:
-        if self._whole and (check.dtype not in _THOROUGH and (check.order > 1 or check.route != "kernel")):
+        if self._depth(check) is None or (check.dynamic and check.dtype != self._case.dtypes[0]):
             return False
-        return (not check.dynamic or check.dtype == self._case.dtypes[0]) and (
-            not check.order or database.differentiates(self._entry, check.dtype)
-        )
+        return not check.order or database.differentiates(self._entry, check.dtype)
 
     def remarks(self, check: Check) -> list[str]:
         tests = database.expected_failures(self._entry, check) if self._whole else []
@@ -78,53 +74,66 @@ class Entry:
         if self._whole and check.route == "jvp" and not claims[check.order]:
             raise Unsupported(f"the entry claims no forward mode at order {check.order}")
         samples = self._samples(check.dtype, options)
-        if not samples.probed:
-            raise Unsupported("; ".join(dict.fromkeys(samples.left_out)) or f"the entry has no sample in {check.dtype}")
+        count, wanted = self._depth(check) or depth.Depth(1)
+        sizes = [[x.numel() for x in forms.tensors_of(sample)] for sample in samples.given]
+        ranked = sorted(range(len(sizes)), key=lambda at: _worth_probing(sizes[at]), reverse=True)
+        main, case = next(self._members(samples, ranked, options), (0, None))
+        if case is None:
+            reasons = dict.fromkeys(map(str, samples.members.values()))
+            raise Unsupported("; ".join(reasons) or f"the entry has no sample in {check.dtype}")
         if check.dynamic:
-            return [self._with_unknown_sizes(samples.probed)]
-        plain = check.route == "kernel" and check.order <= 1
-        most = _MOST_SAMPLES if plain and (check.dtype == self._case.dtypes[0] or not self._whole) else _FEW_SAMPLES
-        chosen = [samples.probed, *_spread(samples.plain, 1 if check.route == "compiled" else most - 1)]
-        chosen += samples.forms * plain
-        return [case for case in chosen if check.order <= case.grad_order] or [samples.probed]
+            return [self._with_unknown_sizes(case)]
+        most = depth.most_elements(check, self._case.dtypes[0]) if self._whole else math.inf
+        others = _spread([at for at, each in enumerate(sizes) if at != main and sum(each) <= most], count - 1)
+        chosen = [each for _, each in self._members(samples, others, options)]
+        if check.route == "kernel" and check.order <= 1:
+            with self._seeded(options):
+                if samples.forms is None:
+                    samples.forms = [*self._forms(case, samples.given[main]), *self._with_errors(case, check.dtype)]
+            chosen += [form for form in samples.forms if check.order <= form.grad_order]
+        if wanted := self._fitting(depth.PROBES if options.all_probes else wanted):
+            case = samples.probed.setdefault(wanted, replace(case, only_probes=wanted))
+        return [case, *chosen]
+
+    def _seeded(self, options: Options) -> AbstractContextManager[None]:
+        return database.seeded(int(generator(options.seed, self._case.op).integers(2**31)))
 
     def _samples(self, dtype: str, options: Options) -> _Samples:
         """The checks of one dtype follow each other, so only the latest are kept."""
-        key = dtype, options.seed, options.device
-        if self._latest and self._latest.key == key:
-            return self._latest
-        entry, found = self._entry, _Samples(key)
-        with database.seeded(int(generator(options.seed, self._case.op).integers(2**31))):
-            given = list(
-                entry.sample_inputs_func(entry, "cpu", getattr(torch, dtype), database.differentiates(entry, dtype))
-            )
-            pairs = []
-            for number, sample in _spread(list(enumerate(given)), _MOST_SAMPLES):
-                try:
-                    pairs.append((self._member(sample, dtype, options, f"sample {number}"), sample))
-                except CaseError as error:
-                    found.left_out.append(str(error))
-            if pairs:
-                probed, sample = max(pairs, key=lambda pair: _worth_probing(pair[0]))
-                found.plain = [case for case, _ in pairs if case is not probed]
-                found.probed = replace(probed, only_probes=self._probes())
-                found.forms = [*self._forms(probed, sample), *self._with_errors(probed, dtype)]
-        self._latest = found
-        return found
+        entry, key = self._entry, (dtype, options.seed, options.device)
+        if not self._latest or self._latest.key != key:
+            with self._seeded(options):
+                wants_gradient = database.differentiates(entry, dtype)
+                given = list(entry.sample_inputs_func(entry, "cpu", getattr(torch, dtype), wants_gradient))
+            self._latest = _Samples(key, given)
+        return self._latest
 
-    def _probes(self) -> frozenset[str]:
+    def _members(self, samples: _Samples, numbers: list[int], options: Options) -> Iterator[tuple[int, Case]]:
+        for number in numbers:
+            if number not in samples.members:
+                try:
+                    made = self._member(samples.given[number], samples.key[0], options, f"sample {number}")
+                    samples.members[number] = made
+                except CaseError as error:
+                    samples.members[number] = str(error)
+            if isinstance(member := samples.members[number], Case):
+                yield number, member
+
+    def _fitting(self, wanted: frozenset[str]) -> frozenset[str]:
         name = self._entry.name
-        left = _PROBES - _OF_VALUES if name.startswith(database.STRUCTURED) else _PROBES
+        left = wanted - _OF_VALUES if name.startswith(database.STRUCTURED) else wanted
         return left - {*probes.GROUPS["layouts"]} if name.startswith(database.BY_STRIDES) else left
 
     def _member(self, sample: Any, dtype: str, options: Options, variant: str) -> Case:
         entry, parent, on_cpu = self._entry, self._case, options.device == "cpu"
-        arguments = _read(sample)
+        arguments = _read((sample.input, *sample.args), sample.kwargs)
         op = forms.as_tested(entry, sample, entry.op)
         try:
             outputs = list(leaves(forms.on_copies(op, sample)))
         except Exception as error:
             raise CaseError(f"PyTorch's op raises on its own sample: {first_line(error)}") from None
+        if any(getattr(output, "dtype", None) == torch.complex32 for output in outputs):
+            raise CaseError("its output has dtype complex32, which cannot be checked")
         reference = Reference(op, "torch", label="PyTorch's op in float64", device=None if on_cpu else "cpu")
         if self._whole:
             reference = forms.numpy_reference(entry, sample, outputs) or replace(reference, own=on_cpu)
@@ -173,9 +182,7 @@ class Entry:
         """In place and with `out=`, against the plain form."""
         assert case.reference is not None
         reference = replace(case.reference, own=False)
-        # Only the plain form of a random op starts from the entry's own seed.
-        has_forms = self._whole and self._entry.name not in database.DISTRIBUTIONS
-        for name, function, order in forms.others(self._entry, sample) if has_forms else ():
+        for name, function, order in forms.others(self._entry, sample) if self._whole else ():
             python_api = {"torch": function}
             yield replace(
                 case, reference=reference, variant=name, python_api=python_api, grad_order=order, check_prim=False
@@ -189,7 +196,8 @@ class Entry:
         for error in entry.error_inputs_func(entry, "cpu") if has_errors else ():
             sample = error.sample_input
             with suppress(CaseError):
-                arguments = _read(sample)
+                # Memory that numpy has seen cannot grow, and an op that tries leaves a tensor that is unsafe to read.
+                arguments = _read(*forms.plain_copy(sample))
                 names = tuple(arguments.signature.places)
                 match = error.error_regex if self._whole else ""
                 call = BadCall((error.error_type,), match, arguments.signature, arguments.template, names)
@@ -224,19 +232,20 @@ class Entry:
         return replace(case, patterns=(pattern,), kept_sizes=frozenset(), only_probes=frozenset())
 
 
-def _read(sample: Any) -> Arguments:
+def _read(args: Any, kwargs: Any) -> Arguments:
     def call(input: Any, *args: Any, **kwargs: Any) -> None: ...
 
-    return Arguments(call, (sample.input, *sample.args), sample.kwargs, "torch", None, needs_tensor=False)
+    return Arguments(call, args, kwargs, "torch", None, needs_tensor=False)
 
 
 def _spread(items: list[Any], count: int) -> list[Any]:
     return items if len(items) <= count else [items[at] for at in np.linspace(0, len(items) - 1, count).astype(int)]
 
 
-def _worth_probing(case: Case) -> tuple[bool, bool, int]:
-    count = element_count(case.signature.shapes)
-    return 0 not in (size for shape in case.signature.shapes for size in shape), count <= _PROBED_SIZE, count
+def _worth_probing(sizes: list[int]) -> tuple[bool, bool, int]:
+    """The largest of the small samples, or else the smallest."""
+    small = sum(sizes) <= depth.SMALL
+    return 0 not in sizes, small, sum(sizes) if small else -sum(sizes)
 
 
 def _floating_dtype(output: Any) -> str | None:
