@@ -119,6 +119,8 @@ def test_deselecting_the_backend_with_the_gaps_gains_nothing(record, run_of):
 def test_gap_names_are_matched_across_spellings():
     rules = ["aten::_log_softmax.default", "aten.mul.Tensor", "pow_double_grad", "pd_op.relu_", "LayerNorm", "max"]
     assert untested(rules, ["log_softmax", "multiply", "pow", "relu", "layer_norm", "maximum"]) == ("max",)
+    entries = ["nn.functional.gelu", "linalg.cross", "linalg.vector_norm", "std.unbiased", "masked.softmax"]
+    assert untested(["gelu", "linalg_cross", "vector_norm", "std", "softmax"], entries) == ("softmax",)
     assert untested(["silu", "silu_grad", "aten::silu_backward", "silu_"], []) == ("silu",)
 
 

@@ -38,6 +38,8 @@ STRUCTURED = (
     *("logdet", "matrix_exp", "searchsorted", "bucketize", "histogram", "nn.functional.ctc_loss", "_segment_reduce"),
     *("nn.functional.max_unpool", "native_dropout_backward", "_softmax_backward_data"),
 )
+# They count equal values, so they jump at a tie and have no slope there.
+COUNTING = ("mode",)
 # Their numpy references have other defaults, which PyTorch's own tests pass around.
 OTHER_DEFAULTS = ("std", "var", "fft.ihfft2", "fft.ihfftn")
 # PyTorch's tests of what a check covers, by route and then by order.

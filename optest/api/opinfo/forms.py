@@ -25,6 +25,20 @@ def as_tested(entry: Any, sample: Any, function: Function) -> Function:
     return function if _is_plain(entry, sample) else tested
 
 
+def on_device(function: Function, device: str) -> Function:
+    """The samples are made on the CPU, and those of an op that creates a tensor name it."""
+
+    def moved(value: Any, _: str) -> Any:
+        return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
+
+    def placed(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = mapped(moved, [args, kwargs])
+        with torch.device(device):
+            return function(*args, **kwargs)
+
+    return placed
+
+
 def _is_plain(entry: Any, sample: Any) -> bool:
     """Whether `as_tested` changes nothing."""
     mark = object()
@@ -102,7 +116,7 @@ def others(entry: Any, sample: Any) -> Iterator[tuple[str, Function, int]]:
 
     def with_out(*args: Any, **kwargs: Any) -> Any:
         # Filled with what no result would be by chance.
-        buffers = [torch.full_like(x, 77, device=getattr(args[0], "device", None)) for x in tensors]
+        buffers = [torch.full_like(x, 77, device=torch.get_default_device()) for x in tensors]
         out = buffers[0] if isinstance(result, torch.Tensor) else tuple(buffers)
         entry.op(*args, **kwargs, out=out)
         return type(result)(out) if hasattr(result, "n_fields") else out
@@ -113,7 +127,7 @@ def others(entry: Any, sample: Any) -> Iterator[tuple[str, Function, int]]:
         yield "out=", as_tested(entry, sample, with_out), 0
 
 
-def survives_copying(tested: Function, op: Function, sample: Any) -> bool:
+def survives_copying(tested: Function, copy: tuple[Any, Any], op: Function, sample: Any) -> bool:
     """False for an error input that is wrong only in how its tensors share memory or want gradients."""
 
     def raises(function: Function, args: Any, kwargs: Any) -> str:
@@ -123,7 +137,7 @@ def survives_copying(tested: Function, op: Function, sample: Any) -> bool:
             return repr(error)
         return ""
 
-    return raises(tested, *plain_copy(sample)) == raises(op, (sample.input, *sample.args), sample.kwargs)
+    return raises(tested, *copy) == raises(op, (sample.input, *sample.args), sample.kwargs)
 
 
 def plain_copy(sample: Any) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,6 +26,8 @@ from optest.samples.sizes import Pattern
 from optest.samples.specs import Exact, Example
 from optest.samples.template import leaves
 
+# How far an entry's values stay from the ends of its domain.
+_INSIDE = 1e-5
 _OF_VALUES = frozenset({*probes.GROUPS["values"], *probes.GROUPS["extremes"], "broadcast", "same_tensor", "repeatable"})
 
 
@@ -89,9 +91,10 @@ class Entry:
         if check.route == "kernel" and check.order <= 1:
             with self._seeded(options):
                 if samples.forms is None:
-                    samples.forms = [*self._forms(case, samples.given[main]), *self._with_errors(case, check.dtype)]
+                    further = self._forms(case, samples.given[main], options)
+                    samples.forms = [*further, *self._with_errors(case, check.dtype)]
             chosen += [form for form in samples.forms if check.order <= form.grad_order]
-        if wanted := self._fitting(depth.PROBES if options.all_probes else wanted):
+        if wanted := self._fitting(depth.PROBES if options.all_probes else wanted, check.order):
             case = samples.probed.setdefault(wanted, replace(case, only_probes=wanted))
         return [case, *chosen]
 
@@ -119,9 +122,10 @@ class Entry:
             if isinstance(member := samples.members[number], Case):
                 yield number, member
 
-    def _fitting(self, wanted: frozenset[str]) -> frozenset[str]:
+    def _fitting(self, wanted: frozenset[str], order: int) -> frozenset[str]:
         name = self._entry.name
-        left = wanted - _OF_VALUES if name.startswith(database.STRUCTURED) else wanted
+        keeps_values = name.startswith(database.STRUCTURED) or (order and name in database.COUNTING)
+        left = wanted - _OF_VALUES if keeps_values else wanted
         return left - {*probes.GROUPS["layouts"]} if name.startswith(database.BY_STRIDES) else left
 
     def _member(self, sample: Any, dtype: str, options: Options, variant: str) -> Case:
@@ -137,15 +141,18 @@ class Entry:
         reference = Reference(op, "torch", label="PyTorch's op in float64", device=None if on_cpu else "cpu")
         if self._whole:
             reference = forms.numpy_reference(entry, sample, outputs) or replace(reference, own=on_cpu)
-        wrap = {name: forms.as_tested(entry, sample, function) for name, function in parent.python_api.items()}
+
+        def tested(functions: Mapping[str, forms.Function]) -> dict[str, forms.Function]:
+            return {name: _placed(forms.as_tested(entry, sample, x), options) for name, x in functions.items()}
+
         signature = self._within_domain(arguments.signature)
         return replace(
             parent,
             signature=signature,
             template=arguments.template,
             reference=reference,
-            python_api=wrap,
-            composite_api={name: forms.as_tested(entry, sample, x) for name, x in parent.composite_api.items()},
+            python_api=tested(parent.python_api),
+            composite_api=tested(parent.composite_api),
             dtypes=(dtype,),
             out_dtypes=tuple(map(_floating_dtype, outputs)),
             examples=True,
@@ -165,7 +172,7 @@ class Entry:
         domains = [getattr(entry, f"{side}_make_tensor_kwargs", None) for side in ("lhs", "rhs")]
         if hasattr(entry, "domain"):
             low, high = entry.domain
-            domains = [{"low": low if low is None else low + 1e-5, "high": high if high is None else high - 1e-5}]
+            domains = [{"low": low if low is None else low + _INSIDE, "high": high if high is None else high - _INSIDE}]
         for at, slot in enumerate(signature.slots):
             source, domain = slot.source, domains[at] if at < len(domains) else None
             if isinstance(source, Example | Exact) and entry.name.startswith(database.BY_STRIDES):
@@ -173,17 +180,22 @@ class Entry:
             if isinstance(source, Example) and domain is not None:
                 low, high = domain.get("low"), domain.get("high")
                 wider = replace(source, low=low, high=high, nonzero=bool(domain.get("exclude_zero")))
-                values = dtypes.widen(source.values).real
-                source = wider if wider.bounds[0] <= values.min() and values.max() <= wider.bounds[1] else source
+                values, dtype = dtypes.widen(source.values), dtypes.name_of(source.values)
+                inside = np.clip(values.real, *wider.bounds)
+                if np.array_equal(inside, values.real):
+                    source = wider
+                elif np.allclose(inside, values.real, dtypes.limits(dtype).eps, 2 * _INSIDE):
+                    # Rounding has put a value on the edge, which may be a pole.
+                    source = replace(wider, values=wider.fit(values, dtype))
             changed[slot.name] = source
         return Signature(changed)
 
-    def _forms(self, case: Case, sample: Any) -> Iterator[Case]:
+    def _forms(self, case: Case, sample: Any, options: Options) -> Iterator[Case]:
         """In place and with `out=`, against the plain form."""
         assert case.reference is not None
         reference = replace(case.reference, own=False)
-        for name, function, order in forms.others(self._entry, sample) if self._whole else ():
-            python_api = {"torch": function}
+        for name, function, order in forms.others(self._entry, sample) if self._whole and not case.mutates else ():
+            python_api = {"torch": _placed(function, options)}
             yield replace(
                 case, reference=reference, variant=name, python_api=python_api, grad_order=order, check_prim=False
             )
@@ -193,15 +205,17 @@ class Entry:
         assert case.reference is not None
         entry, calls, tested = self._entry, [], case.python_api["torch"] if self._whole else case.reference.function
         has_errors = entry.error_inputs_func is not None and dtype == self._case.dtypes[0]
-        for error in entry.error_inputs_func(entry, "cpu") if has_errors else ():
+        for number, error in enumerate(entry.error_inputs_func(entry, "cpu") if has_errors else ()):
             sample = error.sample_input
-            with suppress(CaseError):
-                # Memory that numpy has seen cannot grow, and an op that tries leaves a tensor that is unsafe to read.
-                arguments = _read(*forms.plain_copy(sample))
+            # Some have more axes than numpy can hold.
+            with suppress(CaseError, ValueError):
+                # Reading pins a tensor's memory, as it is in a check. An op that tries to resize it leaves it unsafe.
+                arguments = _read(*(copy := forms.plain_copy(sample)))
                 names = tuple(arguments.signature.places)
                 match = error.error_regex if self._whole else ""
-                call = BadCall((error.error_type,), match, arguments.signature, arguments.template, names)
-                if (self._whole or "out" not in sample.kwargs) and forms.survives_copying(tested, entry.op, sample):
+                label = (f"error input {number}",)
+                call = BadCall((error.error_type,), match, arguments.signature, arguments.template, names, label)
+                if (self._whole or "out" not in sample.kwargs) and forms.survives_copying(tested, copy, entry.op, sample):
                     calls.append(call)
         if calls:
             yield replace(
@@ -223,6 +237,8 @@ class Entry:
                 return False
             return True
 
+        if backend.reference(backends.Request(case.op, function, len(arrays), (), ()), arrays, False).draws:
+            raise Unsupported("it draws random numbers, and a trace with unknown sizes may draw them in another way")
         unknown: set[int] = set()
         for size in sorted({size for shape in shapes for size in shape if size > 1}):
             unknown |= {size} if accepts({*unknown, size}) else set()
@@ -230,6 +246,10 @@ class Entry:
             raise Unsupported("with its other arguments, the sample has no size that may change")
         pattern: Pattern = tuple(tuple(f"n{n}" if n in unknown else n for n in shape) for shape in shapes)
         return replace(case, patterns=(pattern,), kept_sizes=frozenset(), only_probes=frozenset())
+
+
+def _placed(function: forms.Function, options: Options) -> forms.Function:
+    return function if options.device == "cpu" else forms.on_device(function, options.device.replace("gpu", "cuda"))
 
 
 def _read(args: Any, kwargs: Any) -> Arguments:

@@ -12,7 +12,7 @@ from optest.backends.base import Function, Request, derivative
 from optest.backends.op_names import blacklist_note, blacklisted, names_at, plain_name, refuse_blacklisted
 from optest.backends.torch_backend.autograd import vjp
 from optest.backends.torch_backend.lowering import Ledger, Lowering, with_decomposed_forward
-from optest.backends.torch_backend.ops import Survey, has_rule, is_primitive, is_view_gradient, listing, name_of, survey
+from optest.backends.torch_backend.ops import Survey, has_rule, is_primitive, is_view_gradient, listing, may_draw, name_of, survey
 from optest.errors import RouteNotTaken, Unsupported
 
 FORWARD, BACKWARD = "forward", "backward"
@@ -98,6 +98,8 @@ def _forward(request: Request, found: Survey, inputs: Sequence[Any]) -> Route:
     with_decomposed_forward(request.function, wanted.__contains__, blacklist.keeps, ledger)(*inputs)
     if left := wanted - ledger.replaced():
         raise Unsupported(f"PyTorch's rule for {listing(left)} leads back to the same kernel for these arguments")
+    if (random := list(filter(may_draw, wanted))) and any(map(may_draw, ledger.kernels - {*found.ops})):
+        raise Unsupported(f"PyTorch's rule for {listing(random)} need not draw the numbers that its kernel draws")
     # A tracer may call another op in the place of a wanted one, as it does for batch_norm.
     function = with_decomposed_forward(
         request.function, lambda op: op in wanted or op not in ledger.kernels, blacklist.keeps, None

@@ -55,6 +55,10 @@ def is_view_gradient(op: Any) -> bool:
     return forward is not None and any(getattr(forward, overload).is_view for overload in forward.overloads())
 
 
+def may_draw(op: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags
+
+
 def has_rule(op: Any) -> bool:
     """Whether the table turns the op into simpler ones. For a primitive its rule only leads back to the same kernel."""
     return op in private.rules() and not (is_glue(op) or is_primitive(op) or private.mutates(op))
@@ -72,7 +76,7 @@ def decomposable_names() -> frozenset[str]:
         if private.is_overload(op) and op.namespace == "aten" and has_rule(op):
             name = plain_name(name_of(op)).removeprefix("special_").removeprefix("fft_").removesuffix("_forward")
             internal = name.startswith(("cudnn_", "miopen_", "rnn_")) or name.endswith("_with_indices")
-            random = torch.Tag.nondeterministic_seeded in op.tags and name != "dropout"
+            random = may_draw(op) and name != "dropout"
             if not internal and not random and any(callable(getattr(module, name, None)) for module in public):
                 names.add(name)
     return frozenset(names)
