@@ -78,6 +78,9 @@ def numpy_reference(entry: Any, sample: Any, outputs: Sequence[Any]) -> Referenc
     if entry.ref is None or entry.name in OTHER_DEFAULTS or not _is_plain(entry, sample):
         return None
 
+    kinds = [str(getattr(x, "dtype", "")).removeprefix("torch.") for x in outputs]
+    wraps = kinds[0] if len(kinds) == 1 and "int" in kinds[0] else None
+
     def plain(value: Any, _: str) -> Any:
         if isinstance(value, torch.dtype):
             return dtypes.to_numpy(dtypes.wide(dtypes.canonical(value)))
@@ -85,7 +88,9 @@ def numpy_reference(entry: Any, sample: Any, outputs: Sequence[Any]) -> Referenc
 
     def reference(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = mapped(plain, [args, kwargs])
-        return entry.ref(*args, **kwargs)
+        result = entry.ref(*args, **kwargs)
+        # numpy sums narrow integers in a wider dtype, where the op's own result wraps around.
+        return np.asarray(result).astype(wraps) if wraps and np.asarray(result).dtype.kind in "iu" else result
 
     try:
         args, kwargs = _changed(sample, lambda x: dtypes.widen(backends.given(x).array))

@@ -31,13 +31,16 @@ _EXACT = frozenset(
 )
 # Their kernels subtract terms that only their formulas show.
 _OPENED = frozenset(
-    "gelu gelu_backward silu_backward mish_backward softmax_backward_data log_softmax_backward_data".split()
+    "gelu gelu_backward glu_backward silu_backward mish_backward softmax_backward_data "
+    "log_softmax_backward_data".split()
 )
 # A backward may compute these again, as flash attention's does, so that the weights no longer add up to 1.
 _RECOMPUTED = frozenset({"softmax", "safe_softmax"})
 # Ops whose random numbers depend on the dtype, and others that draw some.
 _DRAWS = frozenset("rand rand_like randn randn_like uniform normal bernoulli exponential cauchy log_normal".split())
-_OTHER_DRAWS = frozenset("native_dropout randint randint_like randperm random multinomial rrelu_with_noise".split())
+_OTHER_DRAWS = frozenset(
+    "native_dropout randint randint_like randperm random multinomial rrelu_with_noise geometric poisson".split()
+)
 # Lifting that moves a result by more than this share has broken the function, as it does a C kernel given float32.
 _SAME_FUNCTION = 1e-2
 
