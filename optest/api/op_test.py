@@ -155,7 +155,8 @@ def _generate(cls: type[OpTest], routes: Collection[str] = ()) -> None:
 
 def _keep_from_subclasses(cls: type, names: Collection[str]) -> None:
     """A subclass has tests of its own, and must not inherit those that its parent gets later."""
-    for subclass in cls.__subclasses__():
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
         for name in names:
             if name not in vars(subclass) and _is_generated(getattr(subclass, name, None)):
                 setattr(subclass, name, None)

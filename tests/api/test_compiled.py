@@ -2,6 +2,8 @@
 
 import pytest
 
+import optest
+
 
 @pytest.fixture
 def define(torch, request):
@@ -69,3 +71,9 @@ def test_the_users_own_to_static_never_falls_back_to_eager(outcome, whole, enabl
     finally:
         paddle.jit.enable_to_static(True)
     assert (record.symptom, "own to_static" in record.proof) == ("" if enabled else "fallback", enabled)
+
+
+def test_a_lazily_imported_framework_compiles_as_one_graph(torch, outcome):
+    lazy = optest.lazy_import("torch")
+    records = outcome(lambda x: lazy.sin(x), torch.randn(3), order=0, routes=["compiled"], probes=False)
+    assert [record.status for record in records if record.route == "compiled"] == ["passed"]

@@ -215,7 +215,9 @@ class Entry:
                 match = error.error_regex if self._whole else ""
                 label = (f"error input {number}",)
                 call = BadCall((error.error_type,), match, arguments.signature, arguments.template, names, label)
-                if (self._whole or "out" not in sample.kwargs) and forms.survives_copying(tested, copy, entry.op, sample):
+                if (self._whole or "out" not in sample.kwargs) and forms.survives_copying(
+                    tested, copy, entry.op, sample
+                ):
                     calls.append(call)
         if calls:
             yield replace(

@@ -12,7 +12,16 @@ from optest.backends.base import Function, Request, derivative
 from optest.backends.op_names import blacklist_note, blacklisted, names_at, plain_name, refuse_blacklisted
 from optest.backends.torch_backend.autograd import vjp
 from optest.backends.torch_backend.lowering import Ledger, Lowering, with_decomposed_forward
-from optest.backends.torch_backend.ops import Survey, has_rule, is_primitive, is_view_gradient, listing, may_draw, name_of, survey
+from optest.backends.torch_backend.ops import (
+    Survey,
+    has_rule,
+    is_primitive,
+    is_view_gradient,
+    listing,
+    may_draw,
+    name_of,
+    survey,
+)
 from optest.errors import RouteNotTaken, Unsupported
 
 FORWARD, BACKWARD = "forward", "backward"

@@ -19,10 +19,10 @@ from optest.errors import Unsupported
 
 
 def forward_mode(request: Request, by_duals: bool) -> Function:
-    steps = (vjp, _dual_jvp) if by_duals else (_func_vjp, _func_jvp)
+    reverse, along = (vjp, _dual_jvp) if by_duals else (_func_vjp, _func_jvp)
 
     def run(*arguments: Any) -> Sequence[Any]:
-        function = forward.nested(request, *steps, lambda: reseed(arguments[0].device))
+        function = forward.nested(request, reverse, along, lambda: reseed(arguments[0].device))
         if any(0 in x.stride() and x.numel() for x in arguments[: request.arity]):
             raise Unsupported("PyTorch gives no tangent to a tensor whose elements overlap")
         if not request.order:

@@ -49,8 +49,9 @@ class FunctionWriter(Writer):
                 return f"paddle.{kind}.{value.name}"
         if isinstance(value, paddle.CPUPlace):
             return "paddle.CPUPlace()"
-        if inspect.isbuiltin(value) and getattr(private.need("_C_ops"), value.__name__, None) is value:
-            return f"paddle._C_ops.{value.__name__}"
+        name = value.__name__ if inspect.isbuiltin(value) else ""
+        if name and getattr(private.need("_C_ops"), name, None) is value:
+            return f"paddle._C_ops.{name}"
         try:
             return super().expression(value)
         except CannotWrite:
