@@ -6,7 +6,7 @@ from math import inf, nan
 import numpy as np
 
 from shown.extremes import HUGE, ROOT, single
-from shown.frameworks import needs_onednn_bfloat16, paddle
+from shown.frameworks import needs_bfloat16_instructions, needs_onednn_bfloat16, paddle
 from shown.routes import FORWARD, on_paddle
 
 
@@ -188,7 +188,7 @@ def paddle_gelu_onednn_overflows():
     return on_paddle(paddle.nn.functional.gelu, [inf, HUGE], dtype="bfloat16", shapes="unknown")[0], [inf, HUGE]
 
 
-@needs_onednn_bfloat16
+@needs_bfloat16_instructions
 def paddle_static_bfloat16_flushes_subnormals():
     return on_paddle(paddle.tanh, [2.0**-127], dtype="bfloat16", shapes="unknown")[0], [2.0**-127]
 
@@ -203,3 +203,8 @@ def paddle_logit_loss_weight_overflows():
         return paddle.nn.functional.binary_cross_entropy_with_logits(x, label, pos_weight=weight)
 
     return on_paddle(loss, [-1.2e308], [0.5], [2.5])[0], 0.5 * 2.5 * 1.2e308
+
+
+@needs_onednn_bfloat16
+def paddle_max_static_bfloat16_nan():
+    return on_paddle(paddle.max, [[nan, 1]], dtype="bfloat16", shapes="unknown")[0], nan

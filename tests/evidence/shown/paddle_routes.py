@@ -1,6 +1,7 @@
 """Evidence for cases/known_faults/paddle_routes.toml."""
 
 from shown.frameworks import paddle
+from shown.products import transposed_linear
 
 
 def along(function, x, tangent=None, dtype="float64"):
@@ -41,3 +42,11 @@ def paddle_jvp_log_complex():
 
 def paddle_jvp_divide_frozen():
     along(lambda y: paddle.divide(paddle.ones([1], "float64"), y), [2])
+
+
+def paddle_jvp_linear_transposed():
+    along(lambda x: transposed_linear(x[None], x, x[0]), [[3]])
+
+
+def paddle_jvp_matmul_vector_shape():
+    return along(lambda x: paddle.matmul(x, x), [1, 2]).shape, ()

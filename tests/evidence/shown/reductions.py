@@ -37,3 +37,7 @@ def paddle_mean_all_bfloat16_sum():
 def torch_prod_second_order_rounding():
     found = on_torch(torch.prod, [0.003, 1.7, 1.3], order=2, seeds=[[1], [[1, 0, 0]]], dtype="bfloat16")
     return found[0], [0, 1.3, 1.7]
+
+
+def paddle_max_composite_near_tie():
+    return on_paddle(paddle.max, [0, 1e-16], order=1, variant=STATIC)[0], [0, 1]

@@ -6,7 +6,7 @@ from math import inf, nan
 import numpy as np
 
 from shown.extremes import HUGE, ROOT, single
-from shown.frameworks import needs_onednn_bfloat16, torch
+from shown.frameworks import needs_bfloat16_instructions, needs_onednn_bfloat16, torch
 from shown.routes import on_torch
 
 
@@ -99,7 +99,7 @@ def torch_gelu_onednn_overflows():
     return single(on_torch, torch.nn.functional.gelu, [inf, HUGE]), [inf, HUGE]
 
 
-@needs_onednn_bfloat16
+@needs_bfloat16_instructions
 def torch_gelu_flushes_subnormals():
     return on_torch(torch.nn.functional.gelu, [2.0**-127] * 2, dtype="bfloat16")[0], [2.0**-128] * 2
 

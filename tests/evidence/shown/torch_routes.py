@@ -143,3 +143,7 @@ def torch_jvp_pow_negative_base():
 
 def torch_compiled_erf_cancels():
     return torch.compile(lambda x: x.erf())(torch.full((32,), 1e-30)), np.full(32, 2e-30 / np.sqrt(np.pi))
+
+
+def torch_vmap_empty_batch_prod():
+    torch.vmap(torch.func.grad(torch.prod))(torch.zeros(0, 3))
