@@ -28,3 +28,12 @@ def jax_jvp_softmax_half_second_order():
 def jax_jvp_logcumsumexp_second_order():
     p = 1 / (1 + np.exp(-8))
     return along(jax.lax.cumlogsumexp, [150, 142], [1, 0], [1, 0])[1], p * (1 - p)
+
+
+def jax_compiled_prod_fixes_sizes():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "float32")
+    try:
+        jax.export.export(jax.jit(jax.grad(jnp.prod)))(x)
+    except jax.errors.InconclusiveDimensionOperation:
+        return "refused", "exported"
+    return "exported", "exported"

@@ -147,3 +147,32 @@ def torch_compiled_erf_cancels():
 
 def torch_vmap_empty_batch_prod():
     torch.vmap(torch.func.grad(torch.prod))(torch.zeros(0, 3))
+
+
+def torch_vmap_index_fill_negative():
+    fill = torch.vmap(lambda x, index: x.index_fill(0, index, 0))
+    return fill(tensor([[1, 2], [3, 4]]), torch.tensor([[0], [-1]])), [[0, 2], [3, 0]]
+
+
+def torch_vmap_empty_batch_index_add():
+    torch.vmap(lambda x, index, value: x.index_add(0, index, value))(
+        torch.zeros(0, 2), torch.zeros(0, 1).long(), torch.zeros(0, 1)
+    )
+
+
+def torch_vmap_empty_batch_index_fill():
+    fill = torch.vmap(lambda x, index: x.index_fill(0, index, 0))
+    return fill(torch.zeros(0, 2), torch.zeros(0, 1).long()).shape, (0, 2)
+
+
+def torch_vmap_empty_batch_folded_gradient():
+    slope = torch.func.grad(lambda weight, index: torch.embedding(weight, index).sum())
+    torch.vmap(slope)(torch.zeros(0, 2, 1), torch.zeros(0, 1).long())
+
+
+def torch_compiled_kron_fixes_sizes():
+    return compilations(lambda x: torch.kron(x, x), [torch.ones(2, 3)], [torch.ones(4, 5)]), 1
+
+
+def torch_compiled_var_overflows():
+    return torch.compile(lambda x: x.var())(tensor([2e19, 0, 0, 0], "float32")), 1e38
