@@ -12,6 +12,7 @@ from optest import backends, dtypes
 from optest.api import declaration
 from optest.backends import modules
 from optest.backends.base import Given
+from optest.backends.calling import parameter_names
 from optest.errors import CaseError, suggest
 from optest.samples.case import COTANGENTS
 from optest.samples.signature import Signature
@@ -31,7 +32,7 @@ class Arguments:
             )
         self._args = tuple(args) if isinstance(args, tuple | list) else (args,)
         self._kwargs = dict(kwargs or {})
-        names = max(_parameter_names(function), _parameter_names(reference), key=lambda x: len(x) >= len(self._args))
+        names = max(map(parameter_names, (function, reference)), key=lambda x: len(x) >= len(self._args))
         self._function = function
         self._names = [*names, *(f"arg{at}" for at in range(len(names), len(self._args)))][: len(self._args)]
         self.require_taken(function, "function")
@@ -152,25 +153,3 @@ class Arguments:
                 inspect.signature(function).bind(*self._args, **self._kwargs)
             except TypeError as error:
                 raise CaseError(f"{what} does not take args and kwargs as they are given: {error}") from None
-
-
-def _parameter_names(function: Any) -> list[str]:
-    """What the function calls its positional arguments, as far as it says."""
-    owner = getattr(function, "__self__", None)
-    is_autograd = isinstance(owner, type) and hasattr(owner, "forward") and getattr(function, "__name__", "") == "apply"
-    if modules.framework_of_module(function):
-        function = function.forward
-    elif is_autograd:
-        function = owner.forward  # type: ignore[union-attr]
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        parameters = {}.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    # The forward of an autograd function takes a context first, unless it has a `setup_context`.
-    sets_up = any("setup_context" in vars(base) for base in getattr(owner, "__mro__", ()) if not _is_frameworks(base))
-    return names[1:] if is_autograd and not sets_up else names
-
-
-def _is_frameworks(cls: type) -> bool:
-    return str(vars(cls).get("__module__")).startswith("torch.autograd")

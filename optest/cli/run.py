@@ -18,9 +18,10 @@ from optest.cli.progress import Progress
 from optest.cli.stored import conclude
 from optest.errors import UsageError
 from optest.plugin import options, processes
-from optest.plugin.common import catalog, is_accelerator, suites
+from optest.plugin.common import catalog, suites
 from optest.plugin.controller import Controller
 from optest.report import folder, gates
+from optest.results.options import is_accelerator
 
 # Each may hold several frameworks in memory.
 _MOST_WORKERS = 16

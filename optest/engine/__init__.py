@@ -8,6 +8,7 @@ selection   which probes a route gets
 probing     takes one check through its probes; `errors` and `registration` are those that judge no values
 batching    puts a sample into a batch, for the vmap route
 trial       runs one sample and has it judged; `form`, `repeat` and `strength` are further looks at the results
+devices     tells whether an error has left an accelerator unusable
 recording   turns verdicts into a record
 """
 

@@ -14,7 +14,7 @@ from optest.engine import batching, outputs
 from optest.engine.parts import parts
 from optest.errors import CaseError, RouteNotTaken, ToolMissing, Unsupported
 from optest.results import config
-from optest.results.options import Options
+from optest.results.options import Options, is_accelerator
 from optest.results.records import Check
 from optest.samples import probes
 from optest.samples.case import Case
@@ -131,6 +131,7 @@ class Part:
                 cuts_rows=bool(case.kept_sizes) and not case.member_of,
                 parameters=case.parameters,
                 written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
+                fragile=is_accelerator(self.options.device),
                 shows_overflow=self.reference.backend == "numpy",
             )
             outputs.require_sound(case, sampler)

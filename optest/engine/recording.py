@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property, partial
 
+from optest.engine import devices
 from optest.engine.cache import Mode, Part
 from optest.engine.trial import Trial
 from optest.explain import limits, messages
@@ -16,6 +17,8 @@ from optest.results.records import Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
 from optest.truth.sources import variants
+
+_SPOILT = "The device is unusable after this, so nothing further was checked. Only a new process gets it back."
 
 
 class Recorder:
@@ -99,12 +102,20 @@ class Recorder:
             if entry is None:
                 others = [other.message.splitlines()[0] for other in verdicts if other is not verdict]
                 record.message += "".join(f"\nAlso, {line}" for line in others)
-                self._explain(record, replace(attempt, verdict=verdict), trial)
+                if not self._spoilt:
+                    self._explain(record, replace(attempt, verdict=verdict), trial)
+                elif attempt.sample.layout:
+                    record.message += limits.of_layouts(self.part.case)
+                record.message += f"\n{_SPOILT}" * self._spoilt
                 return record, True
             explained.append(_as_known(record, entry))
             if entry.max_error is None:
                 break
         return worst_known(explained), entry is not None and entry.max_error is None
+
+    @property
+    def _spoilt(self) -> bool:
+        return bool(devices.fault(self.check.backend, self.backend.device))
 
     def bare(self, probe: str, verdict: Verdict) -> Record:
         """For a verdict that is about no single sample, and so is not shrunk."""
@@ -159,6 +170,10 @@ class Recorder:
             outcome = "is right in one of its variants" if "passed" in statuses else "is wrong too"
             return f"The {route} route {outcome} on these inputs."
         return f"The {route} route is right on these inputs." if "passed" in statuses else ""
+
+
+def ends_the_run(record: Record) -> bool:
+    return record.message.endswith(_SPOILT)
 
 
 def _as_known(record: Record, entry: known.KnownFault) -> Record:

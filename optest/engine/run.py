@@ -11,10 +11,11 @@ import numpy as np
 
 from optest import backends
 from optest.backends import Backend
-from optest.engine import batching, heap
+from optest.engine import batching, devices, heap
 from optest.engine.cache import Cache, Mode, Part
 from optest.engine.parts import PARAMETERS
 from optest.engine.probing import Probing
+from optest.engine.recording import ends_the_run
 from optest.errors import BackendMissing, CaseError, Unsupported
 from optest.results.options import Options
 from optest.results.records import Check, Record
@@ -36,7 +37,10 @@ def run(
     """
     cache = cache or Cache(case, options)
     for check in filter(options.selects, case.checks()) if checks is None else checks:
-        yield from _run_check(cache, check)
+        records = _run_check(cache, check)
+        yield from records
+        if any(map(ends_the_run, records)):
+            return
 
 
 def _run_check(cache: Cache, check: Check) -> list[Record]:
@@ -44,7 +48,9 @@ def _run_check(cache: Cache, check: Check) -> list[Record]:
     with _TURN, ExitStack() as stack:
         for name in dict.fromkeys([check.backend, *([reference.backend] if reference else [])]):
             try:
-                stack.enter_context(backends.for_run(name, options.device).scope())
+                backend = backends.for_run(name, options.device)
+                stack.enter_context(backend.scope())
+                devices.begin(name, backend.device)
             except BackendMissing as missing:
                 if name in options.backends:
                     raise
@@ -87,6 +93,8 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
                 refusals.append(record)
             else:
                 records.append(_publish(options, record))
+            if ends_the_run(record):
+                return records
     each_counts = check.route in FURTHER_ROUTES or (cache.case.members and check.route == "kernel")
     if each_counts and len(refusals) < len(plans):
         records += [_publish(options, record) for record in refusals]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from optest.explain.shrink import Again, Attempt
 from optest.samples import probes
+from optest.samples.case import Case
 from optest.samples.specs import Size, Spec
 
 
@@ -13,10 +14,7 @@ def advice(failure: Attempt, probe: str, again: Again) -> str:
     """A further line for the message, or nothing."""
     case, sample = failure.point.case, failure.sample
     if sample.layout:
-        others = [name for name in probes.FAMILIES if name not in ("layouts", "extremes")]
-        how = 'skip_probes = {"layouts": "the op needs contiguous arguments"}'
-        how = f"probes={others}".replace("'", '"') if case.examples else how
-        return f"\nIf the op is not meant to support other layouts, say so with {how}."
+        return of_layouts(case)
     if not sample.varied:
         return ""
     size = _supported(failure, probe, again)
@@ -25,6 +23,13 @@ def advice(failure: Attempt, probe: str, again: Again) -> str:
     slot = case.signature.slots[position]
     shape = tuple(size if (position, axis) in places else each for axis, each in enumerate(slot.source.shape))
     return f"\nIf the op is not meant to support this size, declare the shape of {slot.name} as {shape}."
+
+
+def of_layouts(case: Case) -> str:
+    others = [name for name in probes.FAMILIES if name not in ("layouts", "extremes")]
+    how = 'skip_probes = {"layouts": "the op needs contiguous arguments"}'
+    how = f"probes={others}".replace("'", '"') if case.examples else how
+    return f"\nIf the op is not meant to support other layouts, say so with {how}."
 
 
 def _supported(failure: Attempt, probe: str, again: Again) -> Size:

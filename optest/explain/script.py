@@ -169,8 +169,9 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
         return f"{name}={source(value)}" if name.isidentifier() else f"**{{{name!r}: {source(value)}}}"
 
     try:
-        arguments = [*map(source, template.args), *(keyword(*item) for item in template.kwargs.items())]
-        op = writer.expression(getattr(case, attribute)[backend])
+        taken = template.as_taken_by(function := getattr(case, attribute)[backend])
+        arguments = [*map(source, taken.args), *(keyword(*item) for item in taken.kwargs.items())]
+        op = writer.expression(function)
         if not writer.names & _TAKEN and ("op" not in writer.names or op == "op"):
             return writer.imports, [*writer.definitions(), f"op = {op}" * (op != "op")], arguments
     except CannotWrite:

@@ -2,7 +2,7 @@
 
     options, setup, standalone           what was asked for
     collection, nodes, last_failed       where tests are collected: the plan and the selection
-    execution, journal, shield, devices  where tests run: their records, timeouts and crashes
+    execution, journal, shield           where tests run: their records, timeouts and crashes
     controller, scheduler                the process that the user started: results, reports and workers
 
 Without xdist, one process is all three.

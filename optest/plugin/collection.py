@@ -15,8 +15,8 @@ from typing import Any
 import pytest
 
 from optest import backends
-from optest.plugin import devices, faults, last_failed, nodes
-from optest.plugin.common import Message, catalog
+from optest.plugin import faults, last_failed, nodes
+from optest.plugin.common import Message, catalog, share_device_memory
 from optest.plugin.execution import Execution
 from optest.plugin.journal import Job
 from optest.plugin.setup import Setup, as_pytest_error
@@ -63,7 +63,7 @@ class Collection:
         if send:
             config.pluginmanager.register(self.execution, "optest-execution")
         if self.orders:
-            devices.share_memory()
+            share_device_memory()
 
     @property
     def setup(self) -> Setup:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -36,5 +37,6 @@ def only_lists(config: pytest.Config) -> bool:
     return any(getattr(config.option, name, False) for name in names)
 
 
-def is_accelerator(device: str) -> bool:
-    return device.partition(":")[0] != "cpu"
+def share_device_memory() -> None:
+    """JAX would take 75% of each GPU in the first process that uses it."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

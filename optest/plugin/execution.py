@@ -19,11 +19,10 @@ import pytest
 
 from optest import backends
 from optest.api.runner import Runner, running
-from optest.engine import blame
+from optest.engine import blame, devices
 from optest.errors import CheckError, OptestError
 from optest.plugin import private, processes
 from optest.plugin.common import FAILING, Message
-from optest.plugin.devices import Devices
 from optest.plugin.journal import Death, Job, Journal
 from optest.plugin.nodes import PlainMethod
 from optest.plugin.setup import Setup
@@ -46,7 +45,6 @@ class Execution:
         self.bystanders: dict[pytest.Item, Job] = {}
         self._ending = ("passed", "")
         self._versions: dict[str, str] = {}
-        self._devices = Devices()
         self._failures = 0
         self._shield: Shield[Outcome] | None = None
         self._folder = self._file = None
@@ -98,11 +96,10 @@ class Execution:
                 ops = tuple(sorted(backend.decomposable_ops()))
                 found = results.Environment(name, backend.version, backend.device, ops)
                 self.journal.add_line(results.line("environment", asdict(found)))
-                self._devices.begin(name, backend.device)
         return self._versions[name]
 
     def _inspect(self, record: Record) -> None:
-        self._give_up_on(self._devices.fault(record.backend, record.device), record.message)
+        self._give_up_on(devices.fault(record.backend, record.device), record.message)
 
     def _give_up_on(self, fault: str, message: str) -> None:
         """Only a new process gets the device back. In this one, every later check would be blamed."""
@@ -121,7 +118,7 @@ class Execution:
                     self._prepare(job.check.backend)
                 yield
             if self._ending[0] == "failed":
-                self._give_up_on(self._devices.any_fault(), self._ending[1])
+                self._give_up_on(devices.any_fault(), self._ending[1])
         finally:
             self.journal.end()
 

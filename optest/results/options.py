@@ -73,3 +73,7 @@ class Options:
     def selects(self, check: Check) -> bool:
         choices = (check.backend, self.backends), (check.dtype, self.dtypes), (check.route, self.routes)
         return all(not chosen or value in chosen for value, chosen in choices)
+
+
+def is_accelerator(device: str) -> bool:
+    return device.partition(":")[0] != "cpu"

@@ -164,7 +164,7 @@ class Case:
 
         `wrap` is applied to the user's own function or module, as they would apply a compiler.
         """
-        fill, mutates, written = self.template.fill, self.mutates, self.written
+        fill, mutates, written = self.template.as_taken_by(function).fill, self.mutates, self.written
         places = {name: self.signature.position(name) for name in self.parameters}
         module = modules.functional(function, wrap) if places and modules.has_tensors(function) else None
         function = function if module else wrap(function)

@@ -15,6 +15,7 @@ from optest import dtypes
 from optest.backends.framework import first_line
 from optest.errors import CaseError
 from optest.samples.fewer_rows import fewer_rows
+from optest.samples.pointers import past_the_end
 from optest.samples.signature import Shapes, Signature, element_count, generator
 from optest.samples.sizes import Pattern, Sizes
 from optest.samples.specs import Float
@@ -88,6 +89,8 @@ class Sampler:
     parameters: Collection[str] = ()
     # Whether an overflow inside the reference can be seen, as it can in numpy.
     shows_overflow: bool = False
+    # Whether an index out of bounds would leave the device unusable, where a CPU's reference just raises.
+    fragile: bool = False
     # Why samples were turned down, since the list was last emptied.
     rejections: list[str] = field(default_factory=list)
     # By group of sizes, the shapes of the outputs when it is doubled.
@@ -151,6 +154,8 @@ class Sampler:
 
     def accept(self, arrays: Sequence[np.ndarray], extreme: str = "") -> Sample | None:
         """A sample, unless the reference rejects the inputs or the result of ordinary ones does not fit the dtype."""
+        if self.fragile and (name := past_the_end(self.signature, self.attrs, arrays)):
+            return self._reject(f"{name} may reach past the end of a smaller input on the device")
         try:
             outputs = self.evaluate(arrays)
         except Exception as error:

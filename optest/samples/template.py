@@ -5,9 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+
+from optest.backends.calling import parameter_names, refuses_keywords
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Template:
             return inputs[leaf.position] if type(leaf) is Hole else leaf
 
         return mapped(filled, self.args), {name: mapped(filled, value) for name, value in self.kwargs.items()}
+
+    def as_taken_by(self, function: Any) -> Template:
+        if not refuses_keywords(function):
+            return self
+        moved = list(takewhile(self.kwargs.__contains__, parameter_names(function)[len(self.args) :]))
+        others = {name: value for name, value in self.kwargs.items() if name not in moved}
+        return Template((*self.args, *(self.kwargs[name] for name in moved)), others)
 
     def numbers(self) -> list[Any]:
         """The plain values."""

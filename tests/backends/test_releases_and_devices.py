@@ -13,6 +13,7 @@ import pytest
 
 from optest import backends
 from optest.backends.moved import moved
+from optest.samples.template import Hole, Template
 
 X = np.array([[0.5, -2.0, 3.0]])
 
@@ -162,3 +163,16 @@ def test_a_garbage_collection_costs_a_torch_trace_no_tensor(on_torch):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.autograd, "grad", partial(collecting, torch.autograd.grad))
         assert np.allclose(on_torch.run(gelu, [X], [X], shapes=[(1, "n")], **fields)[0], expected)
+
+
+def test_an_autograd_function_gets_its_inputs_by_position(on_torch):
+    """Older releases of PyTorch take no keywords in `apply`."""
+    import torch
+
+    class Difference(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, y, scale=1):
+            return scale * (x - y)
+
+    taken = Template((), {"y": Hole(1), "x": Hole(0)}).as_taken_by(Difference.apply)
+    assert taken == Template((Hole(0), Hole(1)), {})

@@ -1,6 +1,11 @@
 """Faults that are not the op's: a device that an earlier error has spoilt, and optest's own."""
 
+import numpy as np
 import pytest
+
+from optest.samples.sampler import Sampler
+from optest.samples.signature import Signature
+from optest.samples.specs import Exact, Example
 
 # As with CUDA, once a kernel has misbehaved every later call of the process fails.
 STAND_IN = """
@@ -73,6 +78,49 @@ def test_pytest_without_workers_stops_at_a_spoilt_device(accelerated):
     status, output = accelerated.pytest("--optest-device=cuda:1", "--optest-probe=zeros")
     assert status == 1 and "cuda:1 can no longer be used" in output
     assert [record.status for record in accelerated.read().records] == ["failed", "not_run"]
+
+
+def test_a_call_of_check_ends_at_a_spoilt_device_and_names_the_probe(accelerated):
+    accelerated.write(
+        "test_call.py",
+        """
+        import numpy as np, optest, pytest, stand_in
+
+        def kernel(x):
+            if not x.all():
+                stand_in.spoilt.append(True)
+                raise RuntimeError("the kernel failed")
+            return x * x
+
+        def test_call():
+            with pytest.raises(optest.CheckError, match="the kernel failed(.|\\n)*nothing further") as caught:
+                optest.check(kernel, optest.Float((6,)), reference=np.square, reference_backend="numpy",
+                             backend="stand_in", order=0)
+            assert [x.probe for x in caught.value.records if x.status == "failed"] == ["one_zero"]
+            assert "Smallest" not in str(caught.value)
+        """,
+    )
+    accelerated.write(
+        "conftest.py",
+        """
+        from optest.api import runner
+        from optest.results.options import Options
+
+        runner.active().options = Options(device="cuda:1")
+        """,
+    )
+    status, output = accelerated.pytest("test_call.py")
+    assert status == 0, output
+
+
+@pytest.mark.parametrize(("fragile", "evaluated"), [(True, [(1, 40)]), (False, [(1, 40), (1, 30)])])
+def test_on_an_accelerator_no_given_index_is_left_out_of_bounds(fragile, evaluated):
+    seen, logits, target = [], np.ones((2, 50)), np.array([30, 7])
+    signature = Signature({"logits": Example.of(logits), "target": Exact((2,), target)})
+    sampler = Sampler(signature, lambda x: seen.append(x[0].shape) or [x[0]], "float64", (0,), fragile=fragile)
+    for classes in (40, 30):
+        sampler.accept([logits[:1, :classes], target[:1]])
+    assert seen == evaluated
 
 
 def test_an_error_of_optests_own_is_not_the_ops(project):

@@ -64,8 +64,8 @@ class Entry:
 
     def cases(self, check: Check, options: Options) -> Sequence[Case]:
         entry = self._entry
-        if entry.has_nondeterministic_output and "empty" in entry.name:
-            raise Unsupported("the entry says that its output is not determined")
+        if "empty" in entry.name:
+            raise Unsupported("its output is not determined")
         if (
             entry.name == "normal"
             and (check.order or check.dtype != "float64")

@@ -37,7 +37,7 @@ from optest.backends.torch_backend.reference import ReferenceProgram
 from optest.backends.torch_backend.refusals import REFUSALS
 from optest.backends.torch_backend.registration import misregistered, uncompiled
 from optest.backends.torch_backend.script import script_source
-from optest.backends.torch_backend.switches import made_current, tf32
+from optest.backends.torch_backend.switches import generators_kept, made_current, tf32
 from optest.errors import Unsupported, UsageError
 
 
@@ -121,14 +121,12 @@ class TorchBackend(Backend):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        accelerators = [] if self._device.type == "cpu" else [self._device]
-        generators = torch.random.fork_rng(accelerators, device_type=self._device.type)
         # A caller's autocast would change the dtype under test.
         kind = self._device.type
         autocast = torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
         with (
             python_state_kept(),
-            generators,
+            generators_kept(self._device),
             tf32(False),
             made_current(self._device),
             torch.inference_mode(False),

@@ -97,3 +97,15 @@ def made_current(device: torch.device) -> AbstractContextManager[object]:
         return nullcontext()
     switch = getattr(torch.get_device_module(device), "device", None)
     return switch(device.index) if switch else nullcontext()
+
+
+@contextmanager
+def generators_kept(device: torch.device) -> Iterator[None]:
+    fork = torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+    fork.__enter__()
+    try:
+        yield
+    finally:
+        # A device that the op has left unusable takes no state back, and its error would hide the op's.
+        with suppress(RuntimeError):
+            fork.__exit__(None, None, None)
