@@ -70,7 +70,23 @@ class Gradient:
 
     def _find_kinks(self, focus: np.ndarray | None) -> Kinks:
         coordinates, raw = self._coordinates, self._coordinates.pack(self.values)
-        return find(self.program, coordinates, self._surface(False), raw, self._ordinary, self.source.traced, focus)
+        kinks = find(self.program, coordinates, self._surface(False), raw, self._ordinary, self.source.traced, focus)
+        return replace(kinks, singular=kinks.singular | self._at_poles()) if coordinates.order == 1 else kinks
+
+    def _at_poles(self) -> np.ndarray:
+        """Where an output is infinite at this point alone. Its cotangent is zero, which hides the infinite slope."""
+        coordinates, point = self._coordinates, self._coordinates.point
+        poles = [~np.isfinite(point.outputs[at]) for at in point.stage(0).differentiable]
+        if not any(mask.any() for mask in poles):
+            return np.zeros(coordinates.size, bool)
+
+        def of_poles(arguments: Arrays) -> np.ndarray:
+            kept = len(arguments) - len(poles)
+            weights = [mask.astype(x.dtype) for mask, x in zip(poles, arguments[kept:], strict=True)]
+            return coordinates.pack(_run(self.program, [*arguments[:kept], *weights]))
+
+        beside = of_poles(coordinates.arguments(self._surface(False).aside(_ASIDE), 1))
+        return ~np.isfinite(of_poles(point.stage(1).wide)) & np.isfinite(beside) & (beside != 0)
 
     def verify(self, rtol: float, coarsest: Callable[[], float], trusted: bool) -> bool:
         """Whether no numeric slope contradicts it. `coarsest()` is the best that an inexact reference can resolve.

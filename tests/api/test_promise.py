@@ -100,6 +100,14 @@ def test_an_infinite_slope_excuses_only_itself(torch, custom, outcome, truth, va
         assert record.status == "failed" and record.worst["index"] == [5]
 
 
+@pytest.mark.parametrize("factor", [1, 1.01, math.nan])
+def test_a_pole_excuses_only_itself(torch, custom, failures, truth, factor):
+    op = custom(torch.log, lambda g, x: (g / x * torch.tensor([1, factor, 1, 1]),))
+    x = torch.tensor([0, 1, 2, 3.5], dtype=torch.float64, requires_grad=True)
+    found = failures(op, x, **truth(torch.log, np.log), probes=False)
+    assert [record.worst["index"] for record in found] == [[1]] * (factor != 1)
+
+
 @pytest.mark.parametrize("hide", [lambda function: function, opaque])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_inexact_value_excuses_only_itself(torch, custom, failures, hide, sign):

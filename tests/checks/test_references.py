@@ -1,9 +1,11 @@
 """A class may have its reference in a framework, or none, and may test a module or an op that works in place."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
-from optest import Float, OpTest
+from optest import CheckError, Float, OpTest, check
 
 torch = pytest.importorskip("torch")
 
@@ -87,3 +89,13 @@ def test_a_test_method_does_not_hide_that_the_op_has_no_name(run):
 
     ((_, error),) = run(TestNameless).result.errors
     assert "CaseError" in error and "op_type" in error
+
+
+@pytest.mark.parametrize("factor", [1, 1.001])
+def test_a_reference_whose_kernel_conjugates_inside(factor):
+    def residuals(a, b):
+        return torch.linalg.lstsq(a, b, driver="gels").residuals
+
+    args = torch.randn(2, 4, 1, dtype=torch.complex128, generator=torch.Generator().manual_seed(0)).unbind()
+    with nullcontext() if factor == 1 else pytest.raises(CheckError):
+        check(lambda a, b: factor * residuals(a, b), args, reference=residuals, order=0, probes=False)

@@ -102,6 +102,11 @@ def intercept(handler: Callable[[Any, Any, Any], Any]) -> AbstractContextManager
     return _mode_class()(handler)
 
 
+def lazy_conjugation() -> AbstractContextManager[object]:
+    """Within a handler it is off, and a kernel that conjugates on its way would silently not."""
+    return _api("torch._C", "_SetExcludeDispatchKeyGuard")(_api("torch._C", "DispatchKey").Conjugate, False)
+
+
 def dispatch_as_here() -> Callable[[], AbstractContextManager[object]]:
     """Make a context in which a handler's ops again meet autograd and lazy conjugation, as the caller's do."""
     excluded = _api("torch._C", "_dispatch_tls_local_exclude_set")()

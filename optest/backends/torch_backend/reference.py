@@ -84,7 +84,9 @@ class _Steps:
             # An exponent that is off would make the power of a negative number NaN.
             end = 1 if _name(op) == "pow" else len(args)
             args = (*args[:written], *map(self._noisy, args[written:end]), *args[max(end, written) :])
-        result = op(*args, **kwargs)
+        is_complex = any(isinstance(x, torch.Tensor) and x.is_complex() for x in args)
+        with private.lazy_conjugation() if is_complex else nullcontext():
+            result = op(*args, **kwargs)
         if self.lifts and op.namespace == "aten" and getattr(result, "dtype", None) in _SINGLE and not written:
             # The default dtype, as of a new tensor or of integers that are divided.
             if private.takes_dtype(op):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
@@ -113,6 +114,18 @@ class Surface:
         direction = np.zeros_like(self.point)
         direction[coordinate] = self.stride[coordinate] * ((self.inward is not None and self.inward[coordinate]) or 1)
         return direction
+
+    def poles(self, coordinates: np.ndarray) -> list[int]:
+        """Those whose least move makes an infinite output finite."""
+        if self.undefined is None or not coordinates.size:
+            return []
+        infinite = ~np.isfinite(self.function(self.point))
+        found = []
+        for coordinate in coordinates.tolist() if infinite.any() else ():
+            with suppress(Exception):
+                moved = self.function(self.point + 2.0**-10 * self.along(coordinate))
+                found += [coordinate] * bool(np.isfinite(moved[infinite]).any())
+        return found
 
     def clip(self, x: np.ndarray) -> np.ndarray:
         return x if self.bounds is None else np.clip(x, *self.bounds)
