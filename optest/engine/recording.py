@@ -135,7 +135,7 @@ class Recorder:
         record = self.record(probe, verdict)
         record.message += "\n" + messages.inputs(attempt, trial.mode.shapes)
         record.command = self._command(probe)
-        record.notes += self.part.case.member_of.remarks(self.check) if self.part.case.member_of else ()
+        record.notes += self.part.case.member_of.remarks(record) if self.part.case.member_of else ()
         if trial.program:
             record.proof, record.program = trial.program.proof, trial.program.text
         return record

@@ -14,7 +14,7 @@ from optest import dtypes
 from optest.backends import modules
 from optest.backends.base import Function, Wrap
 from optest.results.options import Options
-from optest.results.records import Check
+from optest.results.records import Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples.errors import BadCall
 from optest.samples.signature import Signature
@@ -70,7 +70,7 @@ class Members(Protocol):
     def cases(self, check: Check, options: Options) -> Sequence[Case]:
         """Each is told apart by its `variant`. Raises `Unsupported` with the reason if there is none."""
 
-    def remarks(self, check: Check) -> Sequence[str]:
+    def remarks(self, failure: Record) -> Sequence[str]:
         """What to note on a failure."""
 
 

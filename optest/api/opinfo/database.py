@@ -19,7 +19,8 @@ from optest import dtypes
 from optest.backends.lazy import lazy_import
 from optest.backends.state import python_state_kept
 from optest.errors import CaseError
-from optest.results.records import Check
+from optest.results.records import Record
+from optest.samples.probes import GROUPS
 
 torch = lazy_import("torch")
 
@@ -45,22 +46,16 @@ OTHER_DEFAULTS = ("std", "var", "fft.ihfft2", "fft.ihfftn")
 # PyTorch's tests of what a check covers, by route and then by order.
 _TESTS = {
     "kernel": (
-        (
-            "test_numpy_ref",
-            "test_noncontiguous_samples",
-            "test_reference_numerics",
-            "test_out",
-            "test_errors",
-            "test_ref_",
-        ),
-        ("test_fn_grad", "test_inplace_grad", "test_noncontiguous_samples"),
-        ("test_fn_gradgrad", "test_inplace_gradgrad"),
+        ("test_numpy_ref", "test_reference_numerics", "test_ref_"),
+        ("test_fn_grad",),
+        ("test_fn_gradgrad",),
     ),
     "composite": (("test_comprehensive", "test_quick"),) * 3,
     "jvp": ((), ("test_forward_mode_AD",), ("test_fn_fwgrad_bwgrad",)),
     "vmap": (("test_vmap_exhaustive",),) * 2,
     "compiled": (("test_comprehensive",),) * 2,
 }
+_OF_FORMS = {"out=": ("test_out",), "in place": ("test_inplace_grad",), "error inputs": ("test_errors",)}
 _CLASSES = {"composite": "TestDecomp", "compiled": "TestInductorOpInfo"}
 
 
@@ -132,14 +127,16 @@ def differentiates(entry: Any, dtype: str) -> bool:
     return bool(entry.supports_autograd) and dtype in dtype_names(entry.supported_backward_dtypes("cpu"))
 
 
-def expected_failures(entry: Any, check: Check) -> list[str]:
-    """The tests of PyTorch's own that cover this check, and that it skips or expects to fail."""
+def expected_failures(entry: Any, check: Record) -> list[str]:
+    """The tests of PyTorch's own that cover this record, and that it skips or expects to fail."""
     tests, found = _TESTS[check.route][min(check.order, len(_TESTS[check.route]) - 1)], []
+    tests += _OF_FORMS.get(check.variant, ()) + ("test_noncontiguous_samples",) * (check.probe in GROUPS["layouts"])
     whole = {"kernel": ("TestCommon", "TestBwdGradients")[bool(check.order)], "jvp": "TestFwdGradients"}
     for mark in entry.decorators:
         if not hasattr(mark, "cls_name") or mark.cls_name not in (None, _CLASSES.get(check.route, mark.cls_name)):
             continue
         covers = mark.test_name.startswith(tests) if mark.test_name else mark.cls_name in (None, whole.get(check.route))
+        covers &= "extremal" not in str(mark.test_name) or check.probe in GROUPS["extremes"]
         skips = any("skip" in repr(each).lower() or "expectedFailure" in repr(each) for each in mark.decorators)
         holds = mark.device_type in (None, "cpu") and (not mark.dtypes or check.dtype in dtype_names(mark.dtypes))
         if covers and skips and holds and mark.active_if:

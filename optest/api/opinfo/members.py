@@ -17,7 +17,7 @@ from optest.api.opinfo.database import torch
 from optest.backends.framework import first_line
 from optest.errors import CaseError, Unsupported
 from optest.results.options import Options
-from optest.results.records import Check
+from optest.results.records import Check, Record
 from optest.samples import probes
 from optest.samples.case import Case, Reference
 from optest.samples.errors import BadCall
@@ -58,8 +58,8 @@ class Entry:
             return False
         return not check.order or database.differentiates(self._entry, check.dtype)
 
-    def remarks(self, check: Check) -> list[str]:
-        tests = database.expected_failures(self._entry, check) if self._whole else []
+    def remarks(self, failure: Record) -> list[str]:
+        tests = database.expected_failures(self._entry, failure) if self._whole else []
         return [f"PyTorch's own tests expect a failure here: {', '.join(tests)}"] * bool(tests)
 
     def cases(self, check: Check, options: Options) -> Sequence[Case]:

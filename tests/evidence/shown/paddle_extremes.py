@@ -208,3 +208,8 @@ def paddle_logit_loss_weight_overflows():
 @needs_onednn_bfloat16
 def paddle_max_static_bfloat16_nan():
     return on_paddle(paddle.max, [[nan, 1]], dtype="bfloat16", shapes="unknown")[0], nan
+
+
+@needs_onednn_bfloat16
+def paddle_clip_onednn_drops_nan():
+    return on_paddle(lambda x: paddle.clip(x, 0.0, 1.0), [nan], dtype="bfloat16", shapes="unknown")[0], [nan]

@@ -50,3 +50,7 @@ def paddle_jvp_linear_transposed():
 
 def paddle_jvp_matmul_vector_shape():
     return along(lambda x: paddle.matmul(x, x), [1, 2]).shape, ()
+
+
+def paddle_jvp_masked_fill_value_alone():
+    along(lambda value: paddle.masked_fill(paddle.ones([1], "float64"), paddle.to_tensor([True]), value), 2)
