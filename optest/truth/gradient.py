@@ -74,19 +74,22 @@ class Gradient:
         return replace(kinks, singular=kinks.singular | self._at_poles()) if coordinates.order == 1 else kinks
 
     def _at_poles(self) -> np.ndarray:
-        """Where an output is infinite at this point alone. Its cotangent is zero, which hides the infinite slope."""
+        """Where an output is undefined, or infinite at this point alone. Its cotangent of zero hides that slope."""
         coordinates, point = self._coordinates, self._coordinates.point
-        poles = [~np.isfinite(point.outputs[at]) for at in point.stage(0).differentiable]
-        if not any(mask.any() for mask in poles):
-            return np.zeros(coordinates.size, bool)
+        outputs = [point.outputs[at] for at in point.stage(0).differentiable]
 
-        def of_poles(arguments: Arrays) -> np.ndarray:
-            kept = len(arguments) - len(poles)
-            weights = [mask.astype(x.dtype) for mask, x in zip(poles, arguments[kept:], strict=True)]
+        def slopes(arguments: Arrays, of: np.ufunc) -> np.ndarray:
+            if not any(of(output).any() for output in outputs):
+                return np.zeros(coordinates.size)
+            kept = len(arguments) - len(outputs)
+            weights = [np.array(of(output), x.dtype) for output, x in zip(outputs, arguments[kept:], strict=True)]
             return coordinates.pack(_run(self.program, [*arguments[:kept], *weights]))
 
-        beside = of_poles(coordinates.arguments(self._surface(False).aside(_ASIDE), 1))
-        return ~np.isfinite(of_poles(point.stage(1).wide)) & np.isfinite(beside) & (beside != 0)
+        poles = ~np.isfinite(slopes(point.stage(1).wide, np.isinf))
+        if poles.any():
+            beside = slopes(coordinates.arguments(self._surface(False).aside(_ASIDE), 1), np.isinf)
+            poles &= np.isfinite(beside) & (beside != 0)
+        return poles | ~np.isfinite(slopes(point.stage(1).wide, np.isnan))
 
     def verify(self, rtol: float, coarsest: Callable[[], float], trusted: bool) -> bool:
         """Whether no numeric slope contradicts it. `coarsest()` is the best that an inexact reference can resolve.

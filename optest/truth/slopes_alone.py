@@ -31,9 +31,6 @@ def expected(
 ) -> Expected:
     point, limits = coordinates.point, dtypes.limits(precision)
     values = coordinates.pack(actual)
-    at_pole = np.zeros(values.size, bool)
-    at_pole[surface.poles(np.flatnonzero(~np.isfinite(values))[: _MOST_GROUPS[point.is_declared]])] = True
-    values = np.where(at_pole, 0.0, values)
     ordinary = [typical(magnitudes(result)) for result in actual]
     sizes = magnitudes(values) + coordinates.repeated(ordinary)
     # Nothing tells what size the gradient has as a rule, so a probe's is taken to have vanished from 1.
@@ -51,7 +48,7 @@ def expected(
     parts = (
         measured.bound,
         measured.unresolved,
-        measured.singular | at_pole,
+        measured.singular,
         too_large & np.isfinite(measured.values),
         measured.kinked,
     )

@@ -101,6 +101,14 @@ def test_an_infinite_slope_excuses_only_itself(torch, custom, outcome, truth, va
 
 
 @pytest.mark.parametrize("factor", [1, 1.01, math.nan])
+def test_an_undefined_output_excuses_only_itself(torch, custom, failures, truth, factor):
+    op = custom(torch.sqrt, lambda g, x: (g / (2 * x.sqrt()) * torch.tensor([1, factor, 1, 1]),))
+    x = torch.tensor([-1, 1, 2, 3.5], dtype=torch.float64, requires_grad=True)
+    found = failures(op, x, **truth(torch.sqrt, np.sqrt), probes=False)
+    assert [record.worst["index"] for record in found] == [[1]] * (factor != 1)
+
+
+@pytest.mark.parametrize("factor", [1, 1.01, math.nan])
 def test_a_pole_excuses_only_itself(torch, custom, failures, truth, factor):
     op = custom(torch.log, lambda g, x: (g / x * torch.tensor([1, factor, 1, 1]),))
     x = torch.tensor([0, 1, 2, 3.5], dtype=torch.float64, requires_grad=True)

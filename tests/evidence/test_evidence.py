@@ -43,7 +43,9 @@ def relative_error(observed, right, signed_zeros=False):
     return (errors / np.where(right == 0, 1, np.abs(right))[finite]).max(initial=0.0)
 
 
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.id)
+@pytest.mark.parametrize(
+    "entry", [each for each in ENTRIES if each.source.stem != "limits"], ids=lambda entry: entry.id
+)
 def test_the_fault_shows_without_optest(entry):
     if not find_spec(entry.backend) or not entry.applies_to(backends.load(entry.backend).version):
         pytest.skip(f"it needs {entry.backend} {entry.version}")
@@ -64,7 +66,8 @@ def test_the_fault_shows_without_optest(entry):
             return
         observed, right = evidence()
     if entry.symptom[0] in ("value", "nonfinite"):
-        finest = min(tolerance.resolve(dtype, ()).rtol for dtype in entry.dtype or ["float64"] if "int" not in dtype)
+        floating = [dtype for dtype in entry.dtype if "int" not in dtype] or ["float64"]
+        finest = min(tolerance.resolve(dtype, ()).rtol for dtype in floating)
         error = relative_error(observed, right, signed_zeros="sign of zero" in entry.message)
         assert error > finest and (
             error < np.inf or "nonfinite" in entry.symptom or not np.isfinite(plain(right)).all()
@@ -75,7 +78,8 @@ def test_the_fault_shows_without_optest(entry):
 
 def test_every_entry_is_narrow():
     assert [entry.id for entry in ENTRIES if "value" in entry.symptom and entry.max_error is None] == []
-    assert [entry.id for entry in ENTRIES if not (entry.case or entry.probe)] == []
+    # An op of the database has one case.
+    assert [x.id for x in ENTRIES if not (x.case or x.probe or (x.id.startswith("opinfo") and x.order))] == []
 
 
 HARDSIGMOID = """

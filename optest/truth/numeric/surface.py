@@ -85,6 +85,9 @@ class Surface:
         # Outputs that are not finite at the point have no slope. They are left out, as are those without weight.
         self.undefined = None if finite.all() else ~finite
         self.value = value if self.undefined is None else np.where(finite, value, 0.0)
+        self._left_out = None if self.undefined is None else value
+        # The surface that it was moved from, which alone shows the outputs that were left out.
+        self.origin: Surface | None = None
         self.known_slopes: dict[Any, list[Any]] = {}
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
@@ -100,7 +103,9 @@ class Surface:
     def moved_to(self, point: np.ndarray) -> Surface:
         point = self.clip(point)
         value = self.evaluate(point)
-        return Surface(self.evaluate, point, value, self.weights, self.spans, self.bounds, self.blur)
+        moved = Surface(self.evaluate, point, value, self.weights, self.spans, self.bounds, self.blur)
+        moved.origin = self.origin or self
+        return moved
 
     def aside(self, step: float) -> np.ndarray:
         """A point that far away, inside the bounds, with none of this one's ties and zeros."""
@@ -115,17 +120,19 @@ class Surface:
         direction[coordinate] = self.stride[coordinate] * ((self.inward is not None and self.inward[coordinate]) or 1)
         return direction
 
-    def poles(self, coordinates: np.ndarray) -> list[int]:
-        """Those whose least move makes an infinite output finite."""
-        if self.undefined is None or not coordinates.size:
-            return []
-        infinite = ~np.isfinite(self.function(self.point))
-        found = []
-        for coordinate in coordinates.tolist() if infinite.any() else ():
-            with suppress(Exception):
-                moved = self.function(self.point + 2.0**-10 * self.along(coordinate))
-                found += [coordinate] * bool(np.isfinite(moved[infinite]).any())
-        return found
+    def has_no_slope(self, coordinate: int) -> bool:
+        """Whether its least move makes an infinite output finite, or another value of it defines one that is NaN."""
+        if self._left_out is None:
+            return False
+        nearby = self.point[coordinate] + 2.0**-10 * self.along(coordinate)[coordinate]
+        for kind, value in ((np.isinf, nearby), *((np.isnan, value) for value in (1.0, 0.5, 2.0))):
+            if (which := kind(self._left_out)).any():
+                moved = self.point.copy()
+                moved[coordinate] = value
+                with suppress(Exception):
+                    if np.isfinite(self.function(moved)[which]).any():
+                        return True
+        return False
 
     def clip(self, x: np.ndarray) -> np.ndarray:
         return x if self.bounds is None else np.clip(x, *self.bounds)

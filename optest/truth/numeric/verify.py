@@ -108,6 +108,11 @@ def measure(surface: Surface, claim: Claim, most_groups: int, pieces: int = 1, s
     work = max(surface.point.size, surface.value.size, 1)
     budget = int(np.clip(_WORK / work, _LEAST_GROUPS, most_groups))
     odd = np.flatnonzero(~np.isfinite(claim.values))
+    odd = odd[:: odd.size // budget + 1]
+    singular = [at for at in odd.tolist() if (surface.origin or surface).has_no_slope(at)]
+    search.measured.singular[singular] = True
+    search.measured.unresolved[singular] = False
+    odd = np.setdiff1d(odd, singular)
     waiting = [
         part
         for band in search.bands()
@@ -115,7 +120,7 @@ def measure(surface: Surface, claim: Claim, most_groups: int, pieces: int = 1, s
         if part.size
     ]
     budget += len(waiting)
-    waiting += np.array_split(odd, odd.size)[:: odd.size // budget + 1] if odd.size else []
+    waiting += np.array_split(odd, odd.size) if odd.size else []
     descended = False
     while waiting and budget > 0 and not search.measured.refuted:
         group = waiting.pop()

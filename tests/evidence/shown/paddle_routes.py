@@ -54,3 +54,7 @@ def paddle_jvp_matmul_vector_shape():
 
 def paddle_jvp_masked_fill_value_alone():
     along(lambda value: paddle.masked_fill(paddle.ones([1], "float64"), paddle.to_tensor([True]), value), 2)
+
+
+def paddle_jvp_join_without_gradient():
+    along(lambda x: paddle.concat([paddle.ones([1], "float64"), x]), [2])

@@ -219,6 +219,11 @@ def on_torch(function, *inputs, order=0, seeds=(), wrt=None, dtype="float64", va
     return [(y.float() if y.dtype == torch.bfloat16 else y).numpy(force=True) for y in results]
 
 
+def torch_traced(function, *inputs):
+    """The decomposed forward, traced with unknown sizes."""
+    return _torch_trace(*_torch_program(function, inputs, 0, (), None, "float64", "forward", True), True)
+
+
 def torch_fixed_sizes(function, *inputs, order=0, wrt=None, dtype="float64", variant=""):
     """The sizes of the inputs that a trace with unknown sizes has fixed. Sizes of 0 and 1 always are."""
     program, tensors = _torch_program(function, inputs, order, (), wrt, dtype, variant, True)

@@ -176,3 +176,7 @@ def torch_compiled_kron_fixes_sizes():
 
 def torch_compiled_var_overflows():
     return torch.compile(lambda x: x.var())(tensor([2e19, 0, 0, 0], "float32")), 1e38
+
+
+def torch_vmap_empty_batch_meshgrid():
+    torch.vmap(lambda x, y: torch.meshgrid(x, y, indexing="ij"))(torch.zeros(0, 2), torch.zeros(0, 3))

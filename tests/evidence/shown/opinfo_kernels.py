@@ -1,0 +1,76 @@
+"""Faults of the forward kernels that PyTorch's op database shows."""
+
+import math
+
+import numpy as np
+
+from optest import lazy_import
+from shown.frameworks import torch
+from shown.routes import on_torch
+
+special = lazy_import("scipy.special")
+
+
+def opinfo_bessel_float64():
+    names = ("j0", "j1", "y0", "y1")
+    found = [on_torch(getattr(torch.special, f"bessel_{name}"), 5.5)[0] for name in names]
+    return found, [getattr(special, name)(5.5) for name in names]
+
+
+def opinfo_trigamma_float64():
+    return on_torch(lambda x: torch.polygamma(1, x), 1)[0], math.pi**2 / 6
+
+
+def opinfo_igammac_tiny():
+    a, x = 4e-7, 3e-7
+    return on_torch(torch.igammac, [a], [x], dtype="float32")[0], [special.gammaincc(a, x)]
+
+
+def opinfo_matrix_exp_half():
+    return on_torch(torch.matrix_exp, np.eye(2).tolist(), dtype="float16")[0], math.e * np.eye(2)
+
+
+def opinfo_soft_margin_loss_overflows():
+    return on_torch(torch.nn.functional.soft_margin_loss, [4], [-4], dtype="float16")[0], math.log1p(math.exp(16))
+
+
+def opinfo_grid_sample_half():
+    """A step between the last two of 20 pixels, sampled at 18.703."""
+
+    def sample(x, grid):
+        return torch.nn.functional.grid_sample(x.bfloat16(), grid.bfloat16(), align_corners=True)
+
+    return on_torch(sample, [[[[0] * 19 + [1]]]], [[[[31 / 32, 0]]]])[0].ravel(), [(31 / 32 + 1) / 2 * 19 - 18]
+
+
+def opinfo_batch_norm_half_statistics():
+    def normalise(x):
+        x = x.bfloat16()
+        return torch.native_batch_norm(x, None, None, None, None, True, 0.1, 0)[0]
+
+    return on_torch(normalise, [[200], [201]])[0], [[-1], [1]]
+
+
+def opinfo_kron_transposed():
+    torch.kron(torch.ones(2, 3), torch.ones(2, 4).T)
+
+
+def opinfo_native_group_norm_layouts():
+    torch.native_group_norm(torch.ones(2, 3, 4).permute(2, 1, 0), None, None, 4, 3, 2, 1, 1e-5)
+
+
+def opinfo_scalars_accepted():
+    """Whether the calls return, which their entries say that they do not."""
+    return [torch.clamp_min(torch.ones(3), 2) is not None, torch.Tensor.__rsub__(2, 3) is not None], [False, False]
+
+
+def opinfo_trigamma_poles():
+    return on_torch(lambda x: torch.polygamma(1, x), -1, dtype="float32")[0], math.inf
+
+
+def opinfo_igamma_large():
+    return on_torch(torch.igamma, [190], [115], dtype="float32")[0], [special.gammainc(190, 115)]
+
+
+def opinfo_sinc_of_integers():
+    return torch.sinc(torch.tensor([7], dtype=torch.uint8)), [0]
