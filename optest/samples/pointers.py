@@ -22,8 +22,9 @@ def past_the_end(signature: Signature, attrs: Sequence[Any], arrays: Sequence[np
     ]
     for slot, array in zip(signature.slots, arrays, strict=True):
         given = slot.source.values if isinstance(slot.source, Exact) else slot.source
-        points = isinstance(given, np.ndarray) and given.dtype.kind in "iu" and array.size
-        if points and any(size <= array.max() and np.max(given) <= declared for _, declared, size in cuts):
+        if not (isinstance(given, np.ndarray) and given.dtype.kind in "iu" and array.size):
+            continue
+        if any(size <= array.max() and given.max() <= declared for _, declared, size in cuts):
             return slot.name
     named = {declared for source, declared, _ in cuts if isinstance(source, Example)}
     return next((f"the argument {x}" for x in attrs if isinstance(x, Integral) and x in named), "")
