@@ -43,7 +43,7 @@ def layer_norm(x, shape, weight=None, bias=None, eps=1e-5):
     return out * (1 if weight is None else weight) + (0 if bias is None else bias)
 
 
-def cumsum(x, dim):
+def cumsum(x, dim, dtype=None):
     return torch.stack(list(accumulate(x.unbind(dim))), dim) if x.ndim else x
 
 

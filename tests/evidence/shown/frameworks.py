@@ -17,5 +17,6 @@ def _needs(feature, where):
     return mark
 
 
+needs_intel = _needs("GenuineIntel", "from Intel")
 needs_onednn_bfloat16 = _needs("avx512bw", "where oneDNN takes bfloat16")
 needs_bfloat16_instructions = _needs("avx512_bf16", "that have instructions for bfloat16")

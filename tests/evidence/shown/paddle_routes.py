@@ -58,3 +58,8 @@ def paddle_jvp_masked_fill_value_alone():
 
 def paddle_jvp_join_without_gradient():
     along(lambda x: paddle.concat([paddle.ones([1], "float64"), x]), [2])
+
+
+def paddle_jvp_batch_norm_inference():
+    mean, variance, weight, bias = (paddle.ones([1], "float64") for _ in range(4))
+    along(lambda x: paddle.nn.functional.batch_norm(x, mean, variance, weight, bias, training=False), [[1], [2], [4]])

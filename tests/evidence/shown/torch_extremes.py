@@ -6,7 +6,7 @@ from math import inf, nan
 import numpy as np
 
 from shown.extremes import HUGE, ROOT, single
-from shown.frameworks import needs_bfloat16_instructions, needs_onednn_bfloat16, torch
+from shown.frameworks import needs_bfloat16_instructions, needs_intel, needs_onednn_bfloat16, torch
 from shown.routes import on_torch
 
 
@@ -18,6 +18,8 @@ def torch_elu_sign_of_zero():
     return on_torch(lambda x: torch.nn.functional.elu(x, -0.5), [-0.0])[0], [-0.5 * math.expm1(-0.0)]
 
 
+@needs_intel
+@needs_onednn_bfloat16
 def torch_gelu_sign_of_zero():
     return single(on_torch, torch.nn.functional.gelu, [-0.0] * 2), [-0.0] * 2
 

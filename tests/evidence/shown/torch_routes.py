@@ -180,3 +180,8 @@ def torch_compiled_var_overflows():
 
 def torch_vmap_empty_batch_meshgrid():
     torch.vmap(lambda x, y: torch.meshgrid(x, y, indexing="ij"))(torch.zeros(0, 2), torch.zeros(0, 3))
+
+
+def torch_jvp_embedding_padding():
+    """The backward gives the padding row no gradient, and forward mode is its transpose."""
+    return along(lambda weight: torch.nn.functional.embedding(torch.tensor([0]), weight, 0), [[0]], [[1]]), [[0]]
