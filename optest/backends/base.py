@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from optest.backends.choices import Sway
 from optest.backends.noise import Noise
 
 Function = Callable[..., Sequence[Any]]
@@ -121,6 +122,10 @@ class Program(ABC):
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray] | None:
         """For a reference: the results with each operand of each arithmetic step shaken by noise, if steps are seen."""
+        return None
+
+    def run_choosing(self, arrays: Sequence[np.ndarray], sway: Sway) -> Sequence[np.ndarray] | None:
+        """For a reference: the results with noise on the computed values that it chooses by, if it has any."""
         return None
 
 

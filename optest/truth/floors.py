@@ -49,7 +49,8 @@ class Floor(NamedTuple):
         default = POLICIES[precision]
         usual *= usual > max(2 * scale.own, VANISHED * min(scale.terms, 1.0))
         own_reach, usual_reach = (min(1.0, _FLOOR_REACH * size) for size in (scale.own, usual))
-        everywhere = flushed(precision)
+        # An element that is 0 on ordinary inputs has no floor of its own, yet may underflow where a probe fills it.
+        everywhere = flushed(precision) + policy.floor * accumulator(precision) * usual_reach
         # An override that raises these holds for every element, in terms of its whole array.
         if policy.scale > default.scale:
             everywhere += policy.scale * overall(sizes)

@@ -22,7 +22,7 @@ from optest.samples.signature import element_count
 from optest.truth import floors
 from optest.truth.bias import bias_limit, common_weights
 from optest.truth.numeric.surface import thin
-from optest.truth.rounding import Rounding
+from optest.truth.rounding import Rounding, rounding_noise
 from optest.truth.sizes import magnitudes
 from optest.truth.sources import Sources
 
@@ -100,7 +100,7 @@ def glance(
     for draw in range(_MOST_DRAWS):
         if not too_far():
             return arrays
-        moves = rounding.linear_moves(policy.conditioning * dtypes.limits(precision).eps, draw)
+        moves = rounding.linear_moves(rounding_noise(policy, precision), draw)
         if moves is None:
             return None
         for array, moved, at in zip(arrays, moves, suspects, strict=True):

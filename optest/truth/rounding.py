@@ -57,6 +57,10 @@ _ACCUMULATED = 8
 _LONG_SUM, _PARTIAL_SUMS = 1024, 2
 
 
+def rounding_noise(policy: Policy, precision: str) -> float:
+    return policy.conditioning * dtypes.limits(precision).eps
+
+
 def efforts(first: int, actual: Arrays, expect: Callable[[int], Expected]) -> Iterator[Expected]:
     """What is expected at each effort from the first, for as long as more runs might explain what is still wrong."""
     before = math.inf
@@ -109,7 +113,7 @@ class Rounding:
     """Allowances for what a program gives at a point."""
 
     def __init__(self, program: Program, point: Point, order: int, values: Arrays) -> None:
-        self._program, self._point, self._order, self.values = program, point, order, values
+        self.program, self._point, self._order, self.values = program, point, order, values
         self._arguments = point.stage(order).wide
         self._moves: dict[float, _Moves] = {}
         self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros(array.size) for array in values]}
@@ -128,7 +132,7 @@ class Rounding:
 
     def arrays(self, policy: Policy, precision: str, effort: int) -> list[ExpectedArray]:
         draws, others = EFFORTS[effort]
-        noise = policy.conditioning * dtypes.limits(precision).eps
+        noise = rounding_noise(policy, precision)
         moves = self._measured(noise, draws)
         # A probe may make a result vanish, which only ordinary inputs can tell.
         others = max(others, self._point.sample.arrays is not self._point.sampler.base.arrays)
@@ -269,7 +273,7 @@ class Rounding:
     def _noisy(self, noise: float, number: int) -> Arrays | None:
         draw = Noise(noise, number, self._tape) if number % 2 else Noise(noise * (-1) ** (number // 2), number // 4 * 4)
         try:
-            results = self._program.run_noisy(self._arguments, draw) if self._steps_seen else None
+            results = self.program.run_noisy(self._arguments, draw) if self._steps_seen else None
         except Exception:
             results = None
         if results is None:
@@ -280,7 +284,7 @@ class Rounding:
 
     def _run(self, arguments: Arrays) -> Arrays | None:
         try:
-            return self._program.run(arguments).results
+            return self.program.run(arguments).results
         except Exception:
             # The function rejects these arguments, and nothing is learnt.
             return None

@@ -16,6 +16,7 @@ from optest.judge import Expected, wrong_elements
 from optest.judge.expected import KINK, OVERFLOW, SINGULAR, UNRESOLVED
 from optest.results.tolerance import Policy, at_least
 from optest.samples.point import LEAST_COTANGENT, Point
+from optest.truth import close_calls
 from optest.truth.coordinates import Coordinates
 from optest.truth.looks import SAME, Looks, Pieces
 from optest.truth.measured import Differenced, Measured
@@ -55,7 +56,8 @@ class TangentTruth(Truth):
         tangent = self._tangent(order)
         coarse = tangent.program.rounds_to == "float32" or (tangent.by_slopes and bool(self.noise))
         for expected in tangent.expectations(actual, policy, precision, first):
-            yield self.doubted(expected, policy) if coarse else expected
+            yield (expected := self.doubted(expected, policy) if coarse else expected)
+        yield from close_calls.allowing(expected, actual, tangent.program, self.point, policy, precision)
 
     def _tangent(self, order: int) -> _Tangent:
         if order not in self._tangents:

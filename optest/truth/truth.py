@@ -13,14 +13,14 @@ from optest.judge import Expected
 from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
 from optest.results.tolerance import POLICIES, Policy, at_least
 from optest.samples.point import Point
-from optest.truth import extremes, inexact, slopes_alone
+from optest.truth import close_calls, extremes, inexact, slopes_alone
 from optest.truth.coordinates import Coordinates
 from optest.truth.glance import glance, in_small, suits_a_glance
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
 from optest.truth.numeric.surface import Surface
 from optest.truth.own_choice import held_to_choice
-from optest.truth.rounding import Rounding, efforts
+from optest.truth.rounding import Rounding, efforts, rounding_noise
 from optest.truth.sizes import magnitudes
 from optest.truth.sources import Source, Sources
 from optest.truth.tied_indices import with_choices
@@ -115,7 +115,7 @@ class Truth:
         is_small = sum(array.size for array in stage.arguments) <= _SMALL
         first = int(self.point.is_declared and is_small and precision != "float64")
         if not order and self.point.sample.extreme:
-            noise = policy.conditioning * dtypes.limits(precision).eps
+            noise = rounding_noise(policy, precision)
             looks = self.forward(actual, policy, precision, first)
             return (extremes.adjusted(expected, self.point, self.evaluate, noise) for expected in looks)
         if not order:
@@ -182,15 +182,15 @@ class Truth:
             yield expected
         arrays = list(expected.arrays)
         if any(output.dtype.kind not in "fc" for output in outputs):
-            noise = policy.conditioning * dtypes.limits(precision).eps
-            arrays = with_choices(arrays, self.evaluate, self.point.stage(0).wide, noise)
+            arrays = with_choices(arrays, self.evaluate, self.point.stage(0).wide, rounding_noise(policy, precision))
         for which, (array, error) in enumerate(zip(arrays, self._errors, strict=True)):
             if array.values.dtype.kind in "fc" and (blurred := _MARGIN * error > array.allowed).any():
                 arrays[which] = replace(
                     array, allowed=array.allowed + _MARGIN * error, ranged={INEXACT: blurred}, bias=None
                 )
         doubt = _COARSE if self.noise and any(INEXACT in array.ranged for array in arrays) else ""
-        yield replace(expected, arrays=arrays, doubt=doubt)
+        yield (expected := replace(expected, arrays=arrays, doubt=doubt))
+        yield from close_calls.allowing(expected, actual, self.rounding.program, self.point, policy, precision)
 
     # Gradients
 
@@ -232,6 +232,8 @@ class Truth:
                 singular = lower.kinks.coordinates.gathered(lower.kinks.singular)
                 expected = expected.excusing(SINGULAR, gradient.derived_from(singular))
             yield expected
+        if gradient:
+            yield from close_calls.allowing(expected, actual, gradient.program, self.point, policy, precision)
 
     @staticmethod
     def doubted(expected: Expected, policy: Policy) -> Expected:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.base import Outcome, Program, Request
+from optest.backends.choices import COMPARISON, ORDER, Choices, Sway
 from optest.backends.forward import by_reverse_mode
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.autodiff import vjp
@@ -27,6 +29,10 @@ _ARITHMETIC = frozenset(
     "reduce_prod reduce_sum reduce_window_sum rsqrt scatter-add sin sinh sqrt square sub tan tanh triangular_solve "
     "cholesky lu scan custom_linear_solve".split()
 )
+_CHOOSING = {
+    **dict.fromkeys(("argmax", "argmin", "reduce_max", "reduce_min", "sort", "top_k"), ORDER),
+    **dict.fromkeys(("ge", "gt", "le", "lt"), COMPARISON),
+}
 _DTYPE_PARAMETERS = ("new_dtype", "dtype", "preferred_element_type", "out_dtype")
 # One table of factors serves every step, each from a place of its own. A prime length avoids a pattern along an axis.
 _TABLE, _STRIDE = 8191, 997
@@ -45,6 +51,7 @@ class ReferenceProgram(Program):
         lifted = private.interpreted(forward, self._lifted_step)
         function = by_reverse_mode(replace(request, function=lifted), vjp, jnp.ones_like)
         closed = jax.make_jaxpr(lambda *arguments: list(function(*arguments)))(*specs(examples))
+        self._closed, self._choosing = closed, dict[tuple[str, bool], Any]()
         self._ones = np.ones((2, _TABLE))
         self._compiled = target.compile(lambda table, *x: _noisy(closed, table)(*x), [self._ones, *examples])
 
@@ -57,6 +64,16 @@ class ReferenceProgram(Program):
         return self._target.run(
             self._compiled, [np.stack([noise.factors((_TABLE,)), noise.signs((_TABLE,))]), *arrays], False
         ).results
+
+    def run_choosing(self, arrays: Sequence[np.ndarray], sway: Sway) -> Sequence[np.ndarray] | None:
+        arguments = [sway.noise.factors((_TABLE,)), np.array([sway.least, sway.share or 0.0]), *arrays]
+        if (key := (sway.kind, sway.share is None)) not in self._choosing:
+            function = partial(_choosing, self._closed, sway)
+            with self._target.entered():
+                is_met = bool(jax.eval_shape(function, *arguments))
+                self._choosing[key] = self._target.compile(function, arguments) if is_met else None
+        compiled = self._choosing[key]
+        return compiled and self._target.run(compiled, arguments, False).results
 
     def _wide(self, dtype: Any) -> Any:
         if dtype is None or jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or not jnp.issubdtype(dtype, jnp.inexact):
@@ -108,6 +125,27 @@ def _as(value: Any, dtype: Any) -> Any:
     return value if jnp.result_type(value) == dtype else jnp.asarray(value, dtype)
 
 
+def _places(shape: tuple[int, ...], turn: int) -> Any:
+    return ((jnp.arange(math.prod(shape)) + _STRIDE * turn) % _TABLE).reshape(shape)
+
+
+def _choosing(closed: Any, sway: Sway, table: Any, sizes: Any, *arguments: Any) -> list[Any]:
+    """One program serves all draws, whose numbers come in `table` and `sizes`. No results if it has no such choice."""
+    turns, sway = count(), sway._replace(least=sizes[0], share=sway.share and sizes[1])
+    choices = Choices(sway, lambda shape: table[_places(shape, next(turns))], jnp)
+
+    def step(equation: Any, operands: list[Any]) -> Sequence[Any]:
+        if body := private.plain_body(equation):
+            return private.interpreted(body, step)(*operands)
+        name, apply = equation.primitive.name, partial(private.apply, equation)
+        results = choices.step(_CHOOSING[name], apply, operands) if name in _CHOOSING else apply(operands)
+        choices.mark(results, name in _ARITHMETIC, operands)
+        return results
+
+    results = private.interpreted(closed, step)(*arguments)
+    return results if choices.met else []
+
+
 def _noisy(closed: Any, table: Any) -> Any:
     """As `Noise.through` does it, within one compiled program. The table has a row of factors and one of signs."""
     tape: list[Any] = []
@@ -115,9 +153,7 @@ def _noisy(closed: Any, table: Any) -> Any:
 
     def shake(value: Any) -> Any:
         turn = next(turns)
-        factors, signs = table[:, (jnp.arange(math.prod(value.shape)) + _STRIDE * turn) % _TABLE].reshape(
-            2, *value.shape
-        )
+        factors, signs = table[:, _places(value.shape, turn)]
         return tape[turn] * factors + jnp.where(value == tape[turn], 0, value - tape[turn]) * signs
 
     def run(*arguments: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.base import SEED, Outcome, Program, Request
+from optest.backends.choices import COMPARISON, ORDER, Choices, Sway
 from optest.backends.forward import by_reverse_mode
 from optest.backends.noise import Noise, Shake
 from optest.backends.numpy_backend.rebinding import Rebinder
@@ -29,6 +30,10 @@ _EXACT = frozenset(
     "abs argsort broadcast cast concat conj equal floor floor_divide gather imag less less_equal max maximum min "
     "minimum negative reshape round sign slice transpose unslice where".split()
 )
+_CHOOSING = {
+    **dict.fromkeys(("argmax", "argmin", "argpartition", "argsort", "max", "min"), ORDER),
+    **dict.fromkeys(("less", "less_equal"), COMPARISON),
+}
 # How closely a trace must reproduce the function, as a share of its largest output, to be the same function.
 _FAITHFUL = 1e-6
 
@@ -81,6 +86,15 @@ class ReferenceProgram(Program):
             return None
         return noise.through(lambda shake: recording.results(arrays, partial(_shaken, shake)))
 
+    def run_choosing(self, arrays: Arrays, sway: Sway) -> Arrays | None:
+        # It is traced anew, since the indices that a choice gives are part of the code. A step then runs several times,
+        # and must get the same factors each time.
+        self._traced(arrays)
+        choices = Choices(sway, lambda shape: sway.noise.times(1).factors(shape), np)
+        step = partial(_choosing, choices)
+        results = self._record(arrays, step).results(arrays, step)
+        return results if choices.met else None
+
     def _forward(self, arrays: Arrays) -> list[np.ndarray]:
         reseed()
         return [np.asarray(output) for output in self._request.function(*(np.array(array) for array in arrays))]
@@ -101,11 +115,11 @@ class ReferenceProgram(Program):
             raise Unsupported(reason) from error
         return self._recording, self._recording.results(arrays) or []
 
-    def _record(self, arrays: Arrays) -> _Recording:
+    def _record(self, arrays: Arrays, step: Callable[..., Any] | None = None) -> _Recording:
         request = self._request
         inputs = [Tensor(array.shape, array.dtype) for array in arrays]
         fixed = {at: array for at, array in enumerate(arrays) if not dtypes.is_floating(array)}
-        trace = Trace(inputs, arrays)
+        trace = Trace(inputs, arrays, step)
         function = Rebinder(trace)(request.function)
         outputs: list[Tensor] = []
 
@@ -117,15 +131,19 @@ class ReferenceProgram(Program):
         reseed()
         results = by_reverse_mode(replace(request, function=forward), pull_back, ones_like, reseed)(*inputs)
         self.rounds_to = dtypes.coarsest(trace.casts) if trace.casts else ""
-        # A write through a view, for one, is lost in the trace.
+        if not step:
+            self._require_faithful(Code(inputs, outputs).run(arrays), arrays[: request.arity])
+        code = Code(inputs, [*results, *(tensor for tensor, _ in trace.assumed)])
+        return _Recording(code, [value for _, value in trace.assumed], fixed)
+
+    def _require_faithful(self, outputs: Arrays, inputs: Arrays) -> None:
+        """A write through a view, for one, is lost in the trace."""
         share = max(_FAITHFUL, 64 * dtypes.limits(self.rounds_to or "float64").eps)
-        for traced, real in zip(Code(inputs, outputs).run(arrays), self._forward(arrays[: request.arity]), strict=True):
+        for traced, real in zip(outputs, self._forward(inputs), strict=True):
             real = dtypes.widen(real) * 1.0
             room = share * np.abs(real[np.isfinite(real)]).clip(max=1).max(initial=0.0)
             if traced.shape != real.shape or not np.allclose(traced, real, share, room + 1e-12, equal_nan=True):
                 raise NotImplementedError("its trace gives other values")
-        code = Code(inputs, [*results, *(tensor for tensor, _ in trace.assumed)])
-        return _Recording(code, [value for _, value in trace.assumed], fixed)
 
 
 def _shaken(shake: Shake, node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
@@ -136,6 +154,17 @@ def _shaken(shake: Shake, node: Node, function: Callable[..., Any], operands: li
             if x.dtype.kind in "fc" and (x.value is None or x.shape):
                 operands[at] = shake(operands[at])
     return _keeping_zero(node, function, operands)
+
+
+def _choosing(choices: Choices, node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
+    assert node.primitive is not None
+    name = node.primitive.name
+    if name in _CHOOSING:
+        (result,) = choices.step(_CHOOSING[name], lambda moved: [function(*moved)], operands)
+    else:
+        result = _keeping_zero(node, function, operands)
+    choices.mark([result], name not in _EXACT, operands)
+    return result
 
 
 def _keeping_zero(node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:

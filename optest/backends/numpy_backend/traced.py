@@ -38,13 +38,16 @@ class Trace:
 
     inputs: Sequence[Tensor]
     arrays: Sequence[np.ndarray]
+    # What runs each step, where that is not its own function.
+    step: Callable[..., Any] | None = None
     # What the function was told about the values, and the dtypes that it cast them to.
     assumed: list[tuple[Tensor, np.ndarray]] = field(default_factory=list)
     casts: set[str] = field(default_factory=set)
     steps: int = 0
 
     def value(self, tensor: Tensor) -> np.ndarray:
-        return Code(self.inputs, [tensor]).run(self.arrays)[0]
+        code = Code(self.inputs, [tensor])
+        return (code.run_through(self.arrays, self.step) if self.step else code.run(self.arrays))[0]
 
     def read(self, tensor: Tensor) -> np.ndarray:
         if len(self.assumed) >= _MOST_READS:

@@ -13,6 +13,7 @@ import torch
 
 from optest import dtypes
 from optest.backends.base import Function, Outcome, Program, Request
+from optest.backends.choices import COMPARISON, ORDER, Choices, Sway
 from optest.backends.forward import by_reverse_mode
 from optest.backends.noise import Noise, Shake
 from optest.backends.torch_backend import private
@@ -29,6 +30,11 @@ _EXACT = frozenset(
     "median min minimum mode ne neg relu repeat roll round scatter select_backward sgn sign slice_backward sort stack "
     "threshold_backward to_copy topk tril triu trunc unsafe_view where argmax argmin".split()
 )
+_CHOOSING = {
+    **dict.fromkeys("amax amin argmax argmin cummax cummin kthvalue max median min sort topk".split(), ORDER),
+    **dict.fromkeys(("max_pool2d_with_indices", "max_pool3d_with_indices"), ORDER),
+    **dict.fromkeys(("ge", "gt", "le", "lt"), COMPARISON),
+}
 # Their kernels subtract terms that only their formulas show.
 _OPENED = frozenset(
     "gelu gelu_backward glu_backward silu_backward mish_backward softmax_backward_data "
@@ -175,6 +181,14 @@ class ReferenceProgram(Program):
 
         return noise.through(run, torch.where, lambda array: torch.from_numpy(array).to(self._device))
 
+    def run_choosing(self, arrays: Sequence[np.ndarray], sway: Sway) -> Sequence[np.ndarray] | None:
+        def factors(shape: tuple[int, ...]) -> torch.Tensor:
+            return torch.from_numpy(sway.noise.factors(shape)).to(self._device)
+
+        choices = Choices(sway, factors, torch)
+        results = self._run(self._function, arrays, partial(_choosing, choices, self._steps(self.lifted))).results
+        return results if choices.met else None
+
     def _run(
         self, function: Function, arrays: Sequence[np.ndarray], steps: Callable[..., Any] | None, audit: bool = False
     ) -> Outcome:
@@ -183,6 +197,19 @@ class ReferenceProgram(Program):
                 return function(*tensors)
 
         return run_on_copies(intercepted, arrays, self._device, audit)
+
+
+def _choosing(choices: Choices, steps: _Steps, op: Any, args: Any, kwargs: Any) -> Any:
+    def listed(value: Any) -> Sequence[Any]:
+        return value if isinstance(value, list | tuple) else [value]
+
+    if (kind := _CHOOSING.get(_name(op))) and not private.mutates(op):
+        results = choices.step(kind, lambda moved: listed(steps(op, moved, kwargs)), args)
+        result = results[0] if len(results) == 1 else tuple(results)
+    else:
+        result = steps(op, args, kwargs)
+    choices.mark(listed(result), not op.is_view and _name(op) not in _EXACT, [x for each in args for x in listed(each)])
+    return result
 
 
 def _alike(lifted: np.ndarray, plain: np.ndarray) -> bool:
