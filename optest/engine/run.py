@@ -6,12 +6,14 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
 from optest import backends
 from optest.backends import Backend
 from optest.engine import batching, devices, heap
+from optest.engine.batching import EMPTY, FIRST_AXIS
 from optest.engine.cache import Cache, Mode, Part
 from optest.engine.parts import PARAMETERS
 from optest.engine.probing import Probing
@@ -75,6 +77,7 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
     backend = backends.for_run(check.backend, options.device)
     records: list[Record] = []
     refusals: list[Record] = []
+    unbatched: dict[Part, Record] = {}
     try:
         parts = cache.parts(check)
     except Unsupported as reason:
@@ -87,10 +90,15 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
         for variant in _variants(part.case, backend, check)
     ]
     for part, mode in plans:
+        if mode.variant == EMPTY and part in unbatched:
+            # An empty batch can slip past the refusal, to fail on something else.
+            refusals.append(replace(unbatched[part], variant=unbatched[part].variant.replace(FIRST_AXIS, mode.variant)))
+            continue
         for record in _records(part, check, mode, test):
             refused = record.status == "unsupported" or (optional and record.symptom == "fallback")
             if record.probe == "base" and refused:
                 refusals.append(record)
+                unbatched.update({part: record} if mode.variant == FIRST_AXIS else {})
             else:
                 records.append(_publish(options, record))
             if ends_the_run(record):

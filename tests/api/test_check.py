@@ -320,3 +320,17 @@ def test_constants_that_jax_rounds_are_not_held_against_the_op(outcome, constant
         return {x.status for x in outcome(lambda x: x * factor, Float(9, dtype="float64"), backend="jax", **options)}
 
     assert (statuses(constant), statuses(constant * 1.001)) == ({status}, {"failed"})
+
+
+def test_an_op_that_vmap_refuses_is_not_failed_on_an_empty_batch(torch, outcome):
+    arguments = torch.randn(4), torch.tensor([True, False, True, False]), torch.tensor(2.0)
+    records = outcome(
+        lambda x, mask, value: x.index_put((mask,), value),
+        arguments,
+        reference=lambda x, mask, value: torch.where(mask, value, x),
+        order=0,
+        probes=False,
+        routes=["vmap"],
+    )
+    statuses = {record.variant: record.status for record in records if record.route == "vmap"}
+    assert (statuses["axis 0"], statuses["size 0"], statuses["only x"]) == ("unsupported", "unsupported", "passed")

@@ -185,3 +185,26 @@ def torch_vmap_empty_batch_meshgrid():
 def torch_jvp_embedding_padding():
     """The backward gives the padding row no gradient, and forward mode is its transpose."""
     return along(lambda weight: torch.nn.functional.embedding(torch.tensor([0]), weight, 0), [[0]], [[1]]), [[0]]
+
+
+def padded(weight, index):
+    return torch.nn.functional.embedding(index, weight, 0).sum()
+
+
+def torch_vmap_embedding_padding():
+    batched = torch.func.grad(lambda weights: torch.vmap(padded)(weights, torch.zeros(2, 1).long()).sum())
+    return batched(torch.zeros(2, 1, 1)).ravel(), [0, 0]
+
+
+def torch_vmap_empty_batch_embedding_padding():
+    torch.vmap(torch.func.grad(padded))(torch.zeros(0, 1, 1), torch.zeros(0, 1).long())
+
+
+def torch_vmap_masked_select_broadcast():
+    _, pull_back = torch.func.vjp(lambda x: x.masked_select(torch.ones(2, 1, 1).bool()), torch.zeros(1, 1))
+    torch.vmap(pull_back)(torch.ones(3, 2))
+
+
+def torch_vmap_empty_batch_index_put():
+    put = torch.vmap(lambda x, rows, columns, value: x.index_put((rows, columns), value))
+    put(torch.zeros(0, 2, 2), torch.zeros(0, 2, 1).long(), torch.zeros(0, 3).long(), torch.zeros(0, 2, 3))
