@@ -174,6 +174,11 @@ def torch_compiled_kron_fixes_sizes():
     return compilations(lambda x: torch.kron(x, x), [torch.ones(2, 3)], [torch.ones(4, 5)]), 1
 
 
+def torch_compiled_masked_select_fixes_sizes():
+    calls = [(torch.ones(shape, requires_grad=True), torch.ones(shape).bool()) for shape in ((3, 4), (5, 6))]
+    return compilations(lambda x, mask: x.masked_select(mask), *calls), 1
+
+
 def torch_compiled_var_overflows():
     return torch.compile(lambda x: x.var())(tensor([2e19, 0, 0, 0], "float32")), 1e38
 
