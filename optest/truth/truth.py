@@ -231,9 +231,16 @@ class Truth:
             if gradient and lower.kinks.singular.any():
                 singular = lower.kinks.coordinates.gathered(lower.kinks.singular)
                 expected = expected.excusing(SINGULAR, gradient.derived_from(singular))
+            elif order == 2 and not gradient:
+                expected = expected.excusing(SINGULAR, self._along_undefined_cotangents(actual))
             yield expected
         if gradient:
             yield from close_calls.allowing(expected, actual, gradient.program, self.point, policy, precision)
+
+    def _along_undefined_cotangents(self, actual: Arrays) -> list[np.ndarray]:
+        """Order 2 ends with the gradients of the cotangents, which are the outputs' slopes. A NaN has none."""
+        undefined = [np.isnan(self.point.outputs[at]).ravel() for at in self.point.stage(0).differentiable]
+        return [np.zeros(result.size, bool) for result in actual[: len(actual) - len(undefined)]] + undefined
 
     @staticmethod
     def doubted(expected: Expected, policy: Policy) -> Expected:

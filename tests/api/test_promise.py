@@ -109,6 +109,15 @@ def test_an_undefined_output_excuses_only_itself(torch, custom, failures, truth,
 
 
 @pytest.mark.parametrize("factor", [1, 1.01, math.nan])
+def test_an_undefined_output_excuses_only_itself_at_order_2(torch, custom, tamper, failures, factor):
+    skewed = tamper(lambda g, _: g * torch.tensor([1, factor], dtype=g.dtype))
+    same = custom(torch.clone, lambda g, _: skewed(g))
+    x, y = (torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in ([-3.1, 2], [7.4, 1.3]))
+    found = failures(lambda x, y: same(x**y), (x, y), order=2, probes=False)
+    assert [(x.order, x.worst["name"], x.worst["index"]) for x in found] == [(2, "out_grad", [1])] * (factor != 1)
+
+
+@pytest.mark.parametrize("factor", [1, 1.01, math.nan])
 def test_a_pole_excuses_only_itself(torch, custom, failures, truth, factor):
     op = custom(torch.log, lambda g, x: (g / x * torch.tensor([1, factor, 1, 1]),))
     x = torch.tensor([0, 1, 2, 3.5], dtype=torch.float64, requires_grad=True)

@@ -41,6 +41,8 @@ STRUCTURED = (
 )
 # They count equal values, so they jump at a tie and have no slope there.
 COUNTING = ("mode",)
+# They return their eigenvalues in any order.
+UNORDERED = ("linalg.eig", "linalg.eigvals")
 # Their numpy references have other defaults, which PyTorch's own tests pass around.
 OTHER_DEFAULTS = ("std", "var", "fft.ihfft2", "fft.ihfftn")
 # PyTorch's tests of what a check covers, by route and then by order.

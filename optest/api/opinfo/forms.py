@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from optest import backends, dtypes
-from optest.api.opinfo.database import OTHER_DEFAULTS, torch
+from optest.api.opinfo.database import OTHER_DEFAULTS, UNORDERED, torch
 from optest.samples.case import Reference
 from optest.samples.template import leaves, mapped
 
@@ -20,9 +20,19 @@ def as_tested(entry: Any, sample: Any, function: Function) -> Function:
     wrapper, process = entry.gradcheck_wrapper, sample.output_process_fn_grad
 
     def tested(*args: Any, **kwargs: Any) -> Any:
-        return process(wrapper(function, *args, **kwargs))
+        result = process(wrapper(function, *args, **kwargs))
+        return _in_order(result) if entry.name in UNORDERED else result
 
     return function if _is_plain(entry, sample) else tested
+
+
+def _in_order(result: Any) -> Any:
+    """Eigenvalues and any vectors, sorted along a slanted line, on which no conjugate pair ties."""
+    values = result if isinstance(result, torch.Tensor) else result[0]
+    order = (values.real + values.imag / 3).argsort(-1)
+    if values is result:
+        return values.gather(-1, order)
+    return values.gather(-1, order), result[1].gather(-1, order.unsqueeze(-2).expand_as(result[1]))
 
 
 def on_device(function: Function, device: str) -> Function:
@@ -41,6 +51,8 @@ def on_device(function: Function, device: str) -> Function:
 
 def _is_plain(entry: Any, sample: Any) -> bool:
     """Whether `as_tested` changes nothing."""
+    if entry.name in UNORDERED:
+        return False
     mark = object()
     try:
         return entry.gradcheck_wrapper(lambda x: x, mark) is mark and sample.output_process_fn_grad(mark) is mark

@@ -64,3 +64,9 @@ def opinfo_householder_jvp_order_2():
 def opinfo_triangular_solve_jvp_other_triangle():
     tangent = slope(lambda a: torch.triangular_solve(a.new_ones(2, 1), a, upper=True)[0], [[0, 0], [1, 0]])
     return tangent(torch.eye(2, dtype=torch.float64)), [[0], [0]]
+
+
+def opinfo_safe_softmax_vjp_of_jvp():
+    """A row of minus infinity gives the constant 0."""
+    tangent = slope(lambda x: torch.ops.aten._safe_softmax(x, 0)[0], [1])
+    return torch.func.grad(tangent)(torch.tensor([-torch.inf], dtype=torch.float64)), [0]

@@ -74,3 +74,19 @@ def opinfo_igamma_large():
 
 def opinfo_sinc_of_integers():
     return torch.sinc(torch.tensor([7], dtype=torch.uint8)), [0]
+
+
+def opinfo_ndtr_tail():
+    return on_torch(torch.special.ndtr, -8)[0], math.erfc(8 / math.sqrt(2)) / 2
+
+
+def opinfo_legendre_overflows():
+    found = on_torch(lambda x: torch.special.legendre_polynomial_p(x, 23), [23], dtype="float32")[0]
+    return found, [special.eval_legendre(23, 23.0)]
+
+
+def opinfo_fractional_pool_half():
+    """Of nine windows of 2 over 16 values, window i starts at floor((i + u) · 14 / 8) - floor(u · 14 / 8)."""
+    x, u = torch.arange(16.0).expand(1, 1, 3, 16).bfloat16(), torch.tensor([[[1 / 8, 0]]]).bfloat16()
+    found = torch.nn.functional.fractional_max_pool2d(x, 2, (1, 9), _random_samples=u)
+    return found[0, 0, 0, 5].item(), math.floor((5 + 1 / 8) * 14 / 8) + 1
