@@ -134,3 +134,9 @@ def opinfo_chunked_cross_entropy_unreduced_order_2():
         return torch.nn.functional.linear_cross_entropy(x, weight, torch.tensor([0]), reduction="none", options=options)
 
     on_torch(loss, [[0]], [[0], [1]], order=2)
+
+
+def opinfo_sinc_cancels():
+    x = 1 / 16
+    right = (math.cos(math.pi * x) - math.sin(math.pi * x) / (math.pi * x)) / x
+    return on_torch(torch.sinc, [x], order=1, dtype="bfloat16")[0], [right]
