@@ -60,3 +60,8 @@ def opinfo_adaptive_pool_fixes_sizes():
         return torch.nn.functional.adaptive_avg_pool2d(x, (5, 7))
 
     return torch_traced(pool, np.ones((2, 8, 8)))(torch.ones(2, 20, 20).double())[0], np.ones((2, 5, 7))
+
+
+def opinfo_decomposed_flash_attention_statistics():
+    op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+    return torch._decomp.decomposition_table[op](*[torch.zeros(1, 1, 2, 2)] * 3)[1].shape, (1, 1, 2)

@@ -90,3 +90,9 @@ def opinfo_fractional_pool_half():
     x, u = torch.arange(16.0).expand(1, 1, 3, 16).bfloat16(), torch.tensor([[[1 / 8, 0]]]).bfloat16()
     found = torch.nn.functional.fractional_max_pool2d(x, 2, (1, 9), _random_samples=u)
     return found[0, 0, 0, 5].item(), math.floor((5 + 1 / 8) * 14 / 8) + 1
+
+
+def opinfo_flash_attention_strided_query():
+    """Equal scores give the mean of the values."""
+    zeros, values = torch.zeros(1, 1, 2, 2), torch.tensor([[[[1.0, 2], [3, 4]]]])
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(zeros.mT, zeros, values)[0][0, 0], [[2, 3]] * 2
