@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter, defaultdict
+from textwrap import shorten
 
 from optest.report.coverage import measure
 from optest.report.gaps import untested
@@ -44,8 +45,8 @@ def scoreboard(run):
     faults = [(x, kinds[x], "yes" * (x in expected), listed(ops[x])) for x in sorted(ops)]
     reasons = defaultdict(set)
     for record in run.records:
-        if record.op not in judged and (record.route, record.order) == ("kernel", 0):
-            reasons[record.message.splitlines()[0][:100]].add(record.op)
+        if record.op not in judged and record.message and (record.route, record.order) == ("kernel", 0):
+            reasons[shorten(record.message.splitlines()[0], 130, placeholder=" ...")].add(record.op)
     return [
         "# PyTorch's op database",
         f"PyTorch {environment.version}, seed {run.seed}. [The manual](../docs/opinfo.md) has the method.",

@@ -140,3 +140,19 @@ def opinfo_sinc_cancels():
     x = 1 / 16
     right = (math.cos(math.pi * x) - math.sin(math.pi * x) / (math.pi * x)) / x
     return on_torch(torch.sinc, [x], order=1, dtype="bfloat16")[0], [right]
+
+
+def opinfo_poisson_stirling_at_zero():
+    """Up to a target of 1 the loss is exp(x) - target · x."""
+
+    def loss(x, target):
+        return torch.nn.functional.poisson_nll_loss(x, target, full=True)
+
+    return on_torch(loss, [2], [0], order=1)[1], [-2]
+
+
+def opinfo_reduce_prod_float16():
+    def product(x, source):
+        return x.index_reduce(0, torch.tensor([0]), source, "prod")
+
+    return on_torch(product, [200], [200], order=1, seeds=[[2]], dtype="float16")[0], [400]
