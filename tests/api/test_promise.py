@@ -360,3 +360,17 @@ def test_a_probe_that_the_reference_rejects_is_listed(torch, outcome):
 
     records = outcome(lambda x: x + x, torch.randn(20), reference=reference, order=0)
     assert [(x.status, "no zeros, please" in x.message) for x in records if x.probe == "zeros"] == [("skipped", True)]
+
+
+@pytest.mark.parametrize("factor", [1, 1.001])
+def test_stairs_in_a_small_output_excuse_only_their_own_height(torch, failures, factor):
+    """The larger of two logits has a log-probability near 0, which moves in roundings of 1."""
+
+    def op(x):
+        out = x.log_softmax(-1)
+        return out + (factor - 1) * (out - out.detach()) * (out > -1e-3)
+
+    x = torch.stack([torch.linspace(8, 14, 200), torch.zeros(200)], 1).double().requires_grad_()
+    reference = opaque(lambda x: torch.tensor(x).log_softmax(-1).numpy())
+    found = failures(op, x, reference=reference, routes=["jvp"], probes=False, **NUMPY)
+    assert ("jvp" in {record.route for record in found}, bool(found)) == (factor != 1,) * 2

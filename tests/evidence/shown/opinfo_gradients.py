@@ -156,3 +156,7 @@ def opinfo_reduce_prod_float16():
         return x.index_reduce(0, torch.tensor([0]), source, "prod")
 
     return on_torch(product, [200], [200], order=1, seeds=[[2]], dtype="float16")[0], [400]
+
+
+def opinfo_prod_float16():
+    return on_torch(torch.prod, [300, 300], order=1, dtype="float16")[0], [300, 300]

@@ -96,3 +96,8 @@ def opinfo_flash_attention_strided_query():
     """Equal scores give the mean of the values."""
     zeros, values = torch.zeros(1, 1, 2, 2), torch.tensor([[[[1.0, 2], [3, 4]]]])
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(zeros.mT, zeros, values)[0][0, 0], [[2, 3]] * 2
+
+
+def opinfo_logit_loss_half():
+    loss = torch.nn.functional.binary_cross_entropy_with_logits
+    return on_torch(loss, [-8], [1 / 512], dtype="bfloat16")[0], math.log1p(math.exp(-8)) + 8 / 512
