@@ -200,7 +200,7 @@ class Rounding:
         zero = self._sizes[which] <= VANISHED * terms
         if self._order > self._steps_seen:
             # Noise does not reach the terms of every difference that is zero for all arguments.
-            zero |= self._sizes[which] <= _OWN_NOISE * context
+            zero |= self._sizes[which] <= _LEAST_NOISE * context
         if not self._order:
             return policy.scale * context * (not self._steps_seen and bool(zero.all()))
         # Beyond order 1, autodiff of nearly any formula makes a true zero as a difference.

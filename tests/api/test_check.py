@@ -334,3 +334,17 @@ def test_an_op_that_vmap_refuses_is_not_failed_on_an_empty_batch(torch, outcome)
     )
     statuses = {record.variant: record.status for record in records if record.route == "vmap"}
     assert (statuses["axis 0"], statuses["size 0"], statuses["only x"]) == ("unsupported", "unsupported", "passed")
+
+
+@pytest.mark.parametrize("factor", [1, 1.0001])
+def test_a_slope_that_ordinary_outputs_cannot_show_refutes_no_gradient(torch, tamper, failures, factor):
+    """`far` gets a weight of 1e-57, which changes that weight but not the sum that it enters."""
+    scaled = tamper(lambda gradient, x: gradient * factor)
+
+    def attend(scores, far):
+        weights = torch.cat([scaled(scores), far - 130]).softmax(0)
+        return weights, weights @ torch.arange(5, dtype=scores.dtype)
+
+    args = tuple(torch.randn(size, dtype=torch.float64, requires_grad=True) for size in (4, 1))
+    found = {record.worst["name"] for record in failures(attend, args, probes=False)}
+    assert found == (set() if factor == 1 else {"scores"})

@@ -262,8 +262,9 @@ class _Search:
             if not kinked:
                 return
         elif not reading.agrees:
-            if abs(slope) <= error:
-                allowed += claim.residue * abs(speed)
+            # Beside tiny outputs that moved, ordinary ones may have stood still only because they are rounded.
+            hidden = math.inf if abs(slope) <= error else self.surface.rounding / FIRST_STEP
+            allowed += min(claim.residue * abs(speed), hidden)
             allowed += claim.conditioning * max(neighbourhood.wobble(line, claim.eps) - 2 * claim.eps * abs(slope), 0.0)
             if reading.miss > allowed:
                 if neighbourhood.agrees_at_some_step(line, reading.claimed, reading.tolerance, reading.miss):

@@ -160,3 +160,14 @@ def opinfo_reduce_prod_float16():
 
 def opinfo_prod_float16():
     return on_torch(torch.prod, [300, 300], order=1, dtype="float16")[0], [300, 300]
+
+
+def opinfo_sinc_float32_cancels():
+    x = 1 / 1024
+    return on_torch(torch.sinc, [x], order=1, dtype="float32")[0], [-(math.pi**2) / 3 * x + math.pi**4 / 30 * x**3]
+
+
+def opinfo_segment_reduce_negative_tie():
+    """Raising both raises the maximum by as much."""
+    found = on_torch(lambda x: -torch.segment_reduce(x, "max", lengths=torch.tensor([2])), [1, 1], order=1)
+    return found[0].sum(), -1
