@@ -45,9 +45,10 @@ class Noise:
         start = self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101
         if count <= _TABLE // 2:
             return _factors(amplitude)[start % (_TABLE // 2) :][:count].reshape(shape)
-        if amplitude not in self._long or self._long[amplitude].size < count + _PERIOD:
-            self._long[amplitude] = np.resize(_of(_table(_PERIOD), amplitude), count + _PERIOD)
-        return self._long[amplitude][start * 4099 % _PERIOD :][:count].reshape(shape)
+        table = self._long.get(amplitude, _two_periods(amplitude))
+        if table.size < count + _PERIOD:
+            table = self._long[amplitude] = np.resize(table[:_PERIOD], count + _PERIOD)
+        return table[start * 4099 % _PERIOD :][:count].reshape(shape)
 
     def through(
         self,
@@ -78,6 +79,11 @@ class Noise:
 @lru_cache(maxsize=32)
 def _factors(amplitude: float | None) -> np.ndarray:
     return _of(_table(_TABLE), amplitude)
+
+
+@lru_cache(maxsize=8)
+def _two_periods(amplitude: float | None) -> np.ndarray:
+    return np.tile(_of(_table(_PERIOD), amplitude), 2)
 
 
 def _of(table: np.ndarray, amplitude: float | None) -> np.ndarray:

@@ -11,9 +11,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# The parameters of mallopt, and the most that glibc raises each to by itself.
-_TRIM, _MAP = -1, -3
-_MOST_TRIM, _MOST_MAP = 2**26, 2**25
+# The parameters of mallopt; the most that glibc raises the first two to by itself, and its default for the third.
+_TRIM, _MAP, _MAPS = -1, -3, -4
+_MOST_TRIM, _MOST_MAP, _USUAL_MAPS = 2**26, 2**25, 2**16
 
 
 @contextmanager
@@ -25,8 +25,10 @@ def kept() -> Iterator[None]:
         return
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_MAP, _MOST_MAP)
-    mallopt(_TRIM, 2**30)
+    mallopt(_MAPS, 0)
+    mallopt(_TRIM, 2**31 - 1)
     try:
         yield
     finally:
+        mallopt(_MAPS, _USUAL_MAPS)
         mallopt(_TRIM, _MOST_TRIM)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -15,7 +14,7 @@ from optest.errors import CaseError
 from optest.results.options import Options
 from optest.samples.case import Case
 from optest.samples.point import Outputs, Transform
-from optest.samples.sampler import Sampler
+from optest.samples.sampler import Sample, Sampler
 from optest.truth.sources import Sources
 
 
@@ -55,11 +54,12 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
     floating = tuple(at for at, output in enumerate(base.outputs) if dtypes.is_floating(output))
     found = case.out_dtypes
     if not found and reference.backend != "numpy" and not reference.own:
-        found = _dtypes_of(case, sources.backend, sources.function, sampler)
+        sample = sampler.ordinary if len(sampler.ordinary.outputs) == len(base.outputs) else base
+        found = _dtypes_of(case, sources.backend, sources.function, sample)
     with options.observer.aid("a look at the outputs") as allowed:
         if not found and case.examples and allowed:
             sensible = {"float32", "complex64", *dtypes.FLOAT8, *map(dtypes.name_of, base.arrays)}
-            chosen = _dtypes_of(case, backend, kernel, sampler)
+            chosen = _dtypes_of(case, backend, kernel, base)
             found = tuple(name if reference.own or name in sensible else None for name in chosen)
         constant: frozenset[int] = frozenset()
         if differentiated and len(floating) > 1 and allowed:
@@ -79,17 +79,14 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
     return Outputs(found, frozenset() if constant >= set(floating) else constant & set(floating))
 
 
-def _dtypes_of(case: Case, backend: Backend, function: Function, sampler: Sampler) -> tuple[str | None, ...]:
+def _dtypes_of(case: Case, backend: Backend, function: Function, sample: Sample) -> tuple[str | None, ...]:
     """What a function returns for inputs in the dtype under test. One that computes in float64 does so to be exact."""
-    base = sampler.base
     try:
-        results: Sequence[np.ndarray] = (
-            backend.build(Transform(0, (), ()).request(case, function), base.arrays).run(base.arrays).results
-        )
+        results = backend.build(Transform(0, (), ()).request(case, function), sample.arrays).run(sample.arrays).results
     except Exception:
         return ()
     names = [dtypes.name_of(result) for result in results]
-    wide = {"float64", "complex128"} - set(map(dtypes.name_of, base.arrays))
+    wide = {"float64", "complex128"} - set(map(dtypes.name_of, sample.arrays))
     return tuple(name if name in dtypes.FLOATING and name not in wide else None for name in names) * (
-        len(names) == len(base.outputs)
+        len(names) == len(sample.outputs)
     )

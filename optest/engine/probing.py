@@ -48,10 +48,10 @@ class Probing:
         options, variant = self.part.options, self.recorder.variant
         base: Record | None = None
         for probe in probes.NAMES:
-            if base and not self.selection.applies(probe, bool(base.symptom)):
-                continue
             chosen = not options.probes or probe in options.probes
-            if base and chosen and not self._tried_fewer_rows:
+            if base and not (chosen and self.selection.applies(probe, bool(base.symptom))):
+                continue
+            if base and not self._tried_fewer_rows:
                 self._try_fewer_rows(base)
             wanted = chosen and options.observer.begin_probe(self.check, variant, probe)
             record = None
@@ -168,7 +168,7 @@ class Probing:
         ]
         if self.sampler.has_fewer_rows and (shapes := done[-1][0].sample.shapes) != self.sampler.base.shapes:
             notes.append(f"for speed, it ran on fewer rows: {', '.join(map(str, shapes))}")
-        return self.recorder.record(probe, replace(verdict, notes=[*verdict.notes, *notes]))
+        return self.recorder.record(probe, replace(verdict, notes=[*verdict.notes, *notes]) if notes else verdict)
 
     def _of_base(self, done: list[tuple[Attempt, Trial]]) -> Record:
         """Further samples of the declared inputs can fail the check, but it stands or falls with the first."""
@@ -228,7 +228,8 @@ class Probing:
 def _gravest(verdicts: list[Verdict]) -> Verdict:
     """Among passes, the one that came closest to failing."""
     verdict = min(verdicts, key=lambda each: (_GRAVITY.index(each.status), not each.judged, -(each.used or 0)))
-    return replace(verdict, notes=list(dict.fromkeys(note for each in verdicts for note in each.notes)))
+    notes = list(dict.fromkeys(note for each in verdicts for note in each.notes))
+    return replace(verdict, notes=notes) if notes else verdict
 
 
 def _unknown(pattern: Pattern, resizing: Resizing) -> tuple[tuple[int | Unknown, ...], ...]:

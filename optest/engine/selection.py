@@ -10,7 +10,7 @@ from optest.backends.base import RECORDED
 from optest.engine import batching
 from optest.engine.cache import Mode, Part
 from optest.results.records import Check
-from optest.samples import probes
+from optest.samples import probes, training
 from optest.samples.probes import GROUPS
 from optest.samples.sampler import Sample
 from optest.samples.shapes import innermost
@@ -84,6 +84,8 @@ class Selection:
         if self.mode.route == "vmap" and probe == "base":
             members = range(0, batching.MEMBERS, 2) if not self.mode.variant.startswith("size") else ()
             samples = [sampler.base, *(replace(sampler.base, twin=sampler.base, member=at) for at in members)]
+        elif probe == "one_sign" and check.order and sampler.has_fewer_rows and not (self.compiled or backend.compiles):
+            samples = [*training.ones_on_fewer_rows(sampler), *samples[1:]]
         elif self.compiled and probe != "base" and not (of_shapes and check.dynamic):
             samples = self._spared(probe, samples, later_dtype)
         for sample in samples:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from optest import dtypes
@@ -16,14 +18,10 @@ def stand_ins(sampler: Sampler, sample: Sample, number: int) -> list[np.ndarray]
         source = slot.source
         if not dtypes.is_floating(array) or not array.size:
             arrays.append(array)
-        elif isinstance(source, Float) and not (isinstance(source, Example) and array.shape == declared.shape):
-            low, high = source.ordinary_range()
-            drawn = each_part(lambda: rng.uniform(low, high, array.shape), dtypes.name_of(array))  # noqa: B023
-            arrays.append(
-                dtypes.widen(source.draw(rng, array.shape, dtypes.name_of(array)))
-                if isinstance(source, Example)
-                else drawn
-            )
+        elif isinstance(source, Example) and array.shape != declared.shape:
+            arrays.append(dtypes.widen(source.draw(rng, array.shape, dtypes.name_of(array))))
+        elif isinstance(source, Float) and not isinstance(source, Example):
+            arrays.append(each_part(partial(rng.uniform, *source.ordinary_range(), array.shape), dtypes.name_of(array)))
         elif isinstance(source, Built):
             arrays.append(dtypes.widen(np.asarray(source.function(rng, array.shape))).astype(dtypes.widen(array).dtype))
         else:

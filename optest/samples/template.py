@@ -31,10 +31,13 @@ class Template:
     def fill(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Lists are made afresh, since code that normalises its axes in place would change them for later calls."""
 
-        def filled(leaf: Any, _: str) -> Any:
-            return inputs[leaf.position] if type(leaf) is Hole else leaf
+        def filled(value: Any, _: str = "") -> Any:
+            return inputs[value.position] if type(value) is Hole else value
 
-        return mapped(filled, self.args), {name: mapped(filled, value) for name, value in self.kwargs.items()}
+        def whole(value: Any) -> Any:
+            return filled(value) if type(value) in _PLAIN else mapped(filled, value)
+
+        return tuple(map(whole, self.args)), {name: whole(value) for name, value in self.kwargs.items()}
 
     def as_taken_by(self, function: Any) -> Template:
         if not refuses_keywords(function):

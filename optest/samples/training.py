@@ -71,3 +71,39 @@ def one_sign(sampler: Sampler) -> list[Sample]:
         replace(sampler.base, cotangents="ones", orders=FIRST_ORDER),
         replace(sampler.ordinary, cotangents="negative", orders=FIRST_ORDER),
     ]
+
+
+def ones_on_fewer_rows(sampler: Sampler) -> list[Sample]:
+    """The same sums as a cotangent of ones makes at the declared sizes, without the rows that only repeat them."""
+    base, small = sampler.base, sampler.ordinary
+    pairs = list(zip(small.shapes, base.shapes, strict=True))
+    cut = {axis for few, every in pairs for axis in range(len(few)) if few[axis] != every[axis]}
+    mixed = {axis for axis in cut if _mixes(sampler, axis)}
+    shapes = tuple(tuple(pair[axis in mixed][axis] for axis in range(len(pair[0]))) for pair in pairs)
+    samples = [(base if mixed == cut else sampler.resized(shapes, "ones") if mixed else small) or base]
+    # The gradient of a weight adds up over all rows.
+    with_rows = frozenset(at for at in sampler.differentiated if samples[0].shapes[at] != base.shapes[at])
+    if with_rows and len(with_rows) < len(sampler.differentiated):
+        samples.append(replace(base, frozen=with_rows))
+    return [replace(sample, cotangents="ones", orders=FIRST_ORDER) for sample in samples]
+
+
+def _mixes(sampler: Sampler, axis: int) -> bool:
+    """Whether other values in either half of the rows along an axis change the outputs in the other half."""
+    small, other = sampler.ordinary, sampler.other
+    for half in (0, 1):
+        arrays, count, rows = [array.copy() for array in small.arrays], 0, []
+        for array, declared, values in zip(arrays, sampler.base.arrays, (other or small).arrays, strict=True):
+            if array.shape[axis : axis + 1] != declared.shape[axis : axis + 1]:
+                # These halves have no period that an op's strides could share.
+                count = array.shape[axis]
+                rows = [row for row in range(count) if row.bit_count() % 2 == half]
+                np.moveaxis(array, axis, 0)[rows] = np.moveaxis(values, axis, 0)[rows]
+        if not (changed := other and sampler.accept(arrays)):
+            return True
+        for before, after in zip(small.outputs, changed.outputs, strict=False):
+            has_rows = before.shape == after.shape and before.shape[axis : axis + 1] == (count,)
+            # The cotangent of a single number is of one sign on the declared inputs too.
+            if before.size > 1 and not (has_rows and np.delete(before == after, rows, axis).all()):
+                return True
+    return False

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -42,6 +41,8 @@ _TYPICAL_MOVE = 1.5
 _MOST_DRAWS, _WITHIN_REACH = 3, 3
 # Among fewer elements than this, chance cannot be told from design.
 _FEW = 1024
+# Inputs and results that are within this factor of the ordinary ones are rounded much as those are.
+_ALIKE = 3
 # A bias or a pattern shows in this many elements as well as in all.
 _ENOUGH = 2**14
 
@@ -54,39 +55,71 @@ def suits_a_glance(point: Point, order: int) -> bool:
     return bool(is_defined) and not odd and not {*forward.dtypes} & {*dtypes.FLOAT8}
 
 
-def in_small(sources: Sources, point: Point, order: int) -> Rounding | None:
-    """The rounding of smaller inputs of the same kind, if there are some. It shows the resolution for much less."""
-    if sources.reference.own:
-        return None
+def usual_resolution(
+    sources: Sources, point: Point, order: int, actual: Arrays, policy: Policy, precision: str
+) -> float | None:
+    """That of the ordinary sample, which is measured once, if that sample can stand for this one.
+
+    It stands for larger inputs of its kind, and for a probe whose inputs and results have sizes like its own.
+    """
     ordinary = point.sampler.ordinary
-    if element_count(ordinary.shapes) >= element_count(point.sample.shapes):
+    is_larger = element_count(ordinary.shapes) < element_count(point.sample.shapes)
+    if point.is_declared and (sources.reference.own or not is_larger):
         return None
-    sample = replace(point.sample, arrays=ordinary.arrays, outputs=ordinary.outputs, twin=None)
+    if (key := (ordinary.shapes, point.form, order, policy, precision)) not in sources.usual:
+        sources.usual[key] = _usual(sources, point, order, policy, precision)
+    if (usual := sources.usual[key]) is None:
+        return None
+    resolution, sizes = usual
+    if point.sample.arrays is point.sampler.base.arrays and is_larger:
+        return resolution
+    pairs = ((size, sizes.get(key, 0.0)) for key, size in _sizes(point, order, actual).items())
+    return resolution if all(one <= _ALIKE * other and other <= _ALIKE * one for one, other in pairs) else None
+
+
+def _usual(
+    sources: Sources, point: Point, order: int, policy: Policy, precision: str
+) -> tuple[float, dict[int | str, float]] | None:
     try:
-        small = Point(point.case, point.sampler, sample, point.form)
+        small = Point(point.case, point.sampler, point.sampler.ordinary, point.form)
         arguments = small.stage(order).wide
         program = sources.of_reference(small.transform(order), arguments)
         values = [dtypes.widen(x) for x in program.run(arguments).results] if order else small.outputs
     except Exception:
         return None
-    return Rounding(program, small, order, values)
+    arrays = Rounding(program, small, order, values).arrays(policy, precision, 0)
+    return max((array.resolution for array in arrays), default=0.0), _sizes(small, order, values)
+
+
+def _sizes(point: Point, order: int, results: Arrays) -> dict[int | str, float]:
+    """Of each floating input by its position, and of each result by its name."""
+    arrays: list[tuple[int | str, np.ndarray]] = [*enumerate(point.stage(0).wide)]
+    arrays += zip(point.stage(order).names, results, strict=True)
+    return {key: _size(thin(array.ravel())) for key, array in arrays if array.dtype.kind in "fc" and array.size}
+
+
+def _size(some: np.ndarray) -> float:
+    return math.sqrt(np.vdot(some, some).real / some.size)
 
 
 def glance(
-    rounding: Rounding, actual: Arrays, names: Sequence[str], policy: Policy, precision: str, resolution: float
+    rounding: Rounding, actual: Arrays, policy: Policy, precision: str, resolution: float, widens: bool
 ) -> list[ExpectedArray] | None:
-    """None if the results exceed them. `resolution` is that of the full allowances, which decide a failure."""
+    """None if the results exceed them. Unless it `widens`, they are `rtol` alone.
+
+    `resolution` is that of the full allowances, which decide a failure.
+    """
     least, arrays, suspects, errors = floors.flushed(precision), [], [], []
-    for found, values, name in zip(actual, rounding.values, names, strict=True):
+    for found, values, name in zip(actual, rounding.values, rounding.names, strict=True):
         allowed, beyond = _by_rtol(found.ravel(), values.ravel(), policy.rtol, least)
-        bias = _bias(found, values, policy, precision)
+        bias = _bias(found, values, policy, precision) if rounding.point.is_declared else None
         arrays.append(ExpectedArray(name, values, allowed, resolution=resolution, bias=bias))
         suspects.append(beyond)
         errors.append(np.abs(found.ravel()[beyond] - values.ravel()[beyond]) if beyond.size else beyond)
 
     if not any(at.size for at in suspects):
         return arrays
-    if any(at.size and found.size < _FEW for found, at in zip(actual, suspects, strict=True)):
+    if not widens or any(at.size and found.size < _FEW for found, at in zip(actual, suspects, strict=True)):
         return None
 
     def too_far(times: float = 1.0) -> bool:

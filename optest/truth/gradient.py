@@ -32,8 +32,9 @@ ONLY_EVIDENCE, _SECOND_OPINION = 1e-5, 1e-2
 # A point that is not smooth is verified this far away, in steps of the surface, where its ties and zeros are gone.
 _ASIDE = 2.0**-10
 _MOST_GROUPS = 64
-# Beyond this size, one slope along all coordinates is the second opinion.
-_LARGE = 2**16
+# Beyond these sizes, one slope along all coordinates is the second opinion: on the declared inputs, and on a probe's.
+# A trace needs no other on any probe.
+_LARGE, _LARGE_PROBE = 2**16, 2**12
 
 
 class Gradient:
@@ -45,9 +46,8 @@ class Gradient:
         stage = point.stage(order)
         self.program = source.build(False)
         self.values = _run(self.program, stage.wide)
-        if [(x.shape, x.dtype) for x in self.values] != [
-            (x.shape, x.dtype) for x in coordinates.unpack(np.zeros(coordinates.size))
-        ]:
+        forms = zip(coordinates.shapes, coordinates.complex, strict=True)
+        if [(x.shape, x.dtype) for x in self.values] != [(shape, complex if c else float) for shape, c in forms]:
             raise ValueError("the gradient has another form than its input")
         self.rounding = Rounding(self.program, point, order, self.values)
         # A cast that the function means makes a staircase, which has the slope of the function without it.
@@ -98,8 +98,9 @@ class Gradient:
         """
         coordinates, source = self._coordinates, self.source
         values = coordinates.pack(self.values)
-        at_a_stroke = source.independent and values.size > _LARGE and not self.program.rounds_to
-        if at_a_stroke and total.agrees(self._surface(False), values):
+        is_large = values.size > (_LARGE if coordinates.point.is_declared else _LARGE_PROBE * (not source.traced))
+        at_a_stroke = source.independent and is_large and not self.program.rounds_to
+        if at_a_stroke and total.agrees(self._surface(False), values, rtol):
             return True
         finite = bool(np.isfinite(values).all())
         if finite and not self.program.rounds_to:
@@ -170,7 +171,7 @@ class Gradient:
         if key not in self._expected:
             expected = self._plain(policy, precision, effort)
             expected = self.kinks.apply(expected) if with_kinks else expected
-            if self._coordinates.size > 2**16:
+            if self._coordinates.size > _LARGE:
                 return expected
             self._expected[key] = expected
         return self._expected[key]

@@ -113,8 +113,8 @@ class Rounding:
     """Allowances for what a program gives at a point."""
 
     def __init__(self, program: Program, point: Point, order: int, values: Arrays) -> None:
-        self.program, self._point, self._order, self.values = program, point, order, values
-        self._arguments = point.stage(order).wide
+        self.program, self.point, self._order, self.values = program, point, order, values
+        self._arguments, self.names = point.stage(order).wide, point.stage(order).names
         self._moves: dict[float, _Moves] = {}
         self._ordinary: dict[int, list[np.ndarray]] = {0: [np.zeros(array.size) for array in values]}
         self._usual: dict[int, list[float]] = {0: [0.0] * len(values)}
@@ -135,11 +135,11 @@ class Rounding:
         noise = rounding_noise(policy, precision)
         moves = self._measured(noise, draws)
         # A probe may make a result vanish, which only ordinary inputs can tell.
-        others = max(others, self._point.sample.arrays is not self._point.sampler.base.arrays)
+        others = max(others, self.point.sample.arrays is not self.point.sampler.base.arrays)
         ordinary, usual = self._on_ordinary_inputs(others)
         scales = [self._scale(which, moved, noise) for which, moved in enumerate(moves.elements[draws])]
         arrays = []
-        stage = self._point.stage(self._order)
+        stage = self.point.stage(self._order)
         for which, name in enumerate(stage.names):
             values, moved, scale = self.values[which], moves.elements[draws][which], scales[which]
             if values.dtype.kind not in "fc" or not values.size:
@@ -159,7 +159,7 @@ class Rounding:
             some = np.maximum(thin(self._sizes[which]), floor.ordinary)
             widest = np.maximum(some * policy.rtol, thin(moved) * _STILL_TO_COME[effort]) + floor.at(math.inf)
             # A backward may read an output as it was stored.
-            for stored in {*self._point.stage(0).dtypes} & {*dtypes.FLOAT8} if self._order else ():
+            for stored in {*self.point.stage(0).dtypes} & {*dtypes.FLOAT8} if self._order else ():
                 allowed += dtypes.limits(stored).eps / 2 * self._sizes[which]
             excused = {}
             if (stored := stage.dtypes[which]) in dtypes.FLOAT8:
@@ -214,7 +214,7 @@ class Rounding:
             return []
         raised = [
             np.clip(x + _LINEAR_NOISE * np.abs(x), *bounds) if x.dtype.kind == "f" else x
-            for x, bounds in zip(self._arguments, self._point.bounds(self._order), strict=True)
+            for x, bounds in zip(self._arguments, self.point.bounds(self._order), strict=True)
         ]
         results = self._alike(self._run(raised)) or []
         return [magnitudes(_difference(*pair)) / _LINEAR_NOISE for pair in zip(results, self.values, strict=False)]
@@ -278,7 +278,7 @@ class Rounding:
             results = None
         if results is None:
             self._steps_seen = False
-            factors, bounds = draw.times(_UNSEEN_STEPS), self._point.bounds(self._order)
+            factors, bounds = draw.times(_UNSEEN_STEPS), self.point.bounds(self._order)
             results = self._run([_scaled(x, factors, bound) for x, bound in zip(self._arguments, bounds, strict=True)])
         return self._alike(results)
 
@@ -297,10 +297,10 @@ class Rounding:
         """The largest size that each element takes, and the typical size of each array."""
         if count not in self._ordinary:
             done = max(number for number in self._ordinary if number < count)
-            largest, usual, sample = self._ordinary[done], self._usual[done], self._point.sample
+            largest, usual, sample = self._ordinary[done], self._usual[done], self.point.sample
             for number in range(done, count):
                 try:
-                    inputs = stand_ins(self._point.sampler, sample, number)
+                    inputs = stand_ins(self.point.sampler, sample, number)
                 except Exception:
                     continue
                 if results := self._alike(self._run([*inputs, *self._arguments[len(inputs) :]])):
@@ -313,11 +313,11 @@ class Rounding:
 
     def _collected(self, which: int, share: float) -> np.ndarray | float:
         """The rounding of a line's sum collects on its largest input, if a softmax subtracts that from the others."""
-        if self._point.stage(self._order).tangents:
+        if self.point.stage(self._order).tangents:
             return 0.0
-        lower = self._point.stage(self._order - 1)
+        lower = self.point.stage(self._order - 1)
         inputs = lower.wide[lower.wrt[which]]
-        if lower.wrt[which] >= len(self._point.sample.arrays) or inputs.dtype.kind != "f" or not inputs.ndim:
+        if lower.wrt[which] >= len(self.point.sample.arrays) or inputs.dtype.kind != "f" or not inputs.ndim:
             return 0.0
         sizes, sums = self._sizes[which].reshape(inputs.shape), np.zeros(inputs.shape)
         for axis in (*range(inputs.ndim), None):
@@ -327,7 +327,7 @@ class Rounding:
     def _weigh(self, which: int, moved: np.ndarray) -> np.ndarray | None:
         """Elements that are only copied or filled get no weight in a bias."""
         values = self.values[which].ravel()
-        if not self._point.is_declared or values.size < MANY or values.dtype.kind not in "fc":
+        if not self.point.is_declared or values.size < MANY or values.dtype.kind not in "fc":
             return None
         return common_weights(values, moved > 0 if moved.any() else self._sizes[which] > 0)
 

@@ -46,6 +46,8 @@ class Sources:
         self.case, self.reference, self._options = case, case.reference, options
         self.function = case.flat(self.reference.function)
         self._dtype, self._programs = dtype, {} if built is None else built
+        # What the ordinary sample has shown of rounding, for all points that are like it.
+        self.usual: dict[Any, tuple[float, dict[int | str, float]] | None] = {}
 
     @property
     def backend(self) -> Backend:

@@ -15,7 +15,7 @@ from optest.results.tolerance import POLICIES, Policy, at_least
 from optest.samples.point import Point
 from optest.truth import close_calls, extremes, inexact, slopes_alone
 from optest.truth.coordinates import Coordinates
-from optest.truth.glance import glance, in_small, suits_a_glance
+from optest.truth.glance import glance, suits_a_glance, usual_resolution
 from optest.truth.gradient import Gradient
 from optest.truth.numeric.nested import nest
 from optest.truth.numeric.surface import Surface
@@ -70,11 +70,17 @@ class Truth:
         self._forwards: dict[tuple[Policy, str, int], Expected] = {}
 
     def at_a_glance(self, order: int, backend: str, actual: Arrays, policy: Policy, precision: str) -> Expected | None:
-        """For large results and those in float64, a look that is far cheaper than `expectations`, or None."""
-        point, stage = self.point, self.point.stage(order)
+        """For large results, probes and float64, a look that is far cheaper than `expectations`, or None."""
+        point, is_large = self.point, sum(array.size for array in self.point.stage(order).arguments) > _SMALL
         # Rounding moves few float64 results by more than `rtol`. On the declared inputs a sharp slope must show that.
-        exact = precision == "float64" and policy.rtol >= POLICIES[precision].rtol and (order or not point.is_declared)
-        if not (exact or sum(array.size for array in stage.arguments) > _SMALL) or not suits_a_glance(point, order):
+        exact = precision == "float64" and policy.rtol >= POLICIES[precision].rtol
+        exact &= order > 0 or not point.is_declared
+        if not (exact or is_large or not point.is_declared) or not suits_a_glance(point, order):
+            return None
+        resolution: float | None = policy.rtol + policy.scale
+        if not exact:
+            resolution = usual_resolution(self.sources, point, order, actual, policy, precision)
+        if resolution is None and not is_large:
             return None
         rounding, oracle, unseen = self.rounding, self.sources.reference.label, [0.0]
         for each in range(1, order + 1):
@@ -83,12 +89,10 @@ class Truth:
                 return None
             rounding, oracle = gradient.rounding, gradient.oracle
             unseen = [*map(gradient.unseen, range(len(gradient.values)))]
-        resolution = policy.rtol + policy.scale
-        if not exact:
-            arrays = (in_small(self.sources, point, order) or rounding).arrays(policy, precision, 0)
-            resolution = max(array.resolution for array in arrays)
+        if resolution is None:
+            resolution = max(array.resolution for array in rounding.arrays(policy, precision, 0))
         resolution = max(resolution, *unseen)
-        allowed = glance(rounding, actual, stage.names, policy, precision, resolution) if resolution < 1 else None
+        allowed = glance(rounding, actual, policy, precision, resolution, exact or is_large) if resolution < 1 else None
         return Expected(allowed, order, oracle=oracle) if allowed else None
 
     def expectations(

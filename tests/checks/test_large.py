@@ -176,3 +176,65 @@ def test_rows_stay_where_another_argument_speaks_of_them(told):
 
     optest.check(kernel, (normal(*SHAPE), told), reference=lambda x, told: x + x, order=0, probes=["zeros"])
     assert seen == {SHAPE}
+
+
+def spread(most):
+    """Copies a row to all rows. Its backward adds them up, and stalls at `most`."""
+
+    class Spread(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, row, count):
+            return row.expand(count, -1).clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient.sum(0).clamp(-most, most), None
+
+    return Spread.apply
+
+
+@pytest.mark.parametrize("row", ["a bias", "the first", "one in the middle"])
+def test_a_sum_over_the_rows_that_stalls_is_seen_although_probes_have_fewer(row):
+    def added(copies):
+        if row == "a bias":
+            return lambda x, bias: x + copies(bias, len(x))
+        return lambda x, bias: x + copies(x[0 if row == "the first" else len(x) // 2], len(x)) + bias.detach()
+
+    inputs = (normal(1024, 256), normal(256).requires_grad_(row == "a bias"))
+    arguments = {"reference": added(lambda row, count: row), "probes": ["one_sign"]}
+    optest.check(added(spread(np.inf)), inputs, **arguments)
+    assert failure(added(spread(256)), inputs, **arguments).probe == "one_sign"
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.float32, 1.001), (torch.bfloat16, 1.15)])
+def test_a_glance_at_a_probe_sees_one_element_that_is_a_little_off(dtype, factor):
+    def kernel(x, factor):
+        out = x.float().exp()
+        out[1, 2] *= 1 if x.is_contiguous() else factor
+        return out.to(dtype)
+
+    x, arguments = normal(4, 6, dtype=dtype), {"reference": torch.exp, "order": 0, "probes": ["transposed"]}
+    optest.check(lambda x: kernel(x, 1), x, **arguments)
+    assert failure(lambda x: kernel(x, factor), x, **arguments).worst["index"] == [1, 2]
+
+
+def test_one_slope_on_a_probe_sees_a_wrong_rule_that_the_reference_shares():
+    class Sinh(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            ctx.slope = x.cosh()
+            ctx.slope.view(-1)[(x == 0).flatten().nonzero()[:1]] *= factor
+            return x.sinh()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.slope, None
+
+    def check(factor):
+        x = normal(64, 128, dtype=torch.float64)
+        optest.check(lambda x: Sinh.apply(x, factor), x, reference=lambda x: Sinh.apply(x, factor), probes=["zeros"])
+
+    check(1)
+    with pytest.raises(optest.CheckError) as caught:
+        check(1.01)
+    assert [record.probe for record in caught.value.records if record.status == "failed"] == ["zeros"]

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,8 @@ from optest.backends.torch_backend.exchange import reseed, run_on_copies
 from optest.backends.torch_backend.registration import uncompiled
 
 _SINGLE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_COMPLEX = frozenset({torch.complex32, torch.complex64, torch.complex128})
+_NEVER_LIFTED = frozenset({torch.float64, torch.complex128, torch.int64, torch.bool, int, float, bool, type(None)})
 # Ops that move, choose or compare values, and so round nothing.
 _EXACT = frozenset(
     "abs amax amin aminmax cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy cummax cummin embedding eq "
@@ -49,16 +51,22 @@ _OTHER_DRAWS = frozenset(
 )
 # Lifting that moves a result by more than this share has broken the function, as it does a C kernel given float32.
 _SAME_FUNCTION = 1e-2
+_LIFTED_BY_OPERAND = frozenset("div mul add sub pow sqrt rsqrt log exp reciprocal".split())
+
+
+class _Op(NamedTuple):
+    name: str
+    is_aten: bool
+    # How many of its first arguments it writes to.
+    written: int
+    # Its numbers depend on the dtype. `normal` around a tensor is left out, since that is data and keeps its digits.
+    draws_by_dtype: bool
 
 
 @cache
-def _name(op: Any) -> str:
-    return op.overloadpacket.__name__.strip("_")
-
-
-def _is_shifted(op: Any) -> bool:
-    """Whether it is `normal` around a tensor, which is data and so must keep its digits."""
-    return _name(op) == "normal" and not private.mutates(op)
+def _about(op: Any) -> _Op:
+    name, is_aten, written = op.overloadpacket.__name__.strip("_"), op.namespace == "aten", int(private.mutates(op))
+    return _Op(name, is_aten, written, is_aten and name in _DRAWS and (name != "normal" or bool(written)))
 
 
 class _Steps:
@@ -72,32 +80,36 @@ class _Steps:
         self.narrow: set[str] = set()
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if _name(op) in self._opened and op in private.rules():
+        name, is_aten, written, draws_by_dtype = _about(op)
+        if name in self._opened and op in private.rules():
             with private.intercept(self):
                 return private.rules()[op](*args, **kwargs)
         if op.is_view:
             return op(*args, **kwargs)
-        if _name(op) in _DRAWS and op.namespace == "aten" and not _is_shifted(op):
+        if draws_by_dtype:
             return self._draw(op, args, kwargs)
-        self.draws |= _name(op) in _OTHER_DRAWS
-        written = int(private.mutates(op))
-        if self.lifts and op.namespace == "aten":
+        self.draws |= name in _OTHER_DRAWS
+        lifts, kinds = self.lifts and is_aten, {getattr(x, "dtype", type(x)) for x in args}
+        if lifts and not kinds <= _NEVER_LIFTED:
             # A half-precision tensor of the function's own, such as a weight, meets the arguments in float64.
             mixed = any(getattr(x, "dtype", None) == torch.float64 and x.ndim for x in args)
             args = (*args[:written], *(self._wide(x, mixed) for x in args[written:]))
+        if lifts and kwargs:
             kwargs = {key: value if key == "out" else self._wide(value) for key, value in kwargs.items()}
-        if self.shake and _name(op) not in _EXACT:
+        if self.shake and name not in _EXACT:
             # An exponent that is off would make the power of a negative number NaN.
-            end = 1 if _name(op) == "pow" else len(args)
+            end = 1 if name == "pow" else len(args)
             args = (*args[:written], *map(self._noisy, args[written:end]), *args[max(end, written) :])
-        is_complex = any(isinstance(x, torch.Tensor) and x.is_complex() for x in args)
-        with private.lazy_conjugation() if is_complex else nullcontext():
+        if kinds.isdisjoint(_COMPLEX):
             result = op(*args, **kwargs)
-        if self.lifts and op.namespace == "aten" and getattr(result, "dtype", None) in _SINGLE and not written:
+        else:
+            with private.lazy_conjugation():
+                result = op(*args, **kwargs)
+        if lifts and getattr(result, "dtype", None) in _SINGLE and not written:
             # The default dtype, as of a new tensor or of integers that are divided.
             if private.takes_dtype(op):
                 return op(*args, **{**kwargs, "dtype": self._wide(result.dtype)})
-            if _name(op) in ("div", "mul", "add", "sub", "pow", "sqrt", "rsqrt", "log", "exp", "reciprocal"):
+            if name in _LIFTED_BY_OPERAND:
                 return op(args[0].double() if isinstance(args[0], torch.Tensor) else args[0], *args[1:], **kwargs)
         return result
 
@@ -114,11 +126,11 @@ class _Steps:
         if like is not None and private.mutates(op):
             return like.copy_(drawn)
         # In a half precision it stays so, since a threshold that it is compared with is rounded too.
-        return drawn if narrow.itemsize < 4 and _name(op).startswith("rand") else drawn.to(wide)
+        return drawn if narrow.itemsize < 4 and _about(op).name.startswith("rand") else drawn.to(wide)
 
     def _wide(self, value: Any, mixed: bool = False) -> Any:
         if isinstance(value, list):
-            return [self._wide(item) for item in value]
+            return [item if type(item) is int else self._wide(item) for item in value]
         dtype = value.dtype if isinstance(value, torch.Tensor) else value
         if not isinstance(dtype, torch.dtype) or dtype in _SINGLE.values():
             return value
@@ -203,12 +215,14 @@ def _choosing(choices: Choices, steps: _Steps, op: Any, args: Any, kwargs: Any) 
     def listed(value: Any) -> Sequence[Any]:
         return value if isinstance(value, list | tuple) else [value]
 
-    if (kind := _CHOOSING.get(_name(op))) and not private.mutates(op):
+    if (kind := _CHOOSING.get(_about(op).name)) and not private.mutates(op):
         results = choices.step(kind, lambda moved: listed(steps(op, moved, kwargs)), args)
         result = results[0] if len(results) == 1 else tuple(results)
     else:
         result = steps(op, args, kwargs)
-    choices.mark(listed(result), not op.is_view and _name(op) not in _EXACT, [x for each in args for x in listed(each)])
+    choices.mark(
+        listed(result), not op.is_view and _about(op).name not in _EXACT, [x for each in args for x in listed(each)]
+    )
     return result
 
 

@@ -239,9 +239,9 @@ def thin(vector: np.ndarray) -> np.ndarray:
     return vector if vector.size <= 8192 else vector[:: vector.size // 4096 | 1]
 
 
-def irregular(size: int) -> np.ndarray:
+def irregular(size: int, start: int = 0) -> np.ndarray:
     """Numbers in [0.5, 1) without pattern. They are the same in every run: the seed varies the point instead."""
-    return _table()[:size] if size <= _TABLE_SIZE else np.resize(_table(), size)
+    return _table()[start % (_TABLE_SIZE - size) :][:size] if size < _TABLE_SIZE else np.resize(_table(), size)
 
 
 @cache

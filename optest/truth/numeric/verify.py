@@ -28,7 +28,7 @@ _BAND, _MOST_BANDS = 2.0**7, 8
 _WORK, _LEAST_GROUPS = 2e7, 16
 # A gradient with at most this many coordinates is measured in full once it is known to be wrong, to describe it.
 _SURVEYED = 2048
-_LARGE = 2**14
+_LARGE = 2**12
 
 
 @dataclass(frozen=True)
