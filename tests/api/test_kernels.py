@@ -193,6 +193,22 @@ def test_running_statistics_are_compared_and_the_module_keeps_its_own(torch, fai
     assert not module.running_mean.any() and not module.num_batches_tracked
 
 
+@pytest.mark.parametrize("momentum", [0.3, 0.33])
+def test_running_statistics_may_be_off_by_the_rounding_of_terms_that_cancel(torch, failures, momentum):
+    def kernel(x, mean, variance):
+        mean.copy_((1 - momentum) * mean + momentum * x.mean(0))
+        variance.copy_(0.7 * variance + 0.3 * x.float().var(0))
+        return torch.nn.functional.batch_norm(x.float(), None, None, training=True).to(x.dtype)
+
+    def reference(x, mean, variance):
+        return torch.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.3)
+
+    x = (7 + torch.randn(6, 16)).bfloat16()
+    args = (x, (-3 / 7 * x.mean(0) + 0.01).bfloat16(), torch.ones(16).bfloat16())
+    found = failures(kernel, args, reference=reference, mutates=["mean", "variance"], order=0, probes=False)
+    assert bool(found) == (momentum > 0.3), found
+
+
 def test_paddles_batch_norm_may_update_its_statistics():
     paddle = pytest.importorskip("paddle")
     x = paddle.to_tensor(np.random.default_rng(0).normal(size=(6, 4)).astype("float32"), stop_gradient=False)

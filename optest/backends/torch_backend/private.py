@@ -37,6 +37,16 @@ def mutates(op: Any) -> bool:
     return op._schema.is_mutable
 
 
+def writes_to(op: Any) -> tuple[int, ...]:
+    """The positions of the arguments that it may write to. Batch norms do not all declare their running statistics."""
+    return tuple(
+        at
+        for at, argument in enumerate(op._schema.arguments)
+        if not argument.kwarg_only
+        and ((argument.alias_info and argument.alias_info.is_write) or argument.name in ("running_mean", "running_var"))
+    )
+
+
 def takes_dtype(op: Any) -> bool:
     return any(argument.name == "dtype" and argument.kwarg_only for argument in op._schema.arguments)
 

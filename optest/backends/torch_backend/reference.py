@@ -57,16 +57,18 @@ _LIFTED_BY_OPERAND = frozenset("div mul add sub pow sqrt rsqrt log exp reciproca
 class _Op(NamedTuple):
     name: str
     is_aten: bool
-    # How many of its first arguments it writes to.
-    written: int
+    # Whether it works in place, and which further arguments it may update.
+    in_place: bool
+    updated: tuple[int, ...]
     # Its numbers depend on the dtype. `normal` around a tensor is left out, since that is data and keeps its digits.
     draws_by_dtype: bool
 
 
 @cache
 def _about(op: Any) -> _Op:
-    name, is_aten, written = op.overloadpacket.__name__.strip("_"), op.namespace == "aten", int(private.mutates(op))
-    return _Op(name, is_aten, written, is_aten and name in _DRAWS and (name != "normal" or bool(written)))
+    name, is_aten, written = op.overloadpacket.__name__.strip("_"), op.namespace == "aten", private.writes_to(op)
+    draws = is_aten and name in _DRAWS and (name != "normal" or private.mutates(op))
+    return _Op(name, is_aten, 0 in written, tuple(filter(None, written)), draws)
 
 
 class _Steps:
@@ -80,7 +82,7 @@ class _Steps:
         self.narrow: set[str] = set()
 
     def __call__(self, op: Any, args: Any, kwargs: Any) -> Any:
-        name, is_aten, written, draws_by_dtype = _about(op)
+        name, is_aten, in_place, updated, draws_by_dtype = _about(op)
         if name in self._opened and op in private.rules():
             with private.intercept(self):
                 return private.rules()[op](*args, **kwargs)
@@ -89,23 +91,29 @@ class _Steps:
         if draws_by_dtype:
             return self._draw(op, args, kwargs)
         self.draws |= name in _OTHER_DRAWS
-        lifts, kinds = self.lifts and is_aten, {getattr(x, "dtype", type(x)) for x in args}
+        lifts, kinds, first = self.lifts and is_aten, {getattr(x, "dtype", type(x)) for x in args}, int(in_place)
         if lifts and not kinds <= _NEVER_LIFTED:
             # A half-precision tensor of the function's own, such as a weight, meets the arguments in float64.
             mixed = any(getattr(x, "dtype", None) == torch.float64 and x.ndim for x in args)
-            args = (*args[:written], *(self._wide(x, mixed) for x in args[written:]))
+            args = (*args[:first], *(self._wide(x, mixed) for x in args[first:]))
         if lifts and kwargs:
             kwargs = {key: value if key == "out" else self._wide(value) for key, value in kwargs.items()}
+        copies = []
         if self.shake and name not in _EXACT:
             # An exponent that is off would make the power of a negative number NaN.
-            end = 1 if name == "pow" else len(args)
-            args = (*args[:written], *map(self._noisy, args[written:end]), *args[max(end, written) :])
+            end, given = 1 if name == "pow" else len(args), args
+            args = (*args[:first], *map(self._noisy, args[first:end]), *args[max(end, first) :])
+            shaken = (at for at in updated if at < len(args) and args[at] is not given[at])
+            copies = [(given[at], args[at], args[at].clone()) for at in shaken]
         if kinds.isdisjoint(_COMPLEX):
             result = op(*args, **kwargs)
         else:
             with private.lazy_conjugation():
                 result = op(*args, **kwargs)
-        if lifts and getattr(result, "dtype", None) in _SINGLE and not written:
+        for original, copy, before in copies:
+            if not torch.allclose(copy, before, rtol=0, atol=0, equal_nan=True):
+                original.copy_(copy)
+        if lifts and getattr(result, "dtype", None) in _SINGLE and not private.mutates(op):
             # The default dtype, as of a new tensor or of integers that are divided.
             if private.takes_dtype(op):
                 return op(*args, **{**kwargs, "dtype": self._wide(result.dtype)})
