@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from optest.results.records import Record
+from optest.samples.case import FURTHER_ROUTES
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,9 @@ class Part:
 
 
 def is_alarm(record: Record) -> bool:
-    """Correct code must fail nowhere, and pass on the given inputs."""
-    return record.status == "failed" or (record.probe == "base" and record.status != "passed")
+    """Correct code must fail nowhere, and pass on the given inputs. A framework may lack a further route."""
+    is_lacking = record.status == "unsupported" and record.route in FURTHER_ROUTES
+    return record.status == "failed" or (record.probe == "base" and record.status != "passed" and not is_lacking)
 
 
 def kernels() -> Part:

@@ -348,3 +348,14 @@ def test_a_slope_that_ordinary_outputs_cannot_show_refutes_no_gradient(torch, ta
     args = tuple(torch.randn(size, dtype=torch.float64, requires_grad=True) for size in (4, 1))
     found = {record.worst["name"] for record in failures(attend, args, probes=False)}
     assert found == (set() if factor == 1 else {"scores"})
+
+
+@pytest.mark.parametrize("share", [1.0, 0.9])
+def test_a_backward_may_read_a_saturated_output_but_not_lose_a_slope_beside_it(torch, failures, share):
+    def sigmoid(x):
+        return torch.sigmoid(torch.where(x.abs() < 1, share * x + (1 - share) * x.detach(), x))
+
+    x = [-6, 3.7, 4.25, -3, -5.3, -1.8, 6.3, -7.7, 5.4, 0.5, -7.6, -3.4, -7, -5, 3.2, 6.3, 7.4, 8, -6.7, -7.7]
+    arguments = {"reference": pytest.importorskip("scipy.special").expit, "reference_backend": "numpy", "probes": False}
+    found = failures(sigmoid, torch.tensor(x).bfloat16().requires_grad_(), **arguments)
+    assert [record.worst["index"] for record in found] == ([[9]] if share < 1 else [])

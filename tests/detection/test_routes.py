@@ -9,6 +9,7 @@ pytest.importorskip("torch")
 pytest.importorskip("jax")
 sys.path.append(str(Path(__file__).parents[2]))
 
+from benchmarks.detection.parts import is_alarm
 from benchmarks.detection.routes.kinds import CORRECT, KINDS
 from benchmarks.detection.routes.op import check
 from optest.samples import probes
@@ -33,6 +34,6 @@ def probes_of(kind):
 @pytest.mark.parametrize("op", CORRECT["twins"], ids=lambda op: op.title)
 def test_the_twin_passes(op):
     records = check(op)
-    assert [record.message for record in records if record.status in ("failed", "inconclusive")] == []
+    assert [record.message for record in records if is_alarm(record) or record.status == "inconclusive"] == []
     judged = {record.route for record in records if record.status == "passed" and record.judged}
     assert judged == {"kernel", *op.options.get("routes", ())}

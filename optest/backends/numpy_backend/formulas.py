@@ -38,15 +38,18 @@ def _finite_or_zero(x: Tensor) -> Tensor:
 
 
 def _expit(x: Any) -> Tensor:
-    return p.exp(-_logaddexp(0.0, p.negative(x)))
+    out = p.exp(-_logaddexp(0.0, p.negative(x)))
+    return out + _cancelling(lift(x), out * out / 8)
 
 
 def _tanh(x: Any) -> Tensor:
-    """Kernels take its slope as 1 - tanh², so noise must meet two terms that cancel, though their sum adds nothing."""
-    x = lift(x)
     out = p.tanh(x)
-    zero = redirect([p.zeros_like(out)], [x], lambda cotangents, _: [cotangents[0] * out - out * cotangents[0]])[0]
-    return out + zero
+    return out + _cancelling(lift(x), out)
+
+
+def _cancelling(x: Tensor, size: Tensor) -> Tensor:
+    """Zeros whose slope has two terms that cancel, for noise to meet: kernels take slopes as 1 - y² and y - y²."""
+    return redirect([p.zeros_like(size)], [x], lambda cotangents, _: [cotangents[0] * size - size * cotangents[0]])[0]
 
 
 def _sinc(x: Any) -> Tensor:

@@ -101,3 +101,8 @@ def opinfo_flash_attention_strided_query():
 def opinfo_logit_loss_half():
     loss = torch.nn.functional.binary_cross_entropy_with_logits
     return on_torch(loss, [-8], [1 / 512], dtype="bfloat16")[0], math.log1p(math.exp(-8)) + 8 / 512
+
+
+def opinfo_histc_half_positions():
+    counts = on_torch(lambda x: torch.histc(x.bfloat16(), 100, -9, 9), [4.21875])[0]
+    return counts, np.arange(100) == math.floor((4.21875 + 9) / 18 * 100)
