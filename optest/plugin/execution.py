@@ -237,6 +237,8 @@ class Execution:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
+        if self.config.option.optest_standalone and not hasattr(self.config, "workerinput"):
+            gc.unfreeze()  # Triton lists, as leaks, what is not collected at exit.
         if self._shield:
             self._shield.close()
         if self._file and not self.config.workerinput["optest"]["local"]:  # type: ignore[attr-defined]

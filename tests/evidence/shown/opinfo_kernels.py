@@ -106,3 +106,7 @@ def opinfo_logit_loss_half():
 def opinfo_histc_half_positions():
     counts = on_torch(lambda x: torch.histc(x.bfloat16(), 100, -9, 9), [4.21875])[0]
     return counts, np.arange(100) == math.floor((4.21875 + 9) / 18 * 100)
+
+
+def opinfo_ndtr_tail_lost():
+    return on_torch(torch.special.ndtr, -6, dtype="float32")[0], math.erfc(6 / math.sqrt(2)) / 2
