@@ -36,7 +36,8 @@ def main(backend, *options):
     with tempfile.TemporaryDirectory() as temporary:
         release, project = Path(temporary, "release"), Path(temporary, "project")
         archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, check=True, capture_output=True).stdout
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(release, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(release, filter="data")
         shutil.copytree(release / "cases", project / "cases")
         names, _ = python(release, project, "-c", "from optest.probes import NAMES; print(*NAMES)")
         probes = [f"--probe={name}" for name in names.split()]
