@@ -171,3 +171,21 @@ def opinfo_segment_reduce_negative_tie():
     """Raising both raises the maximum by as much."""
     found = on_torch(lambda x: -torch.segment_reduce(x, "max", lengths=torch.tensor([2])), [1, 1], order=1)
     return found[0].sum(), -1
+
+
+def opinfo_complex_svd_scale():
+    """The right value is a central difference of numpy's SVD."""
+    matrix, step = 1024 * np.array([[3 + 4j, 1], [2, 1j]]), np.diag([1e-2, 0])
+    x = torch.tensor(matrix, dtype=torch.complex64, requires_grad=True)
+    u, _, vh = torch.linalg.svd(x)
+    (u @ vh).real.sum().backward()
+
+    def loss(x):
+        u, _, vh = np.linalg.svd(x)
+        return (u @ vh).real.sum()
+
+    return x.grad[0, 0].item(), sum(d * (loss(matrix + d * step) - loss(matrix - d * step)) / 2e-2 for d in (1, 1j))
+
+
+def opinfo_scatter_reduce_tie_by_chance():
+    return opinfo_scatter_reduce_extreme_without_self()
