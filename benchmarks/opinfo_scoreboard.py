@@ -29,7 +29,7 @@ def scoreboard(run):
             ops[record.fault or "not recorded"].add(record.op)
             expected |= {record.fault} if any(note.startswith(EXPECTED) for note in record.notes) else set()
     own = {fault for fault in ops if run.faults.get(fault, {}).get("reason", "").startswith(SHORTCOMING)}
-    kinds = {fault: "optest's" if fault in own else run.faults.get(fault, {}).get("kind", "") for fault in ops}
+    kinds = {fault: "optest's" if fault in own else run.faults.get(fault, {}).get("kind", "unknown") for fault in ops}
     gaps = coverage.gaps["torch"]
     totals = [
         ("entries", len(entries)),
