@@ -1,9 +1,14 @@
 """Evidence for cases/known_faults/products.toml."""
 
+import ctypes
+import platform
+
 import numpy as np
 
 from shown.frameworks import needs_onednn_bfloat16, paddle, torch
 from shown.routes import FORWARD, STATIC, on_paddle, paddle_static
+
+M_PERTURB = -6
 
 
 def ones(*shapes, dtype="float64"):
@@ -15,12 +20,20 @@ def transposed_linear(x, weight, bias):
 
 
 def on_used_memory(compute, shape, dtype="float64"):
-    """Several results, each computed after some blocks of its size were filled with sevens and freed."""
+    """Several results, each computed after some blocks of its size were filled with sevens and freed.
+
+    A result may still get a block that holds zeros, so glibc is also told to fill each one that it hands out.
+    """
+    mallopt = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else lambda *_: None
     results = []
-    for _ in range(8):
-        blocks = [paddle.full(shape, 7, dtype) for _ in range(64)]
-        blocks.clear()
-        results.append(compute())
+    mallopt(M_PERTURB, 0xBF)
+    try:
+        for _ in range(8):
+            blocks = [paddle.full(shape, 7, dtype) for _ in range(64)]
+            blocks.clear()
+            results.append(compute())
+    finally:
+        mallopt(M_PERTURB, 0)
     return np.array(results)
 
 
