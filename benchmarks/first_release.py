@@ -6,7 +6,6 @@ Both run the probes that the release has. It needs the repository's history.
 """
 
 import io
-import json
 import os
 import resource
 import shutil
@@ -15,6 +14,8 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+from optest.results import file
 
 RELEASE = "4b40883"
 CHECKOUT = Path(__file__).parent.parent
@@ -45,8 +46,7 @@ def main(backend, *options):
         for name, code in {"the release": release, "this checkout": CHECKOUT}.items():
             run = ("run", "cases", f"--backend={backend}", "-n1", f"--out={name}", *probes, *options)
             times.append(python(code, project, "-m", "optest", *run)[1])
-            events = map(json.loads, (project / name / "results.jsonl").read_text().splitlines())
-            records = [event for event in events if event["kind"] == "result"]
+            records = file.read(project / name).records
             print(f"{name}: {times[-1]:.0f} s for {len(records):,} records", flush=True)
         print(f"ratio: {times[1] / times[0]:.2f}")
 

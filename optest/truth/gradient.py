@@ -98,7 +98,8 @@ class Gradient:
         """
         coordinates, source = self._coordinates, self.source
         values = coordinates.pack(self.values)
-        is_large = values.size > (_LARGE if coordinates.point.is_declared else _LARGE_PROBE * (not source.traced))
+        on_a_probe = 0 if source.traced else _LARGE_PROBE
+        is_large = values.size > (_LARGE if coordinates.point.is_declared else on_a_probe)
         at_a_stroke = source.independent and is_large and not self.program.rounds_to
         if at_a_stroke and total.agrees(self._surface(False), values, rtol):
             return True

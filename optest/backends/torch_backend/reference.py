@@ -223,14 +223,13 @@ def _choosing(choices: Choices, steps: _Steps, op: Any, args: Any, kwargs: Any) 
     def listed(value: Any) -> Sequence[Any]:
         return value if isinstance(value, list | tuple) else [value]
 
-    if (kind := _CHOOSING.get(_about(op).name)) and not private.mutates(op):
+    name = _about(op).name
+    if (kind := _CHOOSING.get(name)) and not private.mutates(op):
         results = choices.step(kind, lambda moved: listed(steps(op, moved, kwargs)), args)
         result = results[0] if len(results) == 1 else tuple(results)
     else:
         result = steps(op, args, kwargs)
-    choices.mark(
-        listed(result), not op.is_view and _about(op).name not in _EXACT, [x for each in args for x in listed(each)]
-    )
+    choices.mark(listed(result), not op.is_view and name not in _EXACT, [x for each in args for x in listed(each)])
     return result
 
 
