@@ -1,4 +1,4 @@
-"""Planted faults and correct code through optest, torch gradcheck and assert_close, and JAX check_grads.
+"""Planted faults and correct code through optest, gradcheck, check_grads, assert_close and flash attention's rule.
 
 It exits with 1 if optest fails correct code or misses a fault, unless that is one of its stated limits.
 """
@@ -67,6 +67,7 @@ def _missed(limit: str) -> str:
 def _compare_on_faults(part: Part, faults: Selection, seed: int, verbose: bool) -> int:
     peers = part.peers
     rows: Rows = {}
+    only_peers = []
     for kind, fault in faults:
         alarm = part.alarm(fault.twin, seed)
         plain = None if alarm else part.failure(fault.wrong, seed, probes=False)
@@ -80,12 +81,18 @@ def _compare_on_faults(part: Part, faults: Selection, seed: int, verbose: bool) 
         row["without probes"] += bool(plain)
         row["any peer"] += bool(seen)
         row["unexpected"] += not (failure or limit)
+        if seen and not failure:
+            only_peers.append(f"- {fault.title} ({', '.join(seen)})")
         if verbose or not failure:
             print(f"{fault.title}\n  optest: {_summary(failure) if failure else _missed(limit)}")
             if alarm:
                 print(f"  on the twin: {_summary(alarm)}")
             print(f"  peers: {', '.join(seen) or 'none'}")
     _table("Faults caught", rows, ["faults", "optest", "without probes", *peers.PEERS, "any peer"])
+    if only_peers:
+        print("Faults that a peer catches and optest does not\n", *only_peers, "", sep="\n")
+    elif rows and peers.PEERS:
+        print("No peer catches a fault that optest does not.\n")
     return sum(row["unexpected"] for row in rows.values())
 
 
@@ -100,10 +107,11 @@ def _compare_on_correct(part: Part, correct: Selection, seed: int, verbose: bool
         alarms |= {peer: peers.alarm(peer, kernel, seed) for peer in able}
         raised = [tool for tool, alarm in alarms.items() if alarm]
         row = rows.setdefault(kind, Counter())
-        row.update(["kernels", *raised, *(f"{peer}, n/a" for peer in peers.PEERS if peer not in able)])
+        counted = ["kernels", *raised, *(f"{peer}, n/a" for peer in peers.PEERS if peer not in able)]
+        row.update(counted)
         row["unexpected"] += bool(record and not kernel.limit)
         if kernel.dtype in ("float64", "complex128"):
-            in_double.update(["kernels", *raised])
+            in_double.update(counted)
         for tool in raised:
             if verbose or tool == "optest":
                 print(f"{kernel.title}\n  FALSE ALARM of {tool}: {alarms[tool]}")

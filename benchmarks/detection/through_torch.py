@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.detection import flash_rule, unfused
 from benchmarks.detection.kernel import Kernel
 from optest import dtypes
 
@@ -50,6 +51,17 @@ def assert_close(kernel: Kernel, arrays: Sequence[np.ndarray], twin: Kernel) -> 
         results.append(torch.autograd.grad(out, wanted, cotangent.to(out.dtype, copy=True)))
     for narrow, exact in zip(*results, strict=True):
         torch.testing.assert_close(narrow, exact.to(narrow.dtype))
+
+
+def twice_the_error(kernel: Kernel, arrays: Sequence[np.ndarray], twin: Kernel) -> None:
+    torch.manual_seed(0)
+    inputs = _leaves(arrays)
+    (out,) = _Rule.apply(kernel, 0, None, *inputs)
+    cotangent = torch.randn_like(out)
+    gradients = torch.autograd.grad(out, [tensor for tensor in inputs if tensor.requires_grad], cotangent.clone())
+    baseline = unfused.results(twin, arrays, _array(cotangent))
+    exact = unfused.results(twin, [dtypes.widen(array) for array in arrays], dtypes.widen(_array(cotangent)))
+    flash_rule.require([out, *gradients], [*map(_tensor, baseline)], [*map(_tensor, exact)])
 
 
 class _Rule(torch.autograd.Function):

@@ -10,10 +10,13 @@ pytest.importorskip("torch")
 # The benchmarks are not installed. Appending leaves an installed optest in front of the one beside them.
 sys.path.append(str(Path(__file__).parents[2]))
 
+from benchmarks.detection import flash_rule, through_torch
+from benchmarks.detection.faults.precision import LOST_PRECISION
 from benchmarks.detection.model_code import peers
 from benchmarks.detection.model_code.kinds import CORRECT, KINDS
 from benchmarks.detection.model_code.through_optest import check
 from benchmarks.detection.parts import is_alarm
+from benchmarks.detection.through_optest import declared_inputs
 
 FAULTS = [fault for faults in KINDS.values() for fault in faults]
 OPS = [op for ops in CORRECT.values() for op in ops]
@@ -40,9 +43,22 @@ def test_the_fault_is_caught(fault):
 def test_the_correct_op_passes(op):
     records = check(op)
     assert [(record.order, record.probe, record.message) for record in records if is_alarm(record)] == []
-    assert {record.order for record in records if record.probe == "base"} == {0, 1}
+    assert {record.order for record in records if record.probe == "base"} == set(range(op.order + 1))
 
 
 @pytest.mark.parametrize("peer", peers.PEERS)
 def test_a_peer_sees_a_plain_fault_in_a_parameter(peer):
     assert [fault.title for fault in KINDS["module parameter"] if not peers.catches(peer, fault, 0)] == []
+
+
+@pytest.mark.parametrize("kind", ["float32 through half precision", "optimizer steps", "half-precision accumulators"])
+def test_the_flash_rule_sees_lost_precision_in_model_code(kind):
+    assert [fault.title for fault in KINDS[kind] if not peers.catches(flash_rule.NAME, fault, 0)] == []
+
+
+def test_the_flash_rule_holds_a_numpy_sum_to_a_float32_accumulator():
+    (fault,) = [fault for fault in LOST_PRECISION if fault.mistake == "the accumulator is bfloat16"]
+    arrays = declared_inputs(fault.twin)
+    through_torch.twice_the_error(fault.twin, arrays, fault.twin)
+    with pytest.raises(AssertionError, match="result 0 is off"):
+        through_torch.twice_the_error(fault.wrong, arrays, fault.twin)

@@ -1,6 +1,6 @@
 """The faults by kind, and the correct ops: each fault's twin once, and the traps."""
 
-from benchmarks.detection.model_code import errors, excuses, large, magnitudes, training
+from benchmarks.detection.model_code import errors, excuses, large, magnitudes, precision, training
 from benchmarks.detection.model_code.traps import TRAPS
 
 KINDS = {
@@ -20,6 +20,12 @@ KINDS = {
     "same tensor twice": training.SAME_TENSOR_TWICE,
     "second backward": training.SECOND_BACKWARD,
     "module parameter": training.MODULE_PARAMETER,
+    "float32 through half precision": precision.THROUGH_HALF_PRECISION,
+    "optimizer steps": precision.OPTIMIZER_STEPS,
+    "half-precision accumulators": precision.ACCUMULATORS,
+    "bias of about 1% or less": precision.SMALL_BIAS,
+    "short angles and constants": precision.SHORT_NUMBERS,
+    "small elements": precision.SMALL_ELEMENTS,
 }
 
 CORRECT = {"twins": list(dict.fromkeys(fault.twin for faults in KINDS.values() for fault in faults)), **TRAPS}

@@ -13,13 +13,15 @@ from benchmarks.detection.kernel import Fault
 
 Function = Callable[..., Any]
 
+HALVES = (torch.bfloat16, torch.float16)
+
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple) else (results,)
 
 
 def widened(tensor: Any) -> Any:
-    return tensor.float() if tensor is not None and tensor.dtype in (torch.bfloat16, torch.float16) else tensor
+    return tensor.float() if tensor is not None and tensor.dtype in HALVES else tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +60,16 @@ class _Rules(torch.autograd.Function):
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
-    # Draws the arguments. Every floating one is then cast to `dtype` and wants a gradient.
+    # Draws the arguments. Every floating one is then cast to `dtype`, and wants a gradient unless `order` is 0.
     draw: Callable[[], Sequence[Any]]
     function: Function
     reference: Function
     dtype: torch.dtype = torch.float32
     # Why optest is known not to pass it, though it is correct. It is run and counted like the others.
     limit: str = ""
+    # The positions of arguments that are not cast, such as an optimizer's state.
+    float32_inputs: tuple[int, ...] = ()
+    order: int = 1
 
     @property
     def title(self) -> str:
@@ -73,7 +78,13 @@ class Op:
     def inputs(self, seed: int) -> tuple[Any, ...]:
         with torch.random.fork_rng(devices=()):
             torch.manual_seed(seed)
-            return tuple(x.to(self.dtype).requires_grad_() if x.is_floating_point() else x for x in self.draw())
+            drawn = self.draw()
+        return tuple(
+            x.to(torch.float32 if position in self.float32_inputs else self.dtype).requires_grad_(self.order > 0)
+            if x.is_floating_point()
+            else x
+            for position, x in enumerate(drawn)
+        )
 
     def fault(
         self, mistake: str, function: Function | None = None, *, raises: bool = False, limit: str = "", **rules: Any

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 from unittest import mock
 
 import torch
 
+from benchmarks.detection import flash_rule
+from benchmarks.detection.model_code.casts import in_double, lifted, unfused
 from benchmarks.detection.model_code.op import Fault, Function, Op, as_tuple
 
 # Slow gradcheck runs the forward twice for each input element, and stores the whole Jacobian.
@@ -25,30 +27,36 @@ def gradcheck(op: Op, inputs: Sequence[Any], fast: bool) -> None:
 
 def assert_close(op: Op, twin: Op, inputs: Sequence[Any]) -> None:
     """The outputs and gradients against the reference and its autograd, computed in double precision and rounded."""
-    wide = _in_double(inputs)
-    outputs, expected = _of_tensors(op.function)(*inputs), _of_tensors(op.reference)(*wide)
-    _compare(outputs, expected)
-    # The author knows which outputs are meant to have a gradient.
-    meant = [position for position, out in enumerate(_of_tensors(twin.function)(*inputs)) if out.requires_grad]
-    cotangents = [torch.randn_like(outputs[position]) for position in meant]
+    cotangents = _cotangents(twin, inputs)
+    actual = _results(_of_tensors(op.function), inputs, cotangents)
+    expected = _results(_of_tensors(op.reference), in_double(inputs), cotangents)
+    for got, wanted in zip(actual, expected, strict=True):
+        torch.testing.assert_close(got, wanted.to(got.dtype))
 
-    def gradients(results: Sequence[Any], leaves: Sequence[Any]) -> Sequence[Any]:
-        used = [results[position] for position in meant]
-        given = [cotangent.to(out.dtype, copy=True) for cotangent, out in zip(cotangents, used, strict=True)]
-        return torch.autograd.grad(used, [leaf for leaf in leaves if leaf.requires_grad], given)
 
-    _compare(gradients(outputs, inputs), gradients(expected, wide))
+def twice_the_error(op: Op, twin: Op, inputs: Sequence[Any]) -> None:
+    cotangents, reference = _cotangents(twin, inputs), _of_tensors(op.reference)
+    flash_rule.require(
+        _results(_of_tensors(op.function), inputs, cotangents),
+        _results(unfused(reference), inputs, cotangents),
+        _results(lifted(reference), in_double(inputs), cotangents),
+    )
 
 
 PEERS: dict[str, Callable[[Op, Op, Sequence[Any]], None]] = {
     "gradcheck": lambda op, twin, inputs: gradcheck(op, inputs, fast=False),
     "gradcheck fast": lambda op, twin, inputs: gradcheck(op, inputs, fast=True),
     "assert_close": assert_close,
+    flash_rule.NAME: twice_the_error,
 }
 
 
 def applies(peer: str, kind: str, op: Op) -> bool:
-    return peer != "gradcheck" or _is_small(op)
+    if peer == flash_rule.NAME:
+        return op.dtype != torch.float64
+    if peer == "assert_close":
+        return True
+    return op.order > 0 and (peer == "gradcheck fast" or _is_small(op))
 
 
 def catches(peer: str, fault: Fault, seed: int) -> bool:
@@ -67,7 +75,7 @@ def alarm(peer: str, correct: Op, seed: int) -> str:
 
 def _tries(peer: str) -> list[bool]:
     """Whether each try is in double precision."""
-    return [False, True] if peer == "assert_close" else [True]
+    return {"assert_close": [False, True], flash_rule.NAME: [False]}.get(peer, [True])
 
 
 @cache
@@ -77,7 +85,7 @@ def _complaint(peer: str, op: Op, twin: Op, seed: int, double: bool) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            PEERS[peer](op, twin, _in_double(inputs) if double else inputs)
+            PEERS[peer](op, twin, in_double(inputs) if double else inputs)
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split()):.120}"
     return ""
@@ -111,10 +119,17 @@ def _of_tensors(function: Function) -> Function:
     return call
 
 
-def _in_double(inputs: Sequence[Any]) -> list[Any]:
-    return [x.detach().to(torch.float64, copy=True).requires_grad_() if x.is_floating_point() else x for x in inputs]
+def _cotangents(twin: Op, inputs: Sequence[Any]) -> dict[int, Any]:
+    """By the output's position. The author knows which outputs are meant to have a gradient."""
+    outputs = _of_tensors(twin.function)(*inputs)
+    return {position: torch.randn_like(out) for position, out in enumerate(outputs) if out.requires_grad}
 
 
-def _compare(actual: Sequence[Any], expected: Sequence[Any]) -> None:
-    for got, wanted in zip(actual, expected, strict=True):
-        torch.testing.assert_close(got, wanted.to(got.dtype))
+def _results(function: Function, inputs: Sequence[Any], cotangents: Mapping[int, Any]) -> list[Any]:
+    """The outputs, and then the gradients."""
+    outputs = function(*inputs)
+    if not cotangents:
+        return list(outputs)
+    used = [outputs[position] for position in cotangents]
+    given = [cotangent.to(out.dtype, copy=True) for cotangent, out in zip(cotangents.values(), used, strict=True)]
+    return [*outputs, *torch.autograd.grad(used, [leaf for leaf in inputs if leaf.requires_grad], given)]

@@ -10,7 +10,7 @@ from optest.results.records import Record
 def check(op: Op, seed: int = 0, probes: bool = True) -> list[Record]:
     try:
         return optest.check(
-            op.function, op.inputs(seed), reference=op.reference, probes=probes, seed=seed, name=op.name
+            op.function, op.inputs(seed), reference=op.reference, order=op.order, probes=probes, seed=seed, name=op.name
         )
     except optest.CheckError as error:
         return list(error.records)
