@@ -1,0 +1,1 @@
+"""Correct ops over many seeds, to count false alarms."""
