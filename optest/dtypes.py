@@ -121,9 +121,11 @@ def coarsest(names: Iterable[str]) -> str:
     return max(floating, key=lambda name: limits(name).eps, default="float64")
 
 
-def half_step(sizes: np.ndarray, name: str) -> np.ndarray:
-    """How far rounding to the nearest number of a dtype can move values of these magnitudes."""
-    held = limits(name)
-    # Just below a power of two, the steps are those of the smaller numbers.
-    exponents = np.frexp(np.maximum(sizes * (1 - 2**-30), held.smallest_normal))[1]
-    return np.ldexp(held.eps / 4, exponents)
+def roundoff(name: str) -> float:
+    """The unit roundoff: the largest relative error of rounding to the nearest number of a floating dtype."""
+    return limits(name).eps / 2
+
+
+def accumulator(name: str) -> str:
+    """The dtype in which kernels compute and add up numbers of this one."""
+    return "float64" if real_part(name) == "float64" else "float32"

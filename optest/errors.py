@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+# The frameworks raise a RuntimeError or the like when memory runs out or a device fails. Only its text tells.
+_OF_THE_MACHINE = re.compile(
+    r"out ?of ?memory|can(no|')t allocate|bad_alloc|resource_?exhausted|AcceleratorError"
+    r"|\b(CUDA|HIP|XPU|MPS|NCCL)[ _]error|\bCU(BLAS|DNN|SOLVER|FFT)_(STATUS_)?(ALLOC|EXEC|INTERNAL)",
+    re.IGNORECASE,
+)
 
 
 class OptestError(Exception):
@@ -45,6 +55,28 @@ class ToolMissing(Exception):
 
 class RouteNotTaken(Exception):
     """A program is not what its route claims: it fell back to a kernel, or fixed an unknown size."""
+
+
+def is_machine_error(error: BaseException) -> bool:
+    """Whether memory ran out or a device failed. That says nothing about the inputs, so it must never excuse any."""
+    if isinstance(error, MemoryError) or _OF_THE_MACHINE.search(f"{type(error).__name__}: {error}"):
+        return True
+    return error.__cause__ is not None and is_machine_error(error.__cause__)
+
+
+def tried(action: Callable[[], Result], rejected: Callable[[Exception], object] | None = None) -> Result | None:
+    """Call a reference on inputs that optest made up. Return None if it rejects them, after telling `rejected` why.
+
+    This is the only place where a reference's errors are caught.
+    """
+    try:
+        return action()
+    except Exception as error:
+        if is_machine_error(error):
+            raise
+        if rejected:
+            rejected(error)
+        return None
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from optest.backends.choices import Sway
+from optest.backends.choices import Reordering
 from optest.backends.noise import Noise
 
 Function = Callable[..., Sequence[Any]]
@@ -115,17 +115,19 @@ class Program(ABC):
     lifted: bool = False
     # For a reference: lifting came too late for some constants, which have only float32's digits.
     short_constants: bool = False
+    # For a reference: `run_noisy` gets its constants rounded to their dtypes, which moves the results without noise.
+    rounds_constants: bool = False
 
     @abstractmethod
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         """Run on copies of the arrays. Results keep the dtype and shape that the framework gave them."""
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray] | None:
-        """For a reference: the results with each operand of each arithmetic step shaken by noise, if steps are seen."""
+        """For a reference: the results with noise on each step, if its steps can be seen."""
         return None
 
-    def run_choosing(self, arrays: Sequence[np.ndarray], sway: Sway) -> Sequence[np.ndarray] | None:
-        """For a reference: the results with noise on the computed values that it chooses by, if it has any."""
+    def run_choosing(self, arrays: Sequence[np.ndarray], reordering: Reordering) -> Sequence[np.ndarray] | None:
+        """For a reference: the results with noise on the computed values that it puts in order, if it has any."""
         return None
 
 

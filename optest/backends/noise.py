@@ -1,97 +1,138 @@
-"""Noise that stands for rounding, as a reference's steps get it."""
+"""Noise that stands for the rounding of a reference's steps.
+
+A backend runs the reference in float64 and says what kind each step is and which dtypes it has. The truth says, through
+`Noise.amplitudes`, how far such a step may be off.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Result = TypeVar("Result")
-# Given an operand, what the step gets in its place.
-Shake = Callable[[Any], Any]
+from optest import dtypes
 
-# Larger arrays get a longer table that repeats, with a prime period that forms no pattern along an axis.
-_TABLE, _PERIOD = 2**14, 2**17 - 1
+# Arrays up to the first size take their noise from a short table. Larger ones take it from a long table that repeats,
+# with a prime period that forms no pattern along an axis.
+_SHORT, _PERIOD = 2**13, 2**17 - 1
 
 
+class Kind(Enum):
+    # It moves, chooses or compares values.
+    EXACT = "exact"
+    CAST = "cast"
+    # One multiplication, division or root.
+    ARITHMETIC = "arithmetic"
+    ADDITION = "addition"
+    # Such as exp or erf.
+    ELEMENTARY = "elementary"
+    # A reduction, a scan or a scatter.
+    SUM = "sum"
+    MATRIX_PRODUCT = "matrix product"
+    # A kernel whose own steps cannot be seen.
+    COMPOUND = "compound"
+
+
+def kinds(**names: str) -> dict[str, Kind]:
+    """A backend's table from the names of its steps to their kinds. A name that is not in it is a compound step."""
+    return {name: Kind[kind.upper()] for kind, listed in names.items() for name in listed.split()}
+
+
+class Precision(NamedTuple):
+    """The unit roundoff of a value. Both are 0 for one that no argument's dtype has reached, such as a position."""
+
+    # In the reference as it is written, and in unfused code, which has none of its upcasts.
+    written: float = 0.0
+    unfused: float = 0.0
+    # Whether `written` was seen. Otherwise it is only what the arguments' dtypes promote to.
+    is_seen: bool = False
+
+    @staticmethod
+    def of(dtype: str) -> Precision:
+        """That of an argument. Nothing computes in float8, whose values bfloat16 holds exactly."""
+        roundoff = dtypes.roundoff(dtypes.coarsest([dtype])) if dtype in dtypes.FLOATING else 0.0
+        return Precision(roundoff, roundoff)
+
+    @staticmethod
+    def promoted(operands: Iterable[Precision]) -> Precision:
+        """That of a step's result, where the reference's dtypes cannot be seen."""
+        reached = [each for each in operands if each.written] or [Precision()]
+        return Precision(min(each.written for each in reached), max(each.unfused for each in reached))
+
+
+class Step(NamedTuple):
+    kind: Kind
+    precision: Precision
+    # How many terms are added up for each element of its result.
+    terms: int = 1
+
+
+class Amplitudes(NamedTuple):
+    """The largest relative errors that a step gets."""
+
+    operands: float = 0.0
+    result: float = 0.0
+    # An error that a whole line of the result, along its last axis, has in common.
+    line: float = 0.0
+    # If set, the result is really rounded, to a dtype of this unit roundoff.
+    rounding: float = 0.0
+
+
+@dataclass
 class Noise:
-    """One draw. Each use of an operand is off by half to all of the amplitude, and the same draw is off the same way.
+    """One draw. The same `draw` gives the same pattern of errors."""
 
-    With a `tape`, the error that the operand has brought along also gets a fresh sign at each use. That is what becomes
-    of it in a kernel that computes a value twice, as flash attention does, where the two errors do not cancel.
-    """
+    amplitudes: Callable[[Step], Amplitudes]
+    draw: int
+    # The dtypes that the arguments have in the call under test.
+    arguments: tuple[str, ...] = ()
+    # Whether the call has only float32 or only float64 in it, so that all steps round alike.
+    uniform: bool = True
+    # Whether the errors are large enough to change a comparison.
+    may_branch: bool = False
+    _uses: int = field(default=0, init=False)
 
-    def __init__(self, amplitude: float, draw: int, tape: list[Any] | None = None) -> None:
-        self._amplitude, self._draw, self._tape = amplitude, draw, tape
-        self._calls = 0
-        self._long: dict[float | None, np.ndarray] = {}
+    def errors(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Numbers from -1 to 1, other ones at each use."""
+        self._uses += 1
+        return irregular(math.prod(shape), self._uses * (3571 + 101 * self.draw) + 7919 * self.draw).reshape(shape)
 
-    def times(self, factor: float) -> Noise:
-        return Noise(self._amplitude * factor, self._draw)
+    def moved(self, value: Any, amplitude: float, convert: Callable[[np.ndarray], Any] = np.asarray) -> Any:
+        return value * convert(1 + amplitude * self.errors(tuple(value.shape))) if amplitude else value
 
-    def factors(self, shape: tuple[int, ...]) -> np.ndarray:
-        return self._next(self._amplitude, shape)
-
-    def signs(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.ones(shape) if self._tape is None else self._next(None, shape)
-
-    def _next(self, amplitude: float | None, shape: tuple[int, ...]) -> np.ndarray:
-        count = math.prod(shape)
-        self._calls += 1
-        # Unrelated primes keep the steps of one draw, and the draws, on different stretches of the table.
-        start = self._calls * 3571 + self._draw * 7919 + self._calls * self._draw * 101
-        if count <= _TABLE // 2:
-            return _factors(amplitude)[start % (_TABLE // 2) :][:count].reshape(shape)
-        table = self._long.get(amplitude, _two_periods(amplitude))
-        if table.size < count + _PERIOD:
-            table = self._long[amplitude] = np.resize(table[:_PERIOD], count + _PERIOD)
-        return table[start * 4099 % _PERIOD :][:count].reshape(shape)
-
-    def through(
-        self,
-        run: Callable[[Shake], Result],
-        where: Callable[..., Any] = np.where,
-        convert: Callable[[np.ndarray], Any] = lambda array: array,
-    ) -> Result:
-        """Call `run`, which shakes each operand in turn. An empty tape is first filled with their exact values."""
-        if (tape := self._tape) is None:
-            return run(lambda value: value * convert(self.factors(tuple(value.shape))))
-        if not tape:
-            run(lambda value: tape.append(value * 1) or value)  # type: ignore[func-returns-value]
-        exact = iter(tape)
-
-        def shake(value: Any) -> Any:
-            shape, own = tuple(value.shape), next(exact, value)
-            own = own if own.shape == value.shape else value
-            brought = value - own
-            if math.isnan(abs(brought.sum())):
-                brought = where(value == own, 0, brought)
-            brought *= convert(self.signs(shape))
-            brought += own * convert(self.factors(shape))
-            return brought
-
-        return run(shake)
+    def stored(self, result: Any, amplitudes: Amplitudes, library: Any, convert: Any = np.asarray) -> Any:
+        """A step's result with its errors."""
+        if amplitudes.rounding:
+            return split_rounded(result, splitter(amplitudes.rounding), library)
+        if amplitudes.line and result.ndim:
+            result = result * convert(1 + amplitudes.line * self.errors((*result.shape[:-1], 1)))
+        return self.moved(result, amplitudes.result, convert)
 
 
-@lru_cache(maxsize=32)
-def _factors(amplitude: float | None) -> np.ndarray:
-    return _of(_table(_TABLE), amplitude)
+def splitter(roundoff: float) -> float:
+    return roundoff * 2.0**53 + 1 if roundoff else 1.0
 
 
-@lru_cache(maxsize=8)
-def _two_periods(amplitude: float | None) -> np.ndarray:
-    return np.tile(_of(_table(_PERIOD), amplitude), 2)
+def split_rounded(value: Any, splitter: Any, library: Any) -> Any:
+    """Round to fewer digits by Veltkamp's splitting. Unlike a cast, it neither overflows nor underflows."""
+    scaled = value * splitter
+    return library.where(library.isfinite(scaled), scaled - (scaled - value), value)
 
 
-def _of(table: np.ndarray, amplitude: float | None) -> np.ndarray:
-    """Factors or, without an amplitude, their signs."""
-    return np.sign(table) if amplitude is None else 1 + amplitude * table
+def irregular(count: int, start: int = 0) -> np.ndarray:
+    """Numbers from -1 to 1 without a pattern. They are the same in every run: the seed varies the inputs instead."""
+    if count <= _SHORT:
+        return _table()[start % (_PERIOD - _SHORT) :][:count]
+    return np.resize(np.roll(_table(), -start * 4099), count)
 
 
 @cache
-def _table(size: int) -> np.ndarray:
-    values = np.random.default_rng(0).random(size) - 0.5
-    return values + np.copysign(0.5, values)
+def _table() -> np.ndarray:
+    table = np.random.default_rng(0).uniform(-1.0, 1.0, _PERIOD)
+    table.flags.writeable = False
+    return table

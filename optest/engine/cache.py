@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
-
-import numpy as np
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from optest import backends, dtypes
+from optest.arrays import Arrays
 from optest.backends import Backend, Program, Request, Unknown
 from optest.engine import batching, outputs
 from optest.engine.parts import parts
@@ -22,9 +22,10 @@ from optest.samples.point import Outputs, Point, TangentPoint, Transform
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.shapes import Resizing, resizing
 from optest.samples.signature import Shapes, element_count
+from optest.truth.expect import Truth
 from optest.truth.sources import Sources, route_request
-from optest.truth.tangent import TangentTruth
-from optest.truth.truth import Truth
+
+Kept = TypeVar("Kept")
 
 # Above this many elements, only the declared inputs of one dtype are kept.
 _WORTH_KEEPING = 2**17
@@ -71,77 +72,76 @@ class Cache:
 
 
 class Part:
-    """What is kept for a case that has a reference."""
+    """What is kept for a case that has a reference. It is all in one cache, whose keys start with what they hold."""
 
     def __init__(self, case: Case, options: Options) -> None:
         assert case.reference is not None
         self.case, self.options, self.reference = case, options, case.reference
-        self._references: dict[Any, Program] = {}
-        self._sources: dict[str, Sources] = {}
         self.config = config.load(case.origin.file.parent) if case.origin.file else None
-        self._draws: dict[str, bool] = {}
-        self._samplers: dict[str, Sampler] = {}
-        self._probes: dict[tuple[str, str], probes.Probe] = {}
-        self._rejections: dict[tuple[str, str], tuple[str, ...]] = {}
-        self._resizings: dict[str, list[Resizing]] = {}
-        self._outputs: dict[tuple[str, str, bool], Outputs] = {}
-        self._truths: dict[tuple[Sample, Outputs, bool], Truth] = {}
-        self._programs: dict[Any, Program | Exception] = {}
+        self._kept: dict[tuple[Any, ...], Any] = {}
+
+    def _once(self, key: tuple[Any, ...], make: Callable[[], Kept]) -> Kept:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+    def _forget(self, *kinds: type) -> None:
+        for key in [key for key in self._kept if key[0] in kinds]:
+            # A truth refers to itself, and the cycle collector does not weigh the arrays that it holds.
+            if isinstance(kept := self._kept.pop(key), Truth):
+                kept.clear()
+
+    def clear(self) -> None:
+        """Free the arrays now. Programs stay."""
+        self._forget(Truth, probes.Probe, Resizing, Sampler)
 
     def backend(self, name: str) -> Backend:
         return backends.for_run(name, self.options.device)
 
     def sources(self, dtype: str) -> Sources:
-        if dtype not in self._sources:
-            self._sources[dtype] = Sources(self.case, self.options, dtype, self._references)
-        return self._sources[dtype]
+        programs: dict[Any, Program] = self._once((Sources,), dict)
+        return self._once((Sources, dtype), lambda: Sources(self.case, self.options, dtype, programs))
 
     def draws(self, dtype: str) -> bool:
         """Whether the reference draws random numbers."""
-        if dtype not in self._draws:
-            inputs = [dtypes.widen(array) for array in self.sampler(dtype).ordinary.arrays]
-            self._draws[dtype] = self.sources(dtype).forward(inputs).draws
-        return self._draws[dtype]
+        return self.sources(dtype).forward([dtypes.widen(x) for x in self.sampler(dtype).ordinary.arrays]).draws
 
-    def clear(self) -> None:
-        """Free the arrays now. Truths refer to themselves, and the cycle collector does not weigh what they hold."""
-        for truth in self._truths.values():
-            truth.clear()
-        for kept in (self._truths, self._probes, self._resizings, self._samplers):
-            kept.clear()
+    def make_room_for(self, dtype: str) -> None:
+        """Of a large case, only the arrays of one dtype are kept."""
+        if (Sampler, dtype) not in self._kept and element_count(self.case.signature.shapes) > _WORTH_KEEPING:
+            self.clear()
 
     def sampler(self, dtype: str) -> Sampler:
-        if dtype not in self._samplers:
-            case = self.case
-            self._require_room()
-            if element_count(case.signature.shapes) > _WORTH_KEEPING:
-                self.clear()
-            sampler = Sampler(
-                case.signature,
-                self.sources(dtype).evaluate,
-                dtype,
-                # A call of `check` is named after its test, and must draw the same wherever it is made.
-                (self.options.seed, case.op if case.examples else case.name),
-                case.template.numbers(),
-                case.patterns,
-                resizable=not any(name in case.skipped_probes for name in ("past_block", "whole_blocks")),
-                least_size=2 if {"size_0", "size_1"} <= case.skipped_probes.keys() else 0,
-                kept_sizes={*case.parameters, *case.kept_sizes},
-                no_grad=case.no_grad,
-                cuts_rows=bool(case.kept_sizes) and not case.member_of,
-                parameters=case.parameters,
-                written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
-                fragile=is_accelerator(self.options.device),
-                shows_overflow=self.reference.backend == "numpy",
-            )
-            outputs.require_sound(case, sampler)
-            self._samplers[dtype] = sampler
-        return self._samplers[dtype]
+        return self._once((Sampler, dtype), partial(self._new_sampler, dtype))
+
+    def _new_sampler(self, dtype: str) -> Sampler:
+        case = self.case
+        self._require_room()
+        sampler = Sampler(
+            case.signature,
+            self.sources(dtype).evaluate,
+            dtype,
+            # A call of `check` is named after its test, and must draw the same wherever it is made.
+            (self.options.seed, case.op if case.examples else case.name),
+            case.template.numbers(),
+            case.patterns,
+            resizable=not any(name in case.skipped_probes for name in ("past_block", "whole_blocks")),
+            least_size=2 if {"size_0", "size_1"} <= case.skipped_probes.keys() else 0,
+            kept_sizes={*case.parameters, *case.kept_sizes},
+            no_grad=case.no_grad,
+            cuts_rows=bool(case.kept_sizes) and not case.member_of,
+            parameters=case.parameters,
+            written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
+            fragile=is_accelerator(self.options.device),
+            shows_overflow=self.reference.backend == "numpy",
+        )
+        outputs.require_sound(case, sampler)
+        return sampler
 
     def keep_rows(self, dtype: str) -> None:
         """From now on, probes have the declared sizes."""
         self.sampler(dtype).keep_rows()
-        self._probes.clear()
+        self._forget(probes.Probe)
 
     def _require_room(self) -> None:
         limit = self.options.max_elements or (self.config or config.Config).max_elements
@@ -153,29 +153,22 @@ class Part:
                 )
 
     def probe(self, dtype: str, name: str) -> probes.Probe:
-        if (dtype, name) in self._probes:
-            return self._probes[dtype, name]
-        probe = probes.make(self.sampler(dtype), name)
-        self._rejections[dtype, name] = probe.rejections
+        probe = self._kept.get((probes.Probe, dtype, name)) or probes.make(self.sampler(dtype), name)
+        self._kept[str, dtype, name] = probe.rejections
         if all(element_count(sample.shapes) <= _WORTH_KEEPING for sample in probe.samples):
-            self._probes[dtype, name] = probe
+            self._kept[probes.Probe, dtype, name] = probe
         return probe
 
     def rejections(self, dtype: str, name: str) -> tuple[str, ...]:
         """Why a probe that was made lacks some samples."""
-        return self._rejections.get((dtype, name), ())
+        return self._kept.get((str, dtype, name), ())
 
     def resizings(self, dtype: str) -> list[Resizing]:
-        if dtype not in self._resizings:
-            self._resizings[dtype] = [resizing(self.sampler(dtype), pattern) for pattern in self.case.patterns]
-        return self._resizings[dtype]
+        return self._once((Resizing, dtype), lambda: [resizing(self.sampler(dtype), x) for x in self.case.patterns])
 
     def outputs(self, backend: str, dtype: str, order: int) -> Outputs:
-        if (key := (backend, dtype, order > 0)) not in self._outputs:
-            self._outputs[key] = outputs.find(
-                self.sources(dtype), self.sampler(dtype), self.backend(backend), self.options, order > 0
-            )
-        return self._outputs[key]
+        find = partial(outputs.find, self.sources(dtype), self.sampler(dtype), self.backend(backend), self.options)
+        return self._once((Outputs, backend, dtype, order > 0), partial(find, order > 0))
 
     @contextmanager
     def truth(
@@ -183,22 +176,23 @@ class Part:
         sampler: Sampler,
         sample: Sample,
         form: Outputs,
-        cotangents: Sequence[Sequence[np.ndarray]] | None = None,
+        cotangents: Sequence[Arrays] | None = None,
         tangents: bool = False,
+        trusted: str = "",
     ) -> Iterator[Truth]:
         """With `cotangents`, even none, it is for one use."""
         sample = sample.twin or sample
-        is_base = sample is sampler.base
-        keep = cotangents is None and (is_base or element_count(sample.shapes) <= _WORTH_KEEPING)
-        truth = self._truths.get((sample, form, tangents)) if keep else None
-        if truth is None:
-            given = [self.case.cotangents] if self.case.cotangents and is_base and not tangents else cotangents or ()
-            kinds = (TangentTruth, TangentPoint) if tangents else (Truth, Point)
-            truth = kinds[0](self.sources(sampler.dtype), kinds[1](self.case, sampler, sample, form, given))
-        if keep:
-            self._truths[sample, form, tangents] = truth
-        yield truth
-        if not keep:
+
+        def make() -> Truth:
+            is_given = self.case.cotangents and sample.is_base and not tangents
+            given = [self.case.cotangents] if is_given else cotangents or ()
+            point = (TangentPoint if tangents else Point)(self.case, sampler, sample, form, given)
+            return Truth(self.sources(sampler.dtype), point, trusted)
+
+        if cotangents is None and (sample.is_base or element_count(sample.shapes) <= _WORTH_KEEPING):
+            yield self._once((Truth, sample, form, tangents), make)
+        else:
+            yield (truth := make())
             truth.clear()
 
     def request(self, mode: Mode, transform: Transform) -> Request:
@@ -208,15 +202,16 @@ class Part:
             self.case, mode.backend, mode.route, mode.variant, transform, shapes=mode.shapes, axes=axes
         )
 
-    def program(self, mode: Mode, transform: Transform, arguments: Sequence[np.ndarray]) -> Program:
+    def program(self, mode: Mode, transform: Transform, arguments: Arrays) -> Program:
         """The program for arguments like these. One with unknown sizes is built once for all of them."""
-        key = mode, transform, tuple((array.dtype, array.ndim if mode.shapes else array.shape) for array in arguments)
-        if key not in self._programs:
+        forms = tuple((array.dtype, array.ndim if mode.shapes else array.shape) for array in arguments)
+
+        def build() -> Program | Exception:
             try:
-                self._programs[key] = self.backend(mode.backend).build(self.request(mode, transform), arguments)
+                return self.backend(mode.backend).build(self.request(mode, transform), arguments)
             except (Unsupported, RouteNotTaken, ToolMissing) as refusal:
-                self._programs[key] = refusal
-        program = self._programs[key]
-        if isinstance(program, Exception):
+                return refusal
+
+        if isinstance(program := self._once((Program, mode, transform, forms), build), Exception):
             raise program.with_traceback(None)
         return program

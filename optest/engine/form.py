@@ -48,6 +48,11 @@ def overwritten(
     return None
 
 
+def widened(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Copies in double precision, since judging may call the op again and it may reuse its memory."""
+    return [dtypes.widen(x.copy() if x.itemsize >= 8 or not dtypes.is_floating(x) else x) for x in results]
+
+
 def same_bits(these: Sequence[np.ndarray], those: Sequence[np.ndarray]) -> bool:
     return all(x.shape == y.shape and _same_bits(x, y) for x, y in zip(these, those, strict=True))
 

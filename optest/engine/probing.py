@@ -16,7 +16,7 @@ from optest.engine.selection import SPARED, Selection
 from optest.engine.trial import Trial
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
-from optest.results.records import NOT_APPLICABLE, Check, Record
+from optest.results.records import Check, Record
 from optest.samples import probes
 from optest.samples.sampler import Sample
 from optest.samples.shapes import Resizing
@@ -35,6 +35,7 @@ _OWN_TRUTH = (
 class Probing:
     def __init__(self, part: Part, check: Check, mode: Mode, test: str) -> None:
         self.part, self.check, self.mode, self.case = part, check, mode, part.case
+        part.make_room_for(check.dtype)
         self.backend, self.sampler = part.backend(check.backend), part.sampler(check.dtype)
         self.recorder = Recorder(part, check, mode, test)
         self.resizings = part.resizings(check.dtype) if check.dynamic else []
@@ -107,7 +108,7 @@ class Probing:
                 if trial.mode.fits(sample.shapes) and (not sample.layout or not trial.program or trial.program.strided)
             ]
             # Values and layouts do not depend on which sizes are unknown, so one program is enough for them.
-            every = of_shapes or (sample is self.sampler.base and probe == "base")
+            every = of_shapes or (sample.is_base and probe == "base")
             yield from ((trial, sample) for trial in (fitting if every else fitting[:1]))
         if probe == "base":
             for trial, resizing in zip(self.trials, self.resizings, strict=False):
@@ -154,14 +155,14 @@ class Probing:
         verdicts = [attempt.verdict for attempt, _ in done]
         rejections = self.part.rejections(self.check.dtype, probe)
         if not verdicts:
-            message = NOT_APPLICABLE + "; ".join(rejections)
-            return self.recorder.record(probe, Verdict("skipped", message)) if rejections else None
+            verdict = Verdict("skipped", "; ".join(rejections), applies=False)
+            return self.recorder.record(probe, verdict) if rejections else None
         verdict = _gravest(verdicts)
         if verdict.status == "passed" and self.selection.is_its_truth:
             return None
         left_out = [
             *rejections,
-            *(each.message.removeprefix(NOT_APPLICABLE) for each in verdicts if each.status == "skipped"),
+            *(each.message for each in verdicts if each.status == "skipped"),
         ]
         notes = [
             f"a sample was left out: {reason}" for reason in dict.fromkeys(left_out) if verdict.status != "skipped"
@@ -172,7 +173,7 @@ class Probing:
 
     def _of_base(self, done: list[tuple[Attempt, Trial]]) -> Record:
         """Further samples of the declared inputs can fail the check, but it stands or falls with the first."""
-        main = [pair for pair in done if pair[0].sample is self.sampler.base and pair[1].check == self.check]
+        main = [pair for pair in done if pair[0].sample.is_base and pair[1].check == self.check]
         verdict = _gravest([attempt.verdict for attempt, _ in main])
         attempt, trial = min(main, key=lambda pair: _GRAVITY.index(pair[0].verdict.status))
         forward, notes = attempt.point.stage(0), list(verdict.notes)

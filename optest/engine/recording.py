@@ -13,7 +13,7 @@ from optest.explain.reproduce import reproduce
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.results import known
-from optest.results.records import Check, Record
+from optest.results.records import NOT_APPLICABLE, Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
 from optest.truth.sources import variants
@@ -61,13 +61,14 @@ class Recorder:
             *self.check,
             probe,
             verdict.status,
-            verdict.message,
+            verdict.message if verdict.applies else NOT_APPLICABLE + verdict.message,
             variant=self.variant,
             device=self.backend.device,
             used=_short(verdict.used),
             judged=verdict.judged,
             excused=None if verdict.judged is None else dict(verdict.excused),
             resolution=_short(verdict.resolution),
+            accuracy=verdict.accuracy,
             strength=verdict.strength,
             oracle=verdict.oracle,
             notes=[

@@ -9,33 +9,23 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
+from optest.arrays import Arrays, magnitudes, typical
 from optest.backends import Program
+from optest.engine import form
 from optest.engine.cache import Mode, Part
 from optest.explain.reproduce import SECOND_RUN
 from optest.judge import Expected, ExpectedArray, Verdict, judge
 from optest.judge.verdict import describe, failure, show
-from optest.results.tolerance import Policy
+from optest.results.tolerance import Policy, Standard
 from optest.samples.point import Point
-from optest.truth.sizes import magnitudes, typical
-from optest.truth.truth import Truth
-
-Arrays = Sequence[np.ndarray]
+from optest.truth.allowance import unmeasured
 
 
 def judge_repeat(
-    part: Part,
-    mode: Mode,
-    truth: Truth,
-    order: int,
-    program: Program,
-    results: Arrays,
-    first: Arrays,
-    policy: Policy,
-    precision: str,
+    part: Part, mode: Mode, point: Point, order: int, program: Program, results: Arrays, standard: Standard
 ) -> Verdict:
-    """`results` came from the program just now, and may still share memory with it. `first` is a copy of them."""
-    point = truth.point
-    stage = point.stage(order)
+    """`results` came from the program just now, and may still share memory with it."""
+    stage, first, policy = point.stage(order), form.widened(results), unmeasured(standard)
     verdict = Verdict(
         "passed", used=0.0, oracle=SECOND_RUN, judged=sum(x.size for x in first), resolution=policy.rtol + policy.scale
     )

@@ -95,7 +95,7 @@ class Selection:
                 continue
             if sample.path == RECORDED and not (part.case.grad_order and sampler.differentiated):
                 continue
-            if probe == "base" and sample is not sampler.base and (part.case.referee or self.mode.route == "jvp"):
+            if probe == "base" and not sample.is_base and (part.case.referee or self.mode.route == "jvp"):
                 continue
             if sample.layout and sample.layout_of != "cotangents" and part.draws(check.dtype):
                 # Random numbers are dealt out in the order of memory.

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from optest import dtypes
+from optest.arrays import Arrays, magnitudes, typical
 from optest.judge.verdict import describe
 from optest.results.tolerance import Policy
 from optest.samples.point import Stage
-from optest.truth.sizes import magnitudes, typical
-
-Arrays = Sequence[np.ndarray]
 
 # A fault exceeds the policy if it moves an element by this many times `rtol` and `scale`, the latter taken of the
 # array's ordinary size. The small faults that are planted are twice as large.

@@ -7,47 +7,43 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from optest import dtypes
+from optest.arrays import Arrays
 from optest.backends import Program
 from optest.backends.base import RECORDED
 from optest.backends.forward import JVP, JVP_OF_JVP
 from optest.backends.moved import moved
-from optest.engine import form, repeat, strength
+from optest.engine import form, repeat, strength, values
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
-from optest.errors import Refusal, RouteNotTaken, ToolMissing, Unsupported
+from optest.errors import Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error
 from optest.explain.raised import raised
 from optest.explain.shrink import Attempt
-from optest.judge import Expected, Verdict, judge
-from optest.judge.expected import UNRESOLVED
-from optest.judge.verdict import describe, failure
-from optest.results import tolerance
-from optest.results.records import NOT_APPLICABLE, Check
-from optest.results.tolerance import Policy, Tolerance
+from optest.judge import Verdict
+from optest.judge.verdict import failure
+from optest.results.records import Check
+from optest.results.tolerance import Standard, Tolerance
 from optest.samples.point import Point, Transform
 from optest.samples.sampler import Sample
-from optest.truth.truth import NoTruth, Truth
+from optest.truth.expect import Truth
 
-Arrays = Sequence[np.ndarray]
 
-_REMEDY = (
-    "a reference in plain numpy calls or in a framework (reference_backend) gives an exact gradient, and so does a "
-    "kernel that also runs in float64"
-)
+class _Run(NamedTuple):
+    """What a run of the code under test gave."""
 
-_OVERRULED = (
-    "The reference's own gradient is not the slope of its forward either, so the slope was taken. A gradient that is "
-    "stopped or passed straight through on purpose cannot be checked; want none for that input."
-)
+    program: Program
+    # They may share memory with the op, which may write to it when it is called again.
+    results: Arrays
+    standard: Standard
+    # The failure, if it wrote to an argument that it must leave alone.
+    overwritten: Verdict | None
 
 
 class _Passed(NamedTuple):
     """What the declared inputs gave. The same bits from another layout or path need no judging."""
 
     sample: Sample | None = None
-    about: tuple[int, Policy] | None = None
+    about: tuple[int, Standard] | None = None
     results: Arrays = ()
     verdict: Verdict | None = None
 
@@ -76,17 +72,17 @@ class Trial:
             return None
         outputs = part.outputs(check.backend, check.dtype, check.order or self.mode.route == "jvp")
         tangents = self._nesting in (JVP, JVP_OF_JVP)
-        with part.truth(part.sampler(check.dtype), sample, outputs, cotangents, tangents) as truth:
-            forward, truth.trusted = truth.point.stage(0), self.trusted
+        with part.truth(part.sampler(check.dtype), sample, outputs, cotangents, tangents, self.trusted) as truth:
+            forward = truth.point.stage(0)
             if check.order and not (forward.wrt and forward.differentiable):
-                if not truth.point.is_declared:
+                if not truth.point.sample.is_base:
                     return None
                 missing = "output" if forward.wrt else "input"
                 verdict = Verdict("unsupported", f"there is no floating {missing} to differentiate; set grad_order = 0")
             elif (arguments := truth.point.arguments(check.order, sample)) is None:
                 return None
             else:
-                verdict = self._run(truth, arguments, sample, probe)
+                verdict = self._verdict(truth, arguments, sample, probe)
             batch = self.program_for(truth.point, sample) if self.mode.route == "vmap" else None
             return Attempt(truth.point, sample, verdict, batch)
 
@@ -113,142 +109,75 @@ class Trial:
             return Batched(build, self.part.case, point.sampler, sample, self.mode.variant)
         return build(point.stage(self.check.order).arguments)
 
-    def _run(self, truth: Truth, arguments: Arrays, sample: Sample, probe: str) -> Verdict:
-        point, order, case = truth.point, self.check.order, self.part.case
-        stage = point.stage(order)
+    def _verdict(self, truth: Truth, arguments: Arrays, sample: Sample, probe: str) -> Verdict:
         try:
-            program = self.program_for(point, sample)
-            self.program = program if sample is point.sampler.base or probe != "base" else self.program
-            outcome = program.run(arguments, audit="unchanged" not in case.skipped_probes)
-            if wrong := form.misshapen(outcome.results, stage, point):
-                return wrong
-            if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
-                return _by_form("the batch is empty")
-            overwritten = form.overwritten(arguments, outcome.arguments, stage, self._may_write)
-            precision = self._precision(point, outcome.results)
-            policy = tolerance.resolve(precision, self.overrides(probe))
-            twin = self._passed if sample.twin is self._passed.sample and not overwritten else _Passed()
-            if (
-                twin.verdict
-                and twin.about == (order, policy)
-                and probe != "repeatable"
-                and form.same_bits(twin.results, outcome.results)
-            ):
-                return twin.verdict
-            results = [x.copy() for x in outcome.results] if probe == "base" and sample is point.sampler.base else None
-            # Copies, since judging may call the op again and it may reuse its memory.
-            actual = [
-                dtypes.widen(x.copy() if x.itemsize >= 8 or not dtypes.is_floating(x) else x) for x in outcome.results
-            ]
-            if probe == "repeatable" and not overwritten:
-                return repeat.judge_repeat(
-                    self.part, self.mode, truth, order, program, outcome.results, actual, policy, precision
-                )
-        except Refusal as refusal:
-            if self.proven and probe != "base":
-                return raised(refusal.__cause__ or refusal)
-            return Verdict("unsupported", str(refusal))
-        except Unsupported as refusal:
-            return Verdict("unsupported", str(refusal))
-        except ToolMissing as missing:
-            return Verdict("skipped", str(missing))
-        except RouteNotTaken as fallback:
-            return failure("fallback", str(fallback))
+            if isinstance(run := self._run(truth.point, arguments, sample, probe), Verdict):
+                return run
+            if probe == "repeatable" and not run.overwritten:
+                return repeat.judge_repeat(self.part, self.mode, truth.point, self.check.order, *run[:3])
         except Exception as error:
-            if reason := moved(error):
-                return Verdict("unsupported", reason)
-            # The check of the gradient meets the same error.
-            return Verdict("unsupported", "") if sample.path == RECORDED else raised(error)
-        del outcome
+            return self._of_error(error, sample, probe)
+        if verdict := self._as_its_twin(run, sample):
+            return verdict
         if probe in ("unchanged", "repeatable"):
-            judged = sum(argument.size for argument in arguments)
-            oracle = "the arguments, read back after the call"
-            return overwritten or Verdict("passed", oracle=oracle, judged=judged, resolution=0.0)
-        verdict = self._values(truth, actual, policy, precision, probe == "base" and point.is_declared)
-        if results and verdict.status == "passed":
-            self._passed = _Passed(sample, (order, policy), results, verdict)
-        if overwritten:
-            return replace(overwritten, others=[verdict, *verdict.others] * verdict.failed)
-        if (
-            self.part.options.strength
-            and probe == "base"
-            and sample is point.sampler.base
-            and verdict.status == "passed"
-        ):
-            seen = strength.measure(
-                actual, stage, policy, lambda x: self._values(truth, x, policy, precision, True).failed
-            )
-            return replace(verdict, strength=seen)
+            judged, oracle = sum(argument.size for argument in arguments), "the arguments, read back after the call"
+            return run.overwritten or Verdict("passed", oracle=oracle, judged=judged, resolution=0.0)
+        return self._of_values(truth, run, sample, probe)
+
+    def _run(self, point: Point, arguments: Arrays, sample: Sample, probe: str) -> _Run | Verdict:
+        """A verdict, if the form of the results settles it."""
+        stage, program = point.stage(self.check.order), self.program_for(point, sample)
+        if sample.is_base or probe != "base":
+            self.program = program
+        outcome = program.run(arguments, audit="unchanged" not in self.part.case.skipped_probes)
+        if wrong := form.misshapen(outcome.results, stage, point):
+            return wrong
+        if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
+            return values.by_form("the batch is empty")
+        names = [dtypes.name_of(result) for result in outcome.results]
+        # Integer inputs give floating outputs in whichever precision the framework prefers.
+        precision = (
+            point.precision if point.sampler.dtype in dtypes.FLOATING else dtypes.coarsest([point.precision, *names])
+        )
+        overwritten = form.overwritten(arguments, outcome.arguments, stage, self._may_write)
+        return _Run(program, outcome.results, Standard.of(precision, names, self.overrides(probe)), overwritten)
+
+    def _of_error(self, error: Exception, sample: Sample, probe: str) -> Verdict:
+        if is_machine_error(error):
+            return raised(error)
+        if isinstance(error, Refusal) and self.proven and probe != "base":
+            return raised(error.__cause__ or error)
+        if isinstance(error, Unsupported):
+            return Verdict("unsupported", str(error))
+        if isinstance(error, ToolMissing):
+            return Verdict("skipped", str(error))
+        if isinstance(error, RouteNotTaken):
+            return failure("fallback", str(error))
+        if reason := moved(error):
+            return Verdict("unsupported", reason)
+        # The check of the gradient meets the same error.
+        return Verdict("unsupported", "") if sample.path == RECORDED else raised(error)
+
+    def _as_its_twin(self, run: _Run, sample: Sample) -> Verdict | None:
+        twin = self._passed
+        is_alike = sample.twin is twin.sample and twin.about == (self.check.order, run.standard) and not run.overwritten
+        return twin.verdict if is_alike and form.same_bits(twin.results, run.results) else None
+
+    def _of_values(self, truth: Truth, run: _Run, sample: Sample, probe: str) -> Verdict:
+        order, is_main = self.check.order, probe == "base" and sample.is_base
+        results, actual = [x.copy() for x in run.results] if is_main else (), form.widened(run.results)
+        judged = partial(values.judged, truth, self.check, standard=run.standard, is_reverse=not self._nesting)
+        verdict = judged(actual, is_declared=probe == "base" and truth.point.sample.is_base)
+        if run.overwritten:
+            return replace(run.overwritten, others=[verdict, *verdict.others] if verdict.failed else [])
+        if is_main and verdict.status == "passed":
+            self._passed = _Passed(sample, (order, run.standard), results, verdict)
+            if self.part.options.strength:
+                seen = strength.measure(
+                    actual,
+                    truth.point.stage(order),
+                    run.standard.policy(),
+                    lambda x: judged(x, is_declared=True).failed,
+                )
+                return replace(verdict, strength=seen)
         return verdict
-
-    def _values(self, truth: Truth, actual: Arrays, policy: Policy, precision: str, declared: bool) -> Verdict:
-        point, order = truth.point, self.check.order
-        if point.case.referee and point.is_declared:
-            return point.case.referee(actual, truth, policy, precision)
-        if not any(result.size for result in actual) or (
-            order and not any(point.outputs[at].size for at in point.stage(0).differentiable)
-        ):
-            if all(array.size for array in point.sample.arrays) and not point.case.member_of:
-                return _unjudged(declared, "the outputs are empty, so there is nothing to compare")
-            if not any(result.size for result in actual):
-                return _by_form("the results are empty")
-        try:
-            verdict, expected = closest_look(
-                truth, order, self.check.backend, actual, policy, precision, not self._nesting
-            )
-        except NoTruth as reason:
-            return _unjudged(declared and not point.case.member_of, str(reason))
-        if verdict.failed and order and truth.refuted:
-            return replace(verdict, message=f"{verdict.message}\n{_OVERRULED}")
-        if verdict.status == "inconclusive" and not expected.doubt and UNRESOLVED not in verdict.excused:
-            return _unjudged(declared, verdict.message)
-        if (
-            not verdict.failed
-            and not expected.doubt
-            and (declared or not verdict.judged)
-            and (blind := _blind_spot(verdict, expected))
-        ):
-            return replace(verdict, status="inconclusive", message=blind)
-        return verdict
-
-    def _precision(self, point: Point, results: Arrays) -> str:
-        """Integer inputs give floating outputs in whichever precision the framework prefers."""
-        if point.sampler.dtype in dtypes.FLOATING:
-            return point.precision
-        return dtypes.coarsest([point.precision, *map(dtypes.name_of, results)])
-
-
-def closest_look(
-    truth: Truth, order: int, backend: str, actual: Arrays, policy: Policy, precision: str, reverse: bool = True
-) -> tuple[Verdict, Expected]:
-    """Results are wrong only if the closest look finds them so."""
-    glanced = truth.at_a_glance(order, backend, actual, policy, precision)
-    if glanced and (verdict := judge(actual, glanced)).status == "passed":
-        return verdict, glanced
-    for number, expected in enumerate(truth.expectations(order, backend, actual, policy, precision, reverse)):
-        verdict = judge(actual, expected)
-        # A lone result may be small by chance, which the first look at large inputs does not know.
-        if not verdict.failed and (number or not truth.point.is_declared or (verdict.resolution or 0) < 1):
-            break
-    return verdict, expected
-
-
-def _by_form(reason: str) -> Verdict:
-    return Verdict("passed", used=0.0, oracle=f"shapes and dtypes alone: {reason}", judged=0, resolution=0.0)
-
-
-def _unjudged(declared: bool, reason: str) -> Verdict:
-    return Verdict("inconclusive", reason) if declared else Verdict("skipped", NOT_APPLICABLE + reason)
-
-
-def _blind_spot(verdict: Verdict, expected: Expected) -> str:
-    """Why an ordinary element that is set to zero might not have been seen, and what would help."""
-    if count := verdict.excused.get(UNRESOLVED):
-        return f"numeric slopes are too uncertain to judge {count} of the gradient's elements; {_REMEDY}"
-    array = max(expected.arrays, key=lambda array: array.resolution)
-    if array.resolution < 1:
-        return ""
-    cause = f"numeric slopes cannot tell; {_REMEDY}"
-    if not expected.by_slopes:
-        cause = "rounding alone could do that; check it on inputs where less cancels, or in a wider dtype"
-    return f"an ordinary element of {describe(array.name, expected.order)} could be zero unnoticed, since {cause}"

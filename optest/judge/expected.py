@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from optest.arrays import Array, namespace
+from optest.judge.statistics import Statistics
 
 # Why an element is excused, in the words that records use.
 KINK = "kink"
@@ -16,19 +18,6 @@ UNRESOLVED = "no sharp numeric slope"
 OVERFLOW = "too large for the dtype"
 TIE = "tie"
 UNDEFINED = "the reference has no value"
-
-
-@dataclass(frozen=True)
-class Bias:
-    """A limit on the relative error that all elements have in common. Rounding averages out, and a bias does not."""
-
-    weights: np.ndarray
-    allowed: float
-    # The weights are those of every so many elements.
-    step: int = 1
-
-    def errors(self, actual: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return actual.ravel()[:: self.step] - values.ravel()[:: self.step]
 
 
 @dataclass(frozen=True)
@@ -44,19 +33,35 @@ class ExpectedArray:
     """One result. Floating values are in double precision. Every other array is flat, with an entry per element."""
 
     name: str
-    values: np.ndarray
-    allowed: np.ndarray
+    values: Array
+    allowed: Array
     # The size of an ordinary element, and the smallest relative error in one that exceeds its allowance.
     ordinary: float = 1.0
     resolution: float = 0.0
     # By reason, the elements that may hold anything.
-    excused: Mapping[str, np.ndarray] = field(default_factory=dict)
+    excused: Mapping[str, Array] = field(default_factory=dict)
     # By reason, the elements whose allowance spans a range of valid values. They are excused only within it.
-    ranged: Mapping[str, np.ndarray] = field(default_factory=dict)
-    bias: Bias | None = None
+    ranged: Mapping[str, Array] = field(default_factory=dict)
+    # By name, the arrays or numbers that `allowed` is the sum of.
+    terms: Mapping[str, Array | float] = field(default_factory=dict)
+    # The dtype that the result is stored in, and the level of the error model that it is held to.
+    dtype: str = "float64"
+    level: str = ""
+    statistics: Statistics | None = None
     ties: TiedIndices | None = None
     # The zeros whose sign counts.
-    signed: np.ndarray | None = None
+    signed: Array | None = None
+
+    def widened(self, term: str, extra: Array, ranged: Array | None = None) -> ExpectedArray:
+        """With one more term. The elements in `ranged` then count as excused for a reason of that name."""
+        masks = {} if ranged is None else {term: ranged | self.ranged.get(term, False)}
+        terms = {**self.terms, term: extra + self.terms.get(term, 0.0)}
+        return replace(self, allowed=self.allowed + extra, terms=terms, ranged={**self.ranged, **masks})
+
+    def excusing(self, reason: str, mask: Array) -> ExpectedArray:
+        if not namespace(mask).any(mask):
+            return self
+        return replace(self, excused={**self.excused, reason: mask | self.excused.get(reason, False)})
 
 
 @dataclass(frozen=True)
@@ -79,24 +84,22 @@ class TiedSums:
 class Expected:
     arrays: Sequence[ExpectedArray]
     order: int = 0
-    # Beyond this a value may be infinite instead: the dtype's largest, or less where a cotangent scales a slope down.
-    largest: float = math.inf
+    # Beyond this share of its dtype's largest number a value may be infinite instead, as a cotangent scales a slope down.
+    headroom: float = 1.0
     sums: TiedSums | None = None
     # How the values were found.
     oracle: str = ""
-    # How much work went into the allowances.
-    effort: int = 0
+    # Otherwise the results passed before any run measured the allowances, so the resolutions are too fine.
+    is_measured: bool = True
     # Numeric slopes are the only evidence for them, and so set the resolution.
     by_slopes: bool = False
     # Why agreement with them would prove too little, and what would help.
     doubt: str = ""
 
-    def excusing(self, reason: str, masks: Sequence[np.ndarray]) -> Expected:
+    @property
+    def resolution(self) -> float:
+        return max((array.resolution for array in self.arrays), default=0.0)
+
+    def excusing(self, reason: str, masks: Sequence[Array]) -> Expected:
         """With these elements of each array excused too."""
-        arrays = [
-            replace(array, excused={**array.excused, reason: mask | array.excused.get(reason, False)})
-            if mask.any()
-            else array
-            for array, mask in zip(self.arrays, masks, strict=True)
-        ]
-        return replace(self, arrays=arrays)
+        return replace(self, arrays=[x.excusing(reason, mask) for x, mask in zip(self.arrays, masks, strict=True)])

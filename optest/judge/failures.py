@@ -1,18 +1,24 @@
-"""Say where and how a result is wrong."""
+"""Say where and how a result is wrong. The arrays are on the host."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from optest import dtypes
+from optest.arrays import magnitudes, overall
 from optest.judge.expected import KINK, Expected, ExpectedArray
+from optest.judge.statistics import Moments
 from optest.judge.verdict import Verdict, describe, plain, show
 
 _MAP_SIDE = 32
 _MOST_TERMS = 64
+# An override is shown up to this error, and with this much to spare. It sets `rtol`, unless `scale` is this much smaller.
+_MOST_ADVISED, _SPARE, _PREFERRED = 0.1, 1.5, 4
 
 
 def wrong_value(
@@ -79,23 +85,63 @@ def wrong_sum(actual: Sequence[np.ndarray], expected: Expected, label: int, tota
     )
 
 
-def biased(actual: np.ndarray, expected: ExpectedArray, order: int, bias: float) -> Verdict:
-    assert expected.bias is not None
-    limit = expected.bias.allowed
-    terms = np.conj(expected.bias.weights) * expected.bias.errors(actual, expected.values)
-    position = int(np.nanargmax(terms.real * bias)) * expected.bias.step
+def wrong_sign(actual: np.ndarray, expected: ExpectedArray, wrong: np.ndarray) -> Verdict:
+    verdict = wrong_value(actual, expected, 0, wrong * 2.0, wrong * 2.0)
+    right, where = float(expected.values.flat[wrong.argmax()]), (verdict.worst or {})["index"]
+    text = f"{expected.name} has the wrong sign of zero at {where}: expected {right}, got {-right}"
+    return replace(verdict, message=f"{text}; so have {wrong.sum()} of {actual.size} elements.", used=None)
+
+
+def inaccurate(actual: np.ndarray, expected: ExpectedArray, order: int, moments: Moments) -> Verdict:
+    """No element is wrong by itself, but the errors are too large on the whole, or lean to one side."""
+    statistics = expected.statistics
+    assert statistics is not None
+    limits, used = statistics.limits, statistics.used(moments)
+    if abs(moments.bias) > limits.bias:
+        size, limit, way = abs(moments.bias), limits.bias, "large" if moments.bias > 0 else "small"
+        text = f"is {100 * size:.2g}% too {way} throughout, where rounding explains {100 * limit:.2g}%"
+    elif abs(moments.offset) > limits.offset:
+        size, limit, way = abs(moments.offset), limits.offset, "high" if moments.offset > 0 else "low"
+        text = f"is too {way} throughout, by {100 * size:.2g}% of its size where rounding explains {100 * limit:.2g}%"
+    else:
+        size, limit = moments.rms, limits.rms
+        text = f"has {statistics.compared(size)}, where {statistics.ratio(limit)} would pass"
+    errors = np.abs(actual.ravel() - expected.values.ravel()) / (np.abs(expected.values.ravel()) + expected.ordinary)
+    for mask in (*expected.excused.values(), *expected.ranged.values(), ~np.isfinite(errors)):
+        errors[mask] = 0
+    position = int(errors.argmax())
     found, value, index = actual.flat[position], expected.values.flat[position], _index(position, actual)
     return Verdict(
         "failed",
-        f"{describe(expected.name, order)} is {100 * abs(bias):.3g}% too {'large' if bias > 0 else 'small'} "
-        f"throughout, where rounding explains {100 * limit:.2g}%; "
-        f"at {index}, expected {show(value)}, got {show(found)}.",
+        f"{describe(expected.name, order)} {text}; at {index}, expected {show(value)}, got {show(found)}."
+        + _override("rtol", moments.rms + dtypes.roundoff(expected.dtype), order),
         "value",
-        used=abs(bias) / limit,
-        error=abs(bias),
+        used=used,
+        error=size,
         worst=_worst(expected.name, index, value, found, limit * float(abs(value))),
         right=None if expected.excused else expected.values,
     )
+
+
+def advice(actual: np.ndarray, expected: ExpectedArray, order: int, wrong: np.ndarray, moments: Moments | None) -> str:
+    """For wrong elements that may only be inaccurate: how inaccurate the result is, and what would accept it."""
+    if expected.values.dtype.kind not in "fc":
+        return ""
+    errors, sizes = np.abs(actual - expected.values).ravel()[wrong], magnitudes(expected.values)
+    rms = moments.rms + dtypes.roundoff(expected.dtype) if moments else 0.0
+    rtol, scale = max((errors / sizes[wrong]).max(), rms), max(errors.max() / overall(sizes), rms)
+    if not (line := _override("rtol", rtol, order) if rtol <= _PREFERRED * scale else _override("scale", scale, order)):
+        return ""
+    is_widespread = moments and expected.statistics and expected.statistics.used(moments) > 1
+    return (f" It has {expected.statistics.compared(moments.rms)}." if is_widespread else "") + line  # type: ignore[union-attr]
+
+
+def _override(field: str, needed: float, order: int) -> str:
+    if not 0 < needed < _MOST_ADVISED:
+        return ""
+    unit = 10.0 ** math.floor(math.log10(_SPARE * needed))
+    value = math.ceil(_SPARE * needed / unit) * unit
+    return f'\nIf that loss is meant, this accepts it: Tolerance({field}={value:.1g}, order={order}, reason="...")'
 
 
 def _distance(one: Any, other: Any) -> float:

@@ -25,11 +25,14 @@ class Verdict:
     judged: int | None = None
     excused: Mapping[str, int] = field(default_factory=dict)
     resolution: float | None = None
+    accuracy: dict[str, dict[str, Any]] | None = None
     strength: dict[str, Any] | None = None
     error: float | None = None
     worst: dict[str, Any] | None = None
     wrong: dict[str, int] | None = None
     error_map: dict[str, Any] | None = None
+    # False if it is skipped through no choice of the user's.
+    applies: bool = True
     # Failures of the same run with another symptom or in another array.
     others: Sequence[Verdict] = ()
     # For a script: the whole array that is right, or the (sign, result, position) of each term of a wrong sum.

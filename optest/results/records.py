@@ -73,6 +73,9 @@ class Record:
     excused: dict[str, int] | None = None
     # The smallest relative error in one element of ordinary size that would have been seen.
     resolution: float | None = None
+    # By array: {"worst", "rms"}, its measured error in ULP; the "level" of the error model that it met, or ""; and
+    # the "term" that made most of the allowance of the element that came closest to failing.
+    accuracy: dict[str, dict[str, Any]] | None = None
     # Under --strength: how many faults were "planted" and "seen", how many of them are in "excess" of the policy and
     # were "missed" all the same, and a description of each of the "survivors".
     strength: dict[str, Any] | None = None

@@ -123,7 +123,7 @@ class Case:
     output_names: tuple[str, ...] = ()
     cotangents: tuple[np.ndarray, ...] = ()
     choose_variants: Callable[[str, int, tuple[str, ...]], tuple[str, ...]] | None = None
-    # Judges the results on the declared inputs in place of the truth, given (results, truth, policy, precision).
+    # Judges the results on the declared inputs in place of the truth, given (results, truth, standard).
     referee: Callable[..., Any] | None = None
     origin: Origin = field(default_factory=Origin)
     # Those of the first dict that was returned, which is the reference's.

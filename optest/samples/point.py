@@ -99,10 +99,6 @@ class Point:
         self.outputs = [dtypes.widen(output) for output in sample.outputs]
         self._stages = [self._forward()]
 
-    @property
-    def is_declared(self) -> bool:
-        return self.sample is self.sampler.base
-
     def _forward(self) -> Stage:
         case, sample, outputs = self.case, self.sample, self.outputs
         wanted = range(len(outputs)) if case.grad_outputs is None else case.grad_outputs
@@ -165,7 +161,7 @@ class Point:
             return None
         arguments, inputs = self.stage(order).arguments, len(sample.arrays)
         if not sample.layout:
-            given = self.case.signature.strides if self.is_declared else {}
+            given = self.case.signature.strides if self.sample.is_base else {}
             strides = {at: steps for at, steps in given.items() if all(steps) or at not in self.case.mutates}
             return [with_strides(x, strides[at]) if at in strides else x for at, x in enumerate(arguments)]
         positions = {"all": range(len(arguments)), "cotangents": range(inputs, len(arguments))}.get(
@@ -192,17 +188,16 @@ class Point:
     def _weights(self, order: int, forms: Sequence[tuple[tuple[int, ...], str]]) -> list[np.ndarray]:
         """Random, of both signs and never near zero, so that no element of a result goes unweighted."""
         sample = self.sample
-        is_base = sample.arrays is self.sampler.base.arrays
-        salt = 0 if is_base else [array.flat[:4].tobytes() for array in sample.arrays]
+        salt = 0 if sample.is_declared else [array.flat[:4].tobytes() for array in sample.arrays]
         rng = self.sampler.rng("cotangents", order, salt)
         drawn = []
         for shape, dtype in forms:
             if math.prod(shape) > _PERIOD and sample.cotangents in ("random", "ones"):
-                some = each_part(partial(_signed, rng, (_PERIOD,), is_base), dtype)
+                some = each_part(partial(_signed, rng, (_PERIOD,), sample.is_declared), dtype)
                 some = np.ones_like(some) if sample.cotangents == "ones" else some
                 drawn.append(np.resize(dtypes.round_to(some, dtype), shape))
                 continue
-            values = each_part(partial(_signed, rng, shape, is_base), dtype)
+            values = each_part(partial(_signed, rng, shape, sample.is_declared), dtype)
             if sample.cotangents == "zeros":
                 values = np.where(rng.permutation(values.size).reshape(shape) % 2, values, 0)
             elif sample.cotangents == "broadcast":

@@ -13,7 +13,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.framework import first_line
-from optest.errors import CaseError
+from optest.errors import CaseError, tried
 from optest.samples.fewer_rows import fewer_rows
 from optest.samples.pointers import past_the_end
 from optest.samples.signature import Shapes, Signature, element_count, generator
@@ -36,6 +36,8 @@ class Sample:
 
     arrays: Sequence[np.ndarray]
     outputs: Sequence[np.ndarray]
+    # Whether the inputs are the declared ones, and not a probe's.
+    is_declared: bool = False
     # "random", "zeros" (half of them), "broadcast", "ones", "negative", or "everywhere" (on infinite outputs too).
     cotangents: str = "random"
     # The strides that the code under test gets: "", or the name of a probe of layouts.
@@ -63,6 +65,12 @@ class Sample:
     @property
     def shapes(self) -> Shapes:
         return tuple(array.shape for array in self.arrays)
+
+    @property
+    def is_base(self) -> bool:
+        """Whether it is the call just as it was declared, by which a check stands or falls."""
+        is_varied = self.twin or self.layout or self.path or self.frozen or self.unused or self.unweighted
+        return self.is_declared and self.cotangents == "random" and not is_varied
 
 
 @dataclass(eq=False)
@@ -102,7 +110,7 @@ class Sampler:
     @cached_property
     def base(self) -> Sample:
         arrays = self.signature.draw(self.rng("base"), self.dtype, self.signature.shapes, declared=True)
-        return Sample(arrays, self.evaluate(arrays))
+        return Sample(arrays, self.evaluate(arrays), is_declared=True)
 
     @cached_property
     def differentiated(self) -> tuple[int, ...]:
@@ -130,7 +138,7 @@ class Sampler:
     @property
     def has_fewer_rows(self) -> bool:
         """Whether probes start from sizes that the op has not been declared to support."""
-        return self.cuts_rows and not self.sizes.groups and self.ordinary is not self.base
+        return self.cuts_rows and not self.sizes.groups and not self.ordinary.is_declared
 
     def keep_rows(self) -> None:
         self.cuts_rows = False
@@ -156,10 +164,12 @@ class Sampler:
         """A sample, unless the reference rejects the inputs or the result of ordinary ones does not fit the dtype."""
         if self.fragile and (name := past_the_end(self.signature, self.attrs, arrays)):
             return self._reject(f"{name} may reach past the end of a smaller input on the device")
-        try:
-            outputs = self.evaluate(arrays)
-        except Exception as error:
-            return self._reject(f"the reference raised {type(error).__name__}: {first_line(error)}")
+
+        def rejected(error: Exception) -> None:
+            self._reject(f"the reference raised {type(error).__name__}: {first_line(error)}")
+
+        if (outputs := tried(lambda: self.evaluate(arrays), rejected)) is None:
+            return None
         if not outputs:
             return self._reject("the reference returned no output")
         if extreme:

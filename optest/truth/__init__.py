@@ -1,18 +1,25 @@
-"""What an op should return at a point, and how far each element may be from that.
+"""What an op should return at a point, and how far it may be from that. docs/error-model.md explains the ideas.
 
-truth          chooses among the ways below, and offers ever closer looks
-sources        the programs that may give the truth: the reference, its autodiff, a float64 kernel
-gradient       one source's gradient, verified by numeric slopes
-tangent        the same for forward mode, with `measured` as its last resort
-extremes       what changes on NaN, infinities and the limits of a dtype
-rounding       each element's allowance, with its `floors` and the limit on a `bias`
-glance         narrower allowances that cost far less, for large and float64 results
-looks          the smooth pieces that meet at a point
-kinks          the valid gradients where a function is not smooth
-own_choice     what a chosen subgradient demands of order 2
+expect         the only entry: it widens the allowance until the results pass or cannot
+limits         every threshold, with its reason
+
+A value
+sources        the programs that may give it: the reference, its autodiff, a float64 kernel
+derivative     one source's derivative, in either mode, confirmed by finite differences
+measured       finite differences alone, where no source can be confirmed
+surface        a function around a point, in flat coordinates
+differences    the one stencil, and the choice of its step
+bisection      holds a gradient to finite differences, down to the wrong element
+
+An allowance
+levels         how far each kind of step may be off, at each level
+perturb        runs the reference again with that noise
+allowance      the named terms of each element, and the limits on the RMS error and the signed mean
+
+Excuses
+kinks          the valid derivatives where a function is not smooth, with `pieces` and `subgradients`
+close_calls    results that depend on a choice which rounding decides
 tied_indices   the valid indices where values are tied
-updates        what a written argument of a finer dtype is allowed
-inexact        the reference's own error
-slopes_alone   the last resort, where no source can be verified
-numeric/       numeric slopes, on plain vectors
+extremes       what changes on NaN, infinities and the limits of a dtype
+inexact        a reference's own error
 """

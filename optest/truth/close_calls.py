@@ -1,4 +1,4 @@
-"""Results that depend on the order of computed values, or on a comparison of them, where rounding decides that."""
+"""Results that depend on a choice which rounding decides: an order, a comparison, or which way a value is rounded."""
 
 from __future__ import annotations
 
@@ -8,99 +8,96 @@ from dataclasses import replace
 import numpy as np
 
 from optest import dtypes
-from optest.backends import Program
-from optest.backends.choices import COMPARISON, ORDER, Sway
-from optest.backends.noise import Noise
+from optest.arrays import Arrays, magnitudes
+from optest.backends.choices import Reordering
 from optest.judge.expected import TIE, Expected, ExpectedArray
-from optest.results.tolerance import Policy
-from optest.samples.point import Point
-from optest.truth.floors import flushed
-from optest.truth.looks import SAME
-from optest.truth.rounding import rounding_noise
-from optest.truth.sizes import magnitudes
-
-Arrays = Sequence[np.ndarray]
-
-# Draws come in opposite pairs. One pair shows both sides of a comparison, and an order has more outcomes.
-_DRAWS = {COMPARISON: 2, ORDER: 16}
-# Results of more elements than this get further draws only if the first pair shows a jump.
-_DEAR = 2**16
-# A draw this faint breaks exact ties, and moves nothing else.
-_FAINT = 2.0**-42
-# To choose a value that is nearly equal moves a result by less than this many times the noise.
-_NO_JUMP = 4
-# An order that no draw showed may change a line's sum by this many times as much as those that they did.
-_UNSEEN = 4
+from optest.results.tolerance import ONCE, Standard
+from optest.truth import limits
+from optest.truth.allowance import Allowances, flushed
+from optest.truth.perturb import Perturbed
 
 
-def allowing(
-    expected: Expected, actual: Arrays, program: Program, point: Point, policy: Policy, precision: str
-) -> Iterator[Expected]:
-    """A wider look, if there is any such result."""
-    arrays, sample = expected.arrays, point.sample
-    if not (noise := rounding_noise(policy, precision)):
-        return
-    # A probe of values can make a whole line of them alike, and no few draws show all the orders of that.
-    by_line = sample.arrays is not point.sampler.base.arrays and not sample.varied
+def allowing(expected: Expected, actual: Arrays, allowances: Allowances, standard: Standard) -> Expected:
+    """An element may be off by as far as noise on those choices makes it jump."""
+    perturbed, arrays = allowances.perturbed, expected.arrays
     extra = [np.zeros(array.values.size) for array in arrays]
-    for kind in _DRAWS:
-        draws = _changes(expected, program, point.stage(expected.order).wide, kind, max(noise, _FAINT), precision)
-        for which, changes in enumerate(zip(*draws, strict=True)):
-            room = np.abs(changes).max(0)
-            if kind == ORDER and room.any():
-                room = _along_lines(arrays[which], actual[which], np.stack(changes), by_line)
-            extra[which] = np.maximum(extra[which], room)
-    if not any(each.any() for each in extra):
-        return
+    models = [allowances.model(standard, dtype) for dtype in standard.dtypes]
+    for model in set(models):
+        chosen = [each == model for each in models]
+        draws = (perturbed.under_strong_noise(model, draw) for draw in range(limits.CHOICE_DRAWS))
+        for jumps in _while_they_show(arrays, (x and [*map(_beyond_allowance, arrays, x)] for x in draws)):
+            extra = [
+                np.maximum(old, np.abs(new)) if is_own else old
+                for old, new, is_own in zip(extra, jumps, chosen, strict=True)
+            ]
+    # A probe of values can make a whole line of them alike, and no few draws show all the orders of that.
+    by_line = not perturbed.point.sample.is_declared and not perturbed.point.sample.varied
+    for which, changes in enumerate(
+        zip(*_while_they_show(arrays, _reordered(expected, perturbed, standard)), strict=True)
+    ):
+        if np.any(changes):
+            extra[which] = np.maximum(
+                extra[which], _along_lines(arrays[which], actual[which], np.stack(changes), by_line)
+            )
     if sums := expected.sums:
-        room = np.bincount(sums.labels, np.concatenate(extra)[sums.members], sums.allowed.size)
-        sums = replace(sums, allowed=sums.allowed + room)
-    yield replace(expected, arrays=[*map(_widened, arrays, extra)], sums=sums)
+        sums = replace(
+            sums,
+            allowed=sums.allowed + np.bincount(sums.labels, np.concatenate(extra)[sums.members], sums.allowed.size),
+        )
+    return replace(expected, arrays=[*map(_widened, arrays, extra)], sums=sums)
 
 
-def _changes(
-    expected: Expected, program: Program, arguments: Arrays, kind: str, noise: float, precision: str
-) -> Iterator[list[np.ndarray]]:
+def _while_they_show(arrays: Sequence[ExpectedArray], draws: Iterator[Arrays | None]) -> Iterator[Arrays]:
+    """Large results get further draws only if the first pair shows a jump."""
+    is_worthwhile = sum(array.values.size for array in arrays) <= limits.LARGE
+    for number, jumps in enumerate(draws, 1):
+        if jumps is None:
+            return
+        yield jumps
+        is_worthwhile = is_worthwhile or any(map(np.any, jumps))
+        if number == 2 and not is_worthwhile:
+            return
+
+
+def _beyond_allowance(array: ExpectedArray, change: np.ndarray) -> np.ndarray:
+    """A change that the steps explain is no jump."""
+    return magnitudes(change) * (magnitudes(change) > 2 * array.allowed + limits.SAME**2 * array.ordinary)
+
+
+def _reordered(expected: Expected, perturbed: Perturbed, standard: Standard) -> Iterator[Arrays | None]:
     """For each draw and result, by how much each element jumps."""
     arrays = expected.arrays
-    # A forward may put equal values in any order. In a derivative they are a kink, and a comparison must be exact.
-    with_ties = kind == ORDER and not expected.order
-    least = flushed(precision) / noise * (kind == ORDER)
+    dtype = dtypes.accumulator(standard.precision) if standard.given("rounds") == ONCE else standard.precision
+    noise = max(limits.ORDER_ULPS[dtype == dtypes.accumulator(dtype)] * dtypes.limits(dtype).eps, limits.FAINTEST)
 
-    def run(amplitude: float, number: int) -> Arrays | None:
-        draw = Noise(amplitude * (-1) ** number, number // 2)
-        sway = Sway(kind, draw, least * (amplitude == noise), _FAINT / amplitude if with_ties else None)
-        try:
-            results = program.run_choosing(arguments, sway)
-        except Exception:
-            # The reference rejects what follows from these choices.
-            return None
-        alike = results is not None and [x.shape for x in results] == [x.values.shape for x in arrays]
-        return [dtypes.widen(x) for x in results or ()] if alike else None
+    def run(amplitude: float, draw: int) -> Arrays | None:
+        # A forward may put equal inputs in any order. In a derivative they are a kink.
+        least, share = (
+            flushed(dtype) / noise * (amplitude == noise),
+            None if expected.order else limits.FAINTEST / amplitude,
+        )
+        return perturbed.reordered(Reordering(amplitude * (-1) ** draw, draw // 2, least, share))
 
-    is_dear = sum(array.values.size for array in arrays) > _DEAR
-    for number in range(_DRAWS[kind] * (with_ties or noise > _FAINT)):
-        if (is_dear and number == 2) or (far := run(noise, number)) is None:
+    def jump(array: ExpectedArray, far: np.ndarray, near: np.ndarray) -> np.ndarray:
+        change = (far * 1.0 - near).ravel()
+        # To choose a value that is nearly equal moves a result by no more than a few times the noise.
+        least = (
+            limits.MARGIN * noise * magnitudes(near) + limits.SAME * array.ordinary if near.dtype.kind in "fc" else 0
+        )
+        return np.where(magnitudes(change) > least, change, 0)
+
+    for draw in range(limits.CHOICE_DRAWS):
+        if (far := run(noise, draw)) is None:
             return
-        jumps = [_jump(array, x, array.values, noise) for array, x in zip(arrays, far, strict=True)]
-        if any(each.any() for each in jumps):
-            near = run(_FAINT, number) or far
-            apart = [_jump(array, one, other, noise) for array, one, other in zip(arrays, far, near, strict=True)]
-            jumps = [*map(_beyond_tied_indices, arrays, jumps, apart)] if with_ties else apart
-            is_dear &= not any(each.any() for each in jumps)
+        jumps = [jump(array, x, array.values) for array, x in zip(arrays, far, strict=True)]
+        if any(map(np.any, jumps)):
+            apart = list(map(jump, arrays, far, run(limits.FAINTEST, draw) or far))
+            # An index that is known to lie at a tie of the inputs is held to the places of that tie.
+            jumps = [
+                np.where(expected.order or x.ranged.get(TIE, False), *pair)
+                for x, *pair in zip(arrays, apart, jumps, strict=True)
+            ]
         yield jumps
-
-
-def _jump(array: ExpectedArray, far: np.ndarray, near: np.ndarray, noise: float) -> np.ndarray:
-    if array.values.dtype.kind not in "fc":
-        return far.ravel() * 1.0 - near.ravel()
-    change = (far - near).ravel()
-    return np.where(magnitudes(change) > _NO_JUMP * noise * magnitudes(near) + SAME * array.ordinary, change, 0)
-
-
-def _beyond_tied_indices(array: ExpectedArray, jumps: np.ndarray, apart: np.ndarray) -> np.ndarray:
-    """An index that is known to lie at a tie of the inputs is held to the places of that tie."""
-    return np.where(array.ranged.get(TIE, False), apart, jumps)
 
 
 def _along_lines(array: ExpectedArray, actual: np.ndarray, changes: np.ndarray, by_line: bool) -> np.ndarray:
@@ -115,16 +112,12 @@ def _along_lines(array: ExpectedArray, actual: np.ndarray, changes: np.ndarray, 
         room = np.maximum(room, 2 * room.max(-1, keepdims=True) * undecided)
     if values.dtype.kind not in "iu":
         # Where every choice gives a line the same sum, to take both or neither of two candidates is wrong.
-        allowed = array.allowed.reshape(values.shape).sum(-1) + _UNSEEN * np.abs(changes.sum(-1)).max(0)
+        allowed = array.allowed.reshape(values.shape).sum(-1) + limits.MARGIN * np.abs(changes.sum(-1)).max(0)
         room = room * ~(np.abs((actual.reshape(values.shape) * 1.0 - values).sum(-1)) > allowed)[..., None]
     return room.ravel()
 
 
 def _widened(array: ExpectedArray, extra: np.ndarray) -> ExpectedArray:
-    if not (moved := extra > 0).any():
-        return array
     if array.values.dtype.kind not in "fc":
-        return replace(array, excused={**array.excused, TIE: moved | array.excused.get(TIE, False)})
-    bias = array.bias and replace(array.bias, weights=array.bias.weights * ~moved[:: array.bias.step])
-    allowed = array.allowed + extra * (1 + array.resolution)
-    return replace(array, allowed=allowed, ranged={**array.ranged, TIE: moved}, bias=bias)
+        return array.excusing(TIE, extra > 0)
+    return array.widened(TIE, extra * (1 + array.resolution), extra > 0) if extra.any() else array

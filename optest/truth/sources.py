@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from optest import backends, dtypes
+from optest.arrays import Arrays
 from optest.backends import Backend, Outcome, Program
 from optest.backends.base import Function
 from optest.backends.noise import Noise
@@ -17,14 +18,12 @@ from optest.results.options import Observer, Options
 from optest.samples.case import Case
 from optest.samples.point import Point, Transform
 
-Arrays = Sequence[np.ndarray]
-
 _FORWARD = Transform(0, (), ())
 
 
 @dataclass(frozen=True)
 class Source:
-    """A way to compute a gradient in float64. It counts only once numeric slopes have verified it."""
+    """A way to compute a derivative in float64. It counts only once finite differences have confirmed it."""
 
     label: str
     # Given whether to lift every cast.
@@ -46,8 +45,6 @@ class Sources:
         self.case, self.reference, self._options = case, case.reference, options
         self.function = case.flat(self.reference.function)
         self._dtype, self._programs = dtype, {} if built is None else built
-        # What the ordinary sample has shown of rounding, for all points that are like it.
-        self.usual: dict[Any, tuple[float, dict[int | str, float]] | None] = {}
 
     @property
     def backend(self) -> Backend:
@@ -86,26 +83,18 @@ class Sources:
             self._programs[(key, self._dtype) if program.draws else key] = program
         return program
 
-    def tangent(self, point: Point, order: int) -> Source:
-        def build(smooth: bool) -> Program:
-            if self.reference.narrowed or "jvp" not in self.backend.routes:
-                raise Unsupported("the reference has no forward mode")
-            return self.of_reference(point.transform(order), point.stage(order).wide, smooth)
-
-        return Source(self.reference.label, build, independent=not self.reference.own)
-
-    def gradients(self, point: Point, order: int, backend: str) -> Iterator[Source]:
+    def derivatives(self, point: Point, order: int, backend: str) -> Iterator[Source]:
         """The most trustworthy first. The built-in engine precedes a framework, as its work serves every backend."""
-        reference, transform, arguments = self.reference, point.transform(order), point.stage(order).wide
-        if not reference.narrowed:
+        reference, transform, stage = self.reference, point.transform(order), point.stage(order)
+        if not reference.narrowed and (not stage.tangents or "jvp" in self.backend.routes):
             is_numpy = reference.backend == "numpy"
             yield Source(
-                f"{'a trace' if is_numpy else 'autodiff'} of {reference.label}",
-                lambda smooth: self.of_reference(transform, arguments, smooth),
+                f"{'a trace' if is_numpy and not stage.tangents else 'autodiff'} of {reference.label}",
+                lambda smooth: self.of_reference(transform, stage.wide, smooth),
                 independent=not reference.own,
                 traced=is_numpy and not reference.own,
             )
-        for name in dict.fromkeys(("numpy", backend)):
+        for name in () if stage.tangents else dict.fromkeys(("numpy", backend)):
             yield from self.kernels(point, order, name)
 
     def kernels(self, point: Point, order: int, backend: str, narrow: bool = False) -> Iterator[Source]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,29 +11,29 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
+from optest.arrays import Arrays
 from optest.backends.base import SEED, Outcome, Program, Request
-from optest.backends.choices import COMPARISON, ORDER, Choices, Sway
+from optest.backends.choices import Choices, Reordering
 from optest.backends.forward import by_reverse_mode
-from optest.backends.noise import Noise, Shake
+from optest.backends.noise import Kind, Noise, Precision, Step, kinds
 from optest.backends.numpy_backend.rebinding import Rebinder
-from optest.backends.numpy_backend.traced import Trace, Traced, tensors
-from optest.errors import Unsupported
+from optest.backends.numpy_backend.traced import STEPWISE, Trace, Traced, tensors
+from optest.errors import Unsupported, tried
 from optest.prim import primitives
 from optest.prim.autodiff import pull_back
 from optest.prim.program import Code
 from optest.prim.tensor import Node, Tensor, lift
 
-Arrays = Sequence[np.ndarray]
-
-# Steps that move, choose or compare values, and so round nothing.
-_EXACT = frozenset(
-    "abs argsort broadcast cast concat conj equal floor floor_divide gather imag less less_equal max maximum min "
-    "minimum negative reshape round sign slice transpose unslice where".split()
+_KINDS = kinds(
+    exact="abs argsort broadcast cast concat conj equal floor floor_divide gather imag less less_equal max maximum min "
+    f"minimum negative reshape round scatter_max sign slice transpose unslice where {' '.join(STEPWISE)}",
+    arithmetic="multiply divide sqrt",
+    addition="add subtract",
+    elementary="acos atan atan2 cos erf erfc exp expm1 log log1p pow power sin tanh",
+    sum="cumprod cumsum prod recurrence scatter_add sum sum_to",
+    matrix_product="matmul",
 )
-_CHOOSING = {
-    **dict.fromkeys(("argmax", "argmin", "argpartition", "argsort", "max", "min"), ORDER),
-    **dict.fromkeys(("less", "less_equal"), COMPARISON),
-}
+_ORDERING = frozenset({"argmax", "argmin", "argpartition", "argsort", "max", "min"})
 # How closely a trace must reproduce the function, as a share of its largest output, to be the same function.
 _FAITHFUL = 1e-6
 
@@ -78,19 +78,20 @@ class ReferenceProgram(Program):
         return Outcome(results)
 
     def run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays | None:
-        try:
-            recording = self._recording
-            if recording is None or recording.assumed or recording.fixed:
-                recording, _ = self._traced(arrays)
-        except Unsupported:
-            return None
-        return noise.through(lambda shake: recording.results(arrays, partial(_shaken, shake)))
+        recording = self._recording
+        if recording is None or recording.assumed or recording.fixed:
+            recording, _ = self._traced(arrays)
+        if noise.may_branch and recording.assumed:
+            # What the function was told of the values is part of the code, so it is traced anew.
+            recording = self._record(arrays, _Noisy(noise, repeats=True))
+            return recording.results(arrays, _Noisy(noise, recording.code, repeats=True))
+        return recording.results(arrays, _Noisy(noise, recording.code))
 
-    def run_choosing(self, arrays: Arrays, sway: Sway) -> Arrays | None:
-        # It is traced anew, since the indices that a choice gives are part of the code. A step then runs several times,
-        # and must get the same factors each time.
-        self._traced(arrays)
-        choices = Choices(sway, lambda shape: sway.noise.times(1).factors(shape), np)
+    def run_choosing(self, arrays: Arrays, reordering: Reordering) -> Arrays | None:
+        # It is traced anew, since the indices that a choice gives are part of the code.
+        if not any(item.node.primitive.name in _ORDERING for item in self._traced(arrays)[0].code.instructions):  # type: ignore[union-attr]
+            return None
+        choices = Choices(reordering, lambda shape: reordering.errors(math.prod(shape)).reshape(shape), np)
         step = partial(_choosing, choices)
         results = self._record(arrays, step).results(arrays, step)
         return results if choices.met else None
@@ -107,13 +108,13 @@ class ReferenceProgram(Program):
                 return self._recording, results
         except (ValueError, IndexError):
             pass  # A mask of another size: the trace does not hold here either.
-        try:
-            self._recording = self._record(arrays)
-        except Exception as error:
-            reason = f"the reference cannot be traced: {error}"
+        errors: list[Exception] = []
+        if (recording := tried(partial(self._record, arrays), errors.append)) is None:
+            reason = f"the reference cannot be traced: {errors[0]}"
             self._refusal = "" if self._recording else reason
-            raise Unsupported(reason) from error
-        return self._recording, self._recording.results(arrays) or []
+            raise Unsupported(reason) from errors[0]
+        self._recording = recording
+        return recording, recording.results(arrays) or []
 
     def _record(self, arrays: Arrays, step: Callable[..., Any] | None = None) -> _Recording:
         request = self._request
@@ -146,24 +147,57 @@ class ReferenceProgram(Program):
                 raise NotImplementedError("its trace gives other values")
 
 
-def _shaken(shake: Shake, node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
-    assert node.primitive is not None
-    if node.primitive.name not in _EXACT and node.results[0].dtype.kind in "fc":
+class _Noisy:
+    """Runs the steps of a trace with noise. Dtypes are not seen, so each step gets those of the arguments that reach it.
+
+    While a function is traced, a step runs several times. With `repeats`, it gets the same errors each time.
+    """
+
+    def __init__(self, noise: Noise, code: Code | None = None, repeats: bool = False) -> None:
+        self._noise, self._repeats = noise, repeats
+        arguments = [Precision.of(dtype) for dtype in noise.arguments]
+        self._of_all = Precision.promoted(arguments)
+        self._precisions: dict[int, Precision] = {}
+        if code and not noise.uniform and not repeats:
+            slots = dict(enumerate(arguments))
+            for item in code.instructions:
+                precision = Precision.promoted(slots.get(slot, Precision()) for slot in item.reads)
+                slots[item.writes[0]] = self._precisions[item.node.number] = precision
+
+    def __call__(self, node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
+        assert node.primitive is not None
+        name = node.primitive.name
+        if (kind := _KINDS.get(name, Kind.COMPOUND)) is Kind.EXACT or node.results[0].dtype.kind not in "fc":
+            return function(*operands)
+        noise = replace(self._noise) if self._repeats else self._noise
+        terms = _terms(name, kind, operands[0].shape if operands else (), node.results[0].shape)
+        amplitudes = noise.amplitudes(Step(kind, self._precisions.get(node.number, self._of_all), terms))
         # An exponent that is off would make the power of a negative number NaN.
-        for at, x in enumerate(node.operands[: 1 if node.primitive.name == "power" else None]):
+        for at, x in enumerate(node.operands[: 1 if name == "power" else None]):
             if x.dtype.kind in "fc" and (x.value is None or x.shape):
-                operands[at] = shake(operands[at])
-    return _keeping_zero(node, function, operands)
+                operands[at] = noise.moved(operands[at], amplitudes.operands)
+            if x.dtype.kind in "fc" and x.value is not None and amplitudes.rounding:
+                # Unfused code rounds a constant to the dtype of the array that it meets.
+                operands[at] = noise.stored(operands[at], amplitudes, np)
+        return noise.stored(_keeping_zero(node, function, operands), amplitudes, np)
+
+
+def _terms(name: str, kind: Kind, operand: tuple[int, ...], result: tuple[Any, ...]) -> int:
+    if kind is Kind.MATRIX_PRODUCT:
+        return operand[-1]
+    if name in ("cumprod", "cumsum", "recurrence"):
+        return max(operand, default=1)
+    return math.prod(operand) // max(math.prod(result), 1) if kind is Kind.SUM else 1
 
 
 def _choosing(choices: Choices, node: Node, function: Callable[..., Any], operands: list[np.ndarray]) -> Any:
     assert node.primitive is not None
     name = node.primitive.name
-    if name in _CHOOSING:
-        (result,) = choices.step(_CHOOSING[name], lambda moved: [function(*moved)], operands)
+    if name in _ORDERING:
+        (result,) = choices.step(lambda moved: [function(*moved)], operands)
     else:
         result = _keeping_zero(node, function, operands)
-    choices.mark([result], name not in _EXACT, operands)
+    choices.mark([result], _KINDS.get(name) is not Kind.EXACT, operands)
     return result
 
 

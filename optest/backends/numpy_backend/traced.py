@@ -28,7 +28,7 @@ _MOVING = frozenset(
     "flip fliplr flipud hsplit hstack moveaxis pad ravel repeat resize roll rollaxis rot90 sliding_window_view split "
     "squeeze take take_along_axis tile tril triu unstack vsplit vstack".split()
 )
-_STEPWISE = frozenset(("rint", "round", "around", "fix"))
+STEPWISE = frozenset(("rint", "round", "around", "fix"))
 _LIKE = {"zeros_like": 0, "empty_like": 0, "ones_like": 1}
 
 
@@ -156,7 +156,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             return np.asarray(function(*filled, **keywords))
 
         example = evaluate(*map(self.trace.value, operands))
-        if example.dtype.kind not in "biu" and name not in _STEPWISE:
+        if example.dtype.kind not in "biu" and name not in STEPWISE:
             raise NotImplementedError(f"it calls {name}")
         result = self.trace.wrap(Primitive(name, evaluate, lambda *_: (example.shape, example.dtype))(*operands))
         return tuple(result) if name in ("nonzero", "where") else result

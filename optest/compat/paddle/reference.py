@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from optest import dtypes
 from optest.backends.framework import first_line
 from optest.compat.paddle.forward import Arrays, Forward
+from optest.errors import tried as tried_on
 from optest.results.options import Options
 from optest.samples.case import Case, Reference
 from optest.truth import inexact
@@ -42,20 +44,17 @@ def find(case: Case, tried: Forward, names: Sequence[str], wrt: Collection[str])
     kept = replace(double, narrowed={name: real[name] for name in real.keys() - binding.operands - set(wrt)})
     label = "Paddle's own float32 forward, for want of float64"
     single = replace(double, function=tried.function(names), label=label, narrowed=dict.fromkeys(real, "float32"))
-    error: Exception | None = None
+    errors: list[Exception] = []
     for reference in (double, kept, single):
         evaluate = Sources(replace(case, reference=reference), Options()).evaluate
-        try:
-            outputs = evaluate(wide)
-        except Exception as raised:
-            error = error or raised
+        if (outputs := tried_on(partial(evaluate, wide), errors.append)) is None:
             continue
         if reference is single:
             return Substitute(reference, coarse=True)
         if tried.refutes(names, outputs):
             continue
-        if inexact.noise(evaluate, wide, [at for at, name in enumerate(inputs) if name in wrt], outputs):
+        if inexact.roughness(evaluate, wide, [at for at, name in enumerate(inputs) if name in wrt], outputs):
             return Substitute(replace(reference, label=f"{reference.label}, which is only as exact as float32"), True)
         return Substitute(reference)
-    reason = first_line(error) if error else ""
+    reason = first_line(errors[0]) if errors else ""
     return constant(tried.results, names, f"the op runs in neither float64 nor float32 on the CPU: {reason}")

@@ -24,7 +24,7 @@ from optest.results.records import Check, Record
 from optest.results.tolerance import POLICIES, Tolerance
 from optest.samples.case import Case, Origin
 from optest.samples.signature import Signature
-from optest.truth.truth import ROUGH
+from optest.truth.limits import ROUGH
 
 # Two roundings to float32.
 _SINGLE = 2.4e-7

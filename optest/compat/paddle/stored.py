@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from optest import dtypes
-from optest.judge import Expected, ExpectedArray, Verdict, judge
-from optest.judge.expected import INEXACT
+from optest.arrays import Arrays, magnitudes, overall
+from optest.judge import Expected, ExpectedArray, Verdict, judge, verdict_of
 from optest.judge.verdict import describe, failure
-from optest.results.tolerance import Policy, at_least
+from optest.results.tolerance import Policy, Standard
 from optest.samples.point import Point
-from optest.truth import slopes_alone
-from optest.truth.sizes import magnitudes, overall
-from optest.truth.truth import NoTruth, Truth
+from optest.truth import measured
+from optest.truth.allowance import unmeasured
+from optest.truth.expect import NoTruth, Truth
+from optest.truth.limits import EFFORTS
 
-Arrays = Sequence[np.ndarray]
 OUTPUTS, GRADIENTS = "the test's stored outputs", "the test's user_defined_grads"
 # What Paddle's own harness holds `user_defined_grads` to, where a test does not say.
 _IN_FLOAT64, _OTHERWISE = 1e-7, 5e-3
@@ -36,7 +36,8 @@ class StoredOutputs:
     atol: float | None = None
     rtol: float | None = None
 
-    def __call__(self, actual: Arrays, truth: Truth, policy: Policy, precision: str) -> Verdict:
+    def __call__(self, actual: Arrays, truth: Truth, standard: Standard) -> Verdict:
+        policy, precision = unmeasured(standard), standard.precision
         if wrong := _misshapen(actual, self.arrays, truth.point, 0):
             return wrong
         stored = [_comparable(array, found) for array, found in zip(self.arrays, actual, strict=True)]
@@ -45,19 +46,19 @@ class StoredOutputs:
             judged, resolution = sum(array.size for array in actual), policy.rtol + policy.scale
             return Verdict("passed", used=0.0, oracle=OUTPUTS, judged=judged, resolution=resolution)
         coarse = _coarsest(precision, self.arrays)
-        verdict = _forward(actual, truth, at_least(policy, coarse), coarse, stored)
+        verdict = _forward(actual, truth, standard.no_finer_than(coarse), stored)
         if coarse != precision:
             verdict = _noting(verdict, f"the stored outputs have the precision of {coarse}, which sets the tolerance")
         if verdict.failed and policy.rtol < _DOUBTFUL:
-            doubting = replace(policy, rtol=_DOUBTFUL, scale=_DOUBTFUL / 4)
-            if _forward(actual, truth, doubting, coarse, stored).status == "passed":
+            doubting = standard.no_finer_than(coarse).overriding(rtol=_DOUBTFUL, scale=_DOUBTFUL / 4)
+            if _forward(actual, truth, doubting, stored).status == "passed":
                 reason = "that is within a rounding to float32, and the stored outputs may be the less exact of the two"
                 return Verdict("inconclusive", f"{verdict.message} But {reason}.", oracle=OUTPUTS)
         if verdict.status == "passed" or not self._within_own_tolerance(actual, stored, precision):
             return verdict
         # The author vouches for the stored values no further, so the float64 forward takes over from there.
         if self.has_reference:
-            verdict = _forward(actual, truth, policy, precision)
+            verdict = _forward(actual, truth, standard)
             verdict = replace(verdict, oracle=f"{OUTPUTS}, and {verdict.oracle}")
         else:
             verdict = Verdict("passed", oracle=OUTPUTS, judged=sum(array.size for array in actual))
@@ -83,13 +84,14 @@ class StoredGradients:
     max_relative_error: float | None = None
     by_convention: bool = False
 
-    def __call__(self, actual: Arrays, truth: Truth, policy: Policy, precision: str) -> Verdict:
+    def __call__(self, actual: Arrays, truth: Truth, standard: Standard) -> Verdict:
+        policy, precision = unmeasured(standard), standard.precision
         if wrong := _misshapen(actual, self.arrays, truth.point, 1):
             return wrong
         stored = [_comparable(array, found) for array, found in zip(self.arrays, actual, strict=True)]
         coarse = _coarsest(precision, self.arrays)
         promised = self.max_relative_error or (_IN_FLOAT64 if coarse == "float64" else _OTHERWISE)
-        policy = at_least(policy, coarse)
+        policy = unmeasured(standard.no_finer_than(coarse))
         policy = replace(policy, rtol=max(policy.rtol, promised), scale=max(policy.scale, promised / 10))
         if self.has_reference and any(array.size for array in stored):
             self.by_convention = _is_no_slope(stored, truth, policy, coarse)
@@ -107,32 +109,37 @@ class StoredGradients:
 
 def _is_no_slope(stored: Arrays, truth: Truth, policy: Policy, precision: str) -> bool:
     """It is measured in pieces: a fine staircase has its ramp's slope on the whole, and another at each element."""
-    loose = replace(policy, rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
-    surface = truth.surface(1, "paddle", loose.rtol, thorough=False)
-    assert surface is not None
-    pieces = dtypes.coarsest([precision, "float32"])
-    return judge(
-        stored, slopes_alone.expected(truth.coordinates(1), surface, stored, loose, pieces, "", most=_PIECES)
-    ).failed
+    standard = Standard(dtypes.coarsest([precision, "float32"]), ())
+    standard = standard.overriding(rtol=max(policy.rtol, _OTHERWISE), scale=max(policy.scale, _OTHERWISE))
+    surface = truth.surface(1, None, thorough=False)
+    return judge(stored, measured.gradient(truth.coordinates(1), surface, stored, standard, _PIECES)).failed
 
 
-def _forward(actual: Arrays, truth: Truth, policy: Policy, precision: str, stored: Arrays | None = None) -> Verdict:
+def _forward(actual: Arrays, truth: Truth, standard: Standard, stored: Arrays | None = None) -> Verdict:
     """By the reference's values or the stored ones, with the allowances that the reference's steps call for."""
+
+    def expect(effort: int) -> Expected:
+        expected = truth.expected_forward(standard, effort)
+        return expected if stored is None else _with_values(expected, stored, standard)
+
     try:
-        for expected in truth.forward(actual, policy, precision):
-            # That Paddle's float64 forward rounds to float32 inside is no excuse for missing the stored values.
-            if stored is not None and expected.doubt and any(INEXACT in array.ranged for array in expected.arrays):
-                break
-            if not (verdict := judge(actual, expected if stored is None else _with_values(expected, stored))).failed:
-                break
+        comparison = truth.widening(actual, standard, expect)
     except NoTruth:
-        return judge(actual, _as_stored(stored or truth.point.outputs, truth.point, 0, policy, OUTPUTS))
-    return verdict
+        return judge(actual, _as_stored(stored or truth.point.outputs, truth.point, 0, unmeasured(standard), OUTPUTS))
+    # That Paddle's float64 forward rounds to float32 inside is no excuse for missing the stored values.
+    if stored is not None and comparison.expected.doubt:
+        return judge(actual, expect(len(EFFORTS) - 1))
+    return verdict_of(comparison)
 
 
-def _with_values(expected: Expected, stored: Arrays) -> Expected:
-    arrays = [replace(array, values=values, bias=None) for array, values in zip(expected.arrays, stored, strict=True)]
-    return replace(expected, arrays=arrays, oracle=OUTPUTS, doubt="")
+def _with_values(expected: Expected, stored: Arrays, standard: Standard) -> Expected:
+    """The code that computed the stored values had rounding errors of its own, which nothing measures."""
+    arrays, policy = [], unmeasured(standard)
+    for array, values in zip(expected.arrays, stored, strict=True):
+        array = replace(array, values=values, statistics=None)
+        own = policy.rtol * magnitudes(values) + policy.scale * min(array.ordinary, 1.0)
+        arrays.append(array.widened("stored values", own) if values.dtype.kind in "fc" else array)
+    return replace(expected, arrays=arrays, oracle=OUTPUTS)
 
 
 def _as_stored(stored: Arrays, point: Point, order: int, policy: Policy, oracle: str) -> Expected:
@@ -140,7 +147,9 @@ def _as_stored(stored: Arrays, point: Point, order: int, policy: Policy, oracle:
     for name, values in zip(point.stage(order).names, stored, strict=True):
         sizes = magnitudes(values)
         allowed = policy.rtol * sizes + policy.scale * overall(sizes)
-        arrays.append(ExpectedArray(name, values, allowed, overall(sizes), policy.rtol + policy.scale))
+        arrays.append(
+            ExpectedArray(name, values, allowed, overall(sizes), policy.rtol + policy.scale, dtype=point.precision)
+        )
     return Expected(arrays, order, oracle=oracle)
 
 

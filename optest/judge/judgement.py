@@ -1,0 +1,111 @@
+"""Turn a comparison into a verdict. Only the arrays that are wrong or have excuses come to the host."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from optest.arrays import Array, count, largest, on_host
+from optest.judge import accuracy, failures
+from optest.judge.compare import Comparison, compare, tied_sums
+from optest.judge.expected import TIE, Expected, ExpectedArray
+from optest.judge.verdict import Verdict
+
+
+def judge(actual: Sequence[Array], expected: Expected) -> Verdict:
+    return verdict_of(compare(actual, expected))
+
+
+def verdict_of(comparison: Comparison) -> Verdict:
+    expected = comparison.expected
+    with np.errstate(all="ignore"):
+        measured = dict(_accuracies(comparison)) or None
+        wrong = [] if comparison.passes else list(_wrong_values(comparison)) or list(_other_failures(comparison))
+    if wrong:
+        wrong = [replace(each, oracle=expected.oracle, accuracy=measured) for each in wrong]
+        return replace(wrong[0], others=wrong[1:])
+
+    judged, excused = _counts(expected)
+    verdict = Verdict(
+        "passed",
+        used=comparison.used,
+        oracle=expected.oracle,
+        judged=judged,
+        excused=excused,
+        resolution=expected.resolution if expected.is_measured else None,
+        accuracy=measured,
+    )
+    if expected.doubt:
+        return replace(verdict, status="inconclusive", message=expected.doubt)
+    if not judged:
+        reasons = ", ".join(f"{reason}: {number}" for reason, number in excused.items())
+        message = f"no element could be judged, as all were excused ({reasons})" if excused else "the results are empty"
+        return replace(verdict, status="inconclusive", message=message)
+    return verdict
+
+
+def _results(comparison: Comparison) -> Iterator[tuple[Array, ExpectedArray, Array, failures.Moments | None]]:
+    return zip(comparison.actual, comparison.expected.arrays, comparison.shares, comparison.moments, strict=True)
+
+
+def _accuracies(comparison: Comparison) -> Iterator[tuple[str, dict[str, object]]]:
+    for found, array, shares, moments in _results(comparison):
+        passes = comparison.passes or (
+            largest(shares) <= 1 and not (moments and array.statistics and array.statistics.used(moments) > 1)
+        )
+        # The slopes are taken of the result itself then, and only say whether it is within its allowance.
+        if array.terms and (measured := accuracy.measure(found, array, shares, passes)):
+            yield array.name, measured
+
+
+def _on_host(array: ExpectedArray) -> ExpectedArray:
+    excused, ranged = ({why: on_host(mask) for why, mask in each.items()} for each in (array.excused, array.ranged))
+    return replace(array, values=on_host(array.values), allowed=on_host(array.allowed), excused=excused, ranged=ranged)
+
+
+def _wrong_values(comparison: Comparison) -> Iterator[Verdict]:
+    """A failure for each array and symptom, the worst first."""
+    kinds, order = [], comparison.expected.order
+    for found, array, shares, moments in _results(comparison):
+        if largest(shares) > 1:
+            found, array, shares = on_host(found), _on_host(array), on_host(shares)
+            finite = np.isfinite(found.ravel())
+            parts = (shares,) if finite.all() else (np.where(finite, 0, shares), np.where(finite, shares, 0))
+            kinds += [(found, array, part, shares, moments) for part in parts if part.max() > 1]
+    for found, array, part, shares, moments in sorted(kinds, key=lambda kind: -kind[2].max()):
+        verdict = failures.wrong_value(found, array, order, part, shares)
+        yield replace(verdict, message=verdict.message + failures.advice(found, array, order, shares > 1, moments))
+
+
+def _other_failures(comparison: Comparison) -> Iterator[Verdict]:
+    expected = comparison.expected
+    if comparison.by_sum > 1:
+        totals, used = tied_sums(comparison.actual, expected)
+        actual = [on_host(found) for found in comparison.actual]
+        yield failures.wrong_sum(actual, expected, int(used.argmax()), float(totals[used.argmax()]))
+    for (found, array, _, moments), signs in zip(_results(comparison), comparison.wrong_signs, strict=True):
+        if moments and array.statistics and array.statistics.used(moments) > 1:
+            yield failures.inaccurate(on_host(found), _on_host(array), expected.order, moments)
+        if signs is not None:
+            yield failures.wrong_sign(on_host(found), _on_host(array), on_host(signs))
+
+
+def _counts(expected: Expected) -> tuple[int, dict[str, int]]:
+    excused: Counter[str] = Counter()
+    start = 0
+    for array in expected.arrays:
+        size = count(array.values)
+        if array.excused or array.ranged:
+            left = np.ones(size, bool)
+            if (sums := expected.sums) is not None:
+                # These are judged together.
+                left[sums.members[(sums.members >= start) & (sums.members < start + size)] - start] = False
+            for reason, mask in (*array.excused.items(), *array.ranged.items()):
+                if not (reason == TIE and array.ties):
+                    excused[reason] += int(np.count_nonzero(on_host(mask) & left))
+                    left &= ~on_host(mask)
+        start += size
+    return start - excused.total(), dict(+excused)

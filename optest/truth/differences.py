@@ -1,0 +1,137 @@
+"""Finite differences: the slope of every output along one direction, each with its error.
+
+With changes a, b, c, d at 1, -1, 2 and -2 steps h, Taylor's series gives the slope as (8(a - b) - (c - d)) / 12h, to
+fourth order. The even part, (4(a + b) - (c + d)) / 4h, vanishes to the same order unless the slope jumps, and is then
+half the jump. Truncation falls with the step and rounding grows, so each output keeps the step where two neighbouring
+steps agree best. One output near a kink or a pole then does not spoil the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from optest.arrays import norm
+from optest.truth import limits
+from optest.truth.limits import EPS, FIRST_STEP, MARGIN, STEP_RATIO
+from optest.truth.surface import Surface
+
+
+class Slopes(NamedTuple):
+    """For each output."""
+
+    slope: np.ndarray
+    error: np.ndarray
+    # Half the difference between the slopes on the two sides. Valid subgradients lie within it.
+    gap: np.ndarray
+    moved: np.ndarray
+    # Its slope is infinite, or it jumps or is undefined beside the point.
+    singular: np.ndarray | bool = False
+    # Shorter steps would not help.
+    is_settled: bool = False
+    # Two steps that cannot have strode over a feature were compared, so the errors are firm enough to refute a claim.
+    is_firm: bool = False
+
+
+def stencil(surface: Surface, direction: np.ndarray, step: float, points: int = 4) -> Slopes | None:
+    """Central where the bounds leave room, else one-sided, else None. Its error is that of rounding alone."""
+    forward, backward = surface.room(direction)
+    multiples = (1, -1, 2, -2)[:points] if 2 * step <= min(forward, backward) else (1, 2, 3, 4)
+    if max(multiples) * step > forward:
+        return None
+    a, b, *far = (surface.at(surface.point + direction * (k * step)) - surface.value for k in multiples)
+    if not far:
+        slope, gap, gain = (a - b) / 2, np.zeros_like(a), 1
+    elif multiples[-1] < 0:
+        slope, gap, gain = (8 * (a - b) - (far[0] - far[1])) / 12, np.abs(4 * (a + b) - (far[0] + far[1])) / 4, 1
+    else:
+        # With one side only, the gap is what no cubic explains.
+        slope, gap, gain = (
+            (48 * a - 36 * b + 16 * far[0] - 3 * far[1]) / 12,
+            np.abs(6 * b + far[1] - 4 * (a + far[0])),
+            6,
+        )
+    change = sum(map(np.abs, far or (a, b)))
+    rounding = ((np.abs(surface.value) + change) * EPS + surface.error) * (gain / step)
+    return Slopes(slope / step, rounding, gap / step, change != 0)
+
+
+def slopes(surface: Surface, direction: np.ndarray) -> Iterator[Slopes]:
+    """Ever better estimates, from one step to shorter ones and then longer ones."""
+    nothing = np.zeros_like(surface.value)
+    best = Slopes(nothing, nothing + math.inf, nothing, nothing > 0, singular=True, is_settled=True)
+    if (first := stencil(surface, direction, FIRST_STEP)) is None:
+        yield best
+        return
+    yield first
+    for best in _shorter_steps(surface, direction, first, best):  # noqa: B020
+        yield best
+    yield from _longer_steps(surface, direction, first, best)
+
+
+def _shorter_steps(surface: Surface, direction: np.ndarray, coarse: Slopes, best: Slopes) -> Iterator[Slopes]:
+    step, growing, is_settled = FIRST_STEP, np.zeros(coarse.slope.shape, int), False
+    while not is_settled:
+        step /= STEP_RATIO
+        fine = stencil(surface, direction, step)
+        assert fine is not None, "a shorter step has room wherever a longer one had"
+        new = _from_pair(coarse, fine)
+        is_better = _cost(new) < _cost(best)
+        # An output that stops moving may only have sunk below its rounding, so it must not contradict.
+        best = _taking(
+            new, best, np.where(_is_trusted(best), _agree(new, best) & is_better, _is_trusted(new) | is_better)
+        )
+        size, before = np.abs(fine.slope) + fine.gap, np.abs(coarse.slope) + coarse.gap
+        growing = np.where((size > limits.DIVERGING * before) & (size > 2 * MARGIN * fine.error), growing + 1, 0)
+        is_exact = (best.error <= MARGIN * fine.error) | (best.error <= limits.EXACT * (np.abs(best.slope) + best.gap))
+        # A wide gap that is not yet exact may come from a kink beside the point, which shorter steps leave behind.
+        is_exact &= (best.gap <= MARGIN**2 * fine.error) | (best.error <= limits.SHARP * best.gap)
+        is_settled, coarse = step <= limits.SHORTEST or bool(is_exact.all()), fine
+        # One that never settles has a slope that still creeps, as that of x**1.1 does at 0.
+        singular = ~_is_trusted(best) & ((growing >= 2) | ~np.isfinite(size) | (is_settled & ~is_exact))
+        yield (best := best._replace(singular=singular, is_settled=is_settled, is_firm=True))
+
+
+def _longer_steps(surface: Surface, direction: np.ndarray, fine: Slopes, best: Slopes) -> Iterator[Slopes]:
+    """For outputs that are far larger than their changes, as beside a huge offset or on tiny inputs."""
+    step, length = FIRST_STEP, float(np.abs(direction).max(initial=0.0))
+    while 0 < step * length < limits.LONGEST and (coarse := stencil(surface, direction, step := step * STEP_RATIO)):
+        new, before = _from_pair(coarse, fine), norm(best.error)
+        is_better = (_cost(new) < _cost(best)) & (new.error < best.error)
+        # A reference that subtracts ordinary numbers can stand still although it has a slope.
+        is_hidden = (np.abs(new.slope) + new.gap) * FIRST_STEP <= limits.EXACT * (1 + np.abs(surface.value))
+        best = _taking(new, best, np.where(_agree(new, best), is_better, _is_trusted(new) & is_hidden & ~best.moved))
+        yield best._replace(is_firm=step * length <= limits.LONGEST_SAFE * max(1.0, length))
+        if step * length > limits.LEAST_REACH and not norm(best.error) < before / 2:
+            return
+        fine = coarse
+
+
+def _from_pair(coarse: Slopes, fine: Slopes) -> Slopes:
+    difference = np.abs(coarse.slope - fine.slope)
+    use_fine = difference > MARGIN * fine.error
+    # Rounding and curvature show in the gap too, but unlike a kink they differ between the steps.
+    gap, gap_change = np.minimum(coarse.gap, fine.gap), np.abs(coarse.gap - fine.gap)
+    kinked = gap > np.maximum(2 * gap_change, MARGIN * fine.error)
+    error = difference + np.where(use_fine, fine.error, coarse.error) + np.where(kinked, gap_change, gap)
+    return Slopes(np.where(use_fine, fine.slope, coarse.slope), error, np.where(kinked, gap, 0.0), fine.moved)
+
+
+def _is_trusted(each: Slopes) -> np.ndarray:
+    return each.error <= limits.TRUSTED * (np.abs(each.slope) + each.gap)
+
+
+def _cost(each: Slopes) -> np.ndarray:
+    """Error weighs more, or a gap that noise happens to narrow would pass for a better one."""
+    return MARGIN * each.error + each.gap
+
+
+def _agree(one: Slopes, other: Slopes) -> np.ndarray:
+    return np.abs(one.slope - other.slope) <= _cost(one) + _cost(other)
+
+
+def _taking(new: Slopes, old: Slopes, where: np.ndarray) -> Slopes:
+    return Slopes(*(np.where(where, *pair) for pair in zip(new[:4], old[:4], strict=True)), *old[4:])  # type: ignore[arg-type]

@@ -1,0 +1,93 @@
+"""How far each kind of step may be off, at each level of accuracy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from optest import dtypes
+from optest.backends.noise import Amplitudes, Kind, Step
+from optest.results.tolerance import POLICIES, Standard
+from optest.truth import limits
+
+_POLICY_OF = {dtypes.roundoff(name): policy for name, policy in POLICIES.items()}
+_SINGLE = dtypes.roundoff("float32")
+
+
+class Level(Enum):
+    """Which steps round to a half precision. Each level allows all that the one before does."""
+
+    # None. It is only tried to show that a result is accurate, where the usual level allows too much to tell.
+    FUSED = "fused"
+    # Those that do in the reference as it is written.
+    ONCE = "once"
+    # Those, and matrix products. It is for a result that is wider than the arguments.
+    WIDE = "wide"
+    # All that touch a half-precision value.
+    EACH_STEP = "each step"
+
+
+class Model(NamedTuple):
+    level: Level
+    # The unit roundoff of the finest step, and that of the finest step of unfused code.
+    finest: float
+    finest_unfused: float
+    # An override of `conditioning`: its share of the default up to 1, and the error that it gives every operand.
+    strength: float = 1.0
+    of_operands: float = 0.0
+
+    def roundoff(self, step: Step) -> float:
+        written, unfused, is_seen = step.precision
+        if self.level is Level.EACH_STEP or (self.level is Level.WIDE and step.kind is Kind.MATRIX_PRODUCT):
+            return max(unfused, self.finest_unfused)
+        is_as_written = self.level is Level.WIDE or (self.level is Level.ONCE and is_seen)
+        return max(written, self.finest) if is_as_written else self.finest
+
+    def noise(self, step: Step, scale: float) -> Amplitudes:
+        """The largest errors of a step, times `scale`."""
+        roundoff = self.roundoff(step)
+        error, inner = _error(roundoff), _error(self.finest)
+        lost = limits.RUNNING_SUM * self.finest * math.sqrt(step.terms)
+        lost_in_run = min(lost, limits.RUNNING_SUM * self.finest * math.sqrt(limits.LONGEST_RUN))
+        operands, result, line = {
+            Kind.CAST: (0.0, roundoff, 0.0),
+            Kind.ARITHMETIC: (0.0, error, 0.0),
+            Kind.ADDITION: (limits.OF_ADDENDS * error, error, 0.0),
+            # Its argument is scaled first, as in exp(x) = exp2(x / log(2)).
+            Kind.ELEMENTARY: (limits.OF_ADDENDS * inner, error, 0.0),
+            Kind.SUM: (max(limits.OF_TERMS * error, lost), max(error, lost_in_run), 0.0),
+            Kind.COMPOUND: (max(error, lost), limits.HIDDEN_STEPS * error, error),
+        }[Kind.SUM if step.kind is Kind.MATRIX_PRODUCT else step.kind]
+        factor = scale * self.strength
+        return Amplitudes(max(factor * operands, scale * self.of_operands), factor * result, factor * line)
+
+    def rounding(self, step: Step) -> Amplitudes:
+        """Real rounding, for a step that rounds to a half precision."""
+        return Amplitudes(rounding=roundoff if (roundoff := self.roundoff(step)) > _SINGLE and self.strength else 0.0)
+
+
+def _error(roundoff: float) -> float:
+    """One rounding in a half precision. Wider dtypes get more, since their `exp` and division lose several ULP."""
+    return 2 * roundoff * _POLICY_OF[roundoff].conditioning if roundoff in _POLICY_OF else roundoff
+
+
+def model_for(standard: Standard, dtype: str, arguments: Sequence[str], sources: Sequence[str], casts: bool) -> Model:
+    """For a result of this dtype. `sources` are the dtypes of the outputs, if it is a derivative of them.
+
+    `casts` says whether the reference has casts of its own to a half precision.
+    """
+    coarsest = dtypes.roundoff(standard.precision)
+    is_wide = dtype in dtypes.FLOATING and dtypes.roundoff(dtypes.coarsest([dtype, *sources])) < coarsest
+    level = Level(standard.given("rounds") or "each step")
+    level = Level.WIDE if is_wide and level is Level.EACH_STEP else level
+    finest = dtypes.roundoff(dtypes.accumulator(dtype if is_wide else standard.precision))
+    # If nothing shows where the call comes to its coarsest dtype, it may do so at once.
+    is_shown = casts or dtypes.coarsest(arguments) == standard.precision
+    model = Model(level, finest, finest if is_shown else coarsest)
+    if (conditioning := standard.given("conditioning")) is None:
+        return model
+    default = POLICIES[standard.precision].conditioning
+    of_operands = conditioning * coarsest * (conditioning > default)
+    return model._replace(strength=min(conditioning / default, 1.0), of_operands=of_operands)

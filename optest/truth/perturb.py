@@ -1,0 +1,162 @@
+"""Run a program again with something changed, and see how far its results move: Monte Carlo arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from optest import dtypes
+from optest.arrays import Array, Arrays, count, flat, is_floating, largest, magnitudes, namespace, quantile, typical
+from optest.backends import Program
+from optest.backends.choices import Reordering
+from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step
+from optest.errors import tried
+from optest.samples.point import Point
+from optest.samples.stand_ins import stand_ins
+from optest.truth import limits
+from optest.truth.levels import Level, Model
+
+_DOUBLE = dtypes.roundoff("float64")
+
+
+class Perturbed:
+    """A program at a point, where it gives `values`. Every change is flat, and None if the program rejects it."""
+
+    def __init__(self, program: Program, point: Point, order: int, values: Arrays) -> None:
+        self.program, self.point, self.order, self.values = program, point, order, values
+        stage = point.stage(order)
+        self._arguments, self.dtypes = stage.wide, tuple(map(dtypes.name_of, stage.arguments))
+        kinds = {dtypes.real_part(name) for name in (*self.dtypes, *stage.dtypes) if name in dtypes.FLOATING}
+        self._uniform = len(kinds) <= 1 and kinds <= {"float32", "float64"}
+        # Until a run shows otherwise. That is so of the program, whichever run comes first.
+        self.sees_steps = True
+        self._start: Arrays | None = None
+
+    @cached_property
+    def sizes(self) -> list[Array]:
+        return [magnitudes(array) for array in self.values]
+
+    @cached_property
+    def typical(self) -> list[float]:
+        return [typical(sizes) for sizes in self.sizes]
+
+    def run(self, arguments: Arrays) -> Arrays | None:
+        return self._alike(tried(lambda: self.program.run(arguments).results))
+
+    def _alike(self, results: Arrays | None) -> Arrays | None:
+        same = results is not None and [x.shape for x in results] == [x.shape for x in self.values]
+        return [dtypes.widen(result) for result in results or ()] if same else None
+
+    def _noisy(self, amplitudes: Callable[[Step], Amplitudes], draw: int, may_branch: bool = False) -> Arrays | None:
+        noise = partial(Noise, amplitudes, draw, self.dtypes, self._uniform, may_branch)
+        if self.sees_steps:
+            if results := self._alike(tried(lambda: self.program.run_noisy(self._arguments, noise()))):
+                return results
+            if self._without_noise() is not None:
+                return None
+        return self._as_one_step(noise())
+
+    def _without_noise(self) -> Arrays | None:
+        """What noisy runs start from. If that is not the truth, the function has steps that the noise cannot follow."""
+        if self._start is None and self.sees_steps:
+            silence = Noise(lambda _: Amplitudes(), 0, self.dtypes, self._uniform)
+            start = self._alike(tried(lambda: self.program.run_noisy(self._arguments, silence)))
+            self.sees_steps = start is not None and all(map(self._is_faithful, start, self.values, self.typical))
+            self._start = start if self.sees_steps else None
+        return self._start
+
+    def _is_faithful(self, start: Array, values: Array, size: float) -> bool:
+        is_rough = self.program.rounds_to or self.program.rounds_constants
+        room = (limits.ROUGHLY_FAITHFUL if is_rough else limits.FAITHFUL) * size + limits.EXACT
+        return quantile(magnitudes(_change(start, values)), 1 / 2) <= room
+
+    def _as_one_step(self, noise: Noise) -> Arrays | None:
+        """Where the steps cannot be seen, the whole program is a compound step."""
+        terms = max(map(count, self._arguments), default=1) // max(1, *map(count, self.values))
+        precisions, moved = list(map(Precision.of, self.dtypes)), []
+        for x, precision, bounds in zip(self._arguments, precisions, self.point.bounds(self.order), strict=True):
+            if is_floating(x):
+                parts = np.ascontiguousarray(x).ravel().view(np.float64)
+                amplitude = noise.amplitudes(Step(Kind.COMPOUND, precision, terms)).operands
+                x = np.clip(noise.moved(parts, amplitude), *bounds).view(x.dtype).reshape(x.shape)
+            moved.append(x)
+        amplitudes = noise.amplitudes(Step(Kind.COMPOUND, Precision.promoted(precisions)))
+        return (results := self.run(moved)) and [
+            noise.stored(x, amplitudes, np) if is_floating(x) else x for x in results
+        ]
+
+    def under_noise(self, model: Model, draw: int) -> list[Array] | None:
+        """The change that is linear in the noise. It is measured with faint noise, which crosses no kink."""
+        strongest = max(model.noise(Step(Kind.ARITHMETIC, Precision.promoted(map(Precision.of, self.dtypes))), 1.0))
+        faint = min(max(strongest, limits.FAINTEST), limits.FAINT)
+        scale, saw_steps = faint / (strongest or faint), self.sees_steps
+        if (results := self._noisy(partial(model.noise, scale=scale), draw)) is None:
+            return None
+        changes = list(map(_change, results, self.values))
+        if self.program.rounds_constants or self._jumps(changes, faint):
+            start = self._without_noise()
+            if saw_steps and not self.sees_steps:
+                return self.under_noise(model, draw)
+            changes = list(map(_change, results, start or self.values))
+        if self._jumps(changes, faint):
+            # The noise broke an exact tie. That is a kink, and no rounding.
+            twin = self._noisy(partial(model.noise, scale=scale * limits.TWIN), draw)
+            changes, scale = list(map(_change, twin or results, results)), scale * (limits.TWIN - 1)
+        return [change / scale for change in changes]
+
+    def _jumps(self, changes: list[Array], faint: float) -> bool:
+        triples = zip(changes, self.sizes, self.typical, strict=True)
+        return any(
+            largest(magnitudes(change) - limits.JUMP * faint * (sizes + size)) > 0 for change, sizes, size in triples
+        )
+
+    def unfused(self, model: Model) -> list[Array] | None:
+        """The errors when each step is really rounded. Equal values and constants err alike then, unlike under noise."""
+        rounds = model.rounding(Step(Kind.ARITHMETIC, Precision.promoted(map(Precision.of, self.dtypes)))).rounding
+        results = self._noisy(model.rounding, 0) if self.sees_steps and (rounds or not self._uniform) else None
+        return results and list(map(_change, results, self.values))
+
+    def under_strong_noise(self, model: Model, draw: int) -> list[Array] | None:
+        """The change under noise that is strong enough to cross a threshold. Draws come in opposite pairs.
+
+        Faint noise of the same pattern breaks exact ties in the same way, so those do not show.
+        """
+        strong = limits.OF_DRAWS * (-1) ** draw
+        faint = strong * min(limits.FAINTEST / model.finest, limits.FAINT**0.5)
+        far, near = (self._noisy(partial(model.noise, scale=x), draw // 2, may_branch=True) for x in (strong, faint))
+        return far and near and list(map(_change, far, near))
+
+    def reordered(self, reordering: Reordering) -> Arrays | None:
+        """The results, with noise on the values that the program puts in order."""
+        return self._alike(tried(lambda: self.program.run_choosing(self._arguments, reordering)))
+
+    def on_ordinary_inputs(self, number: int) -> list[Array] | None:
+        """The magnitudes of the results for other inputs of the declared kind."""
+        inputs = tried(lambda: stand_ins(self.point.sampler, self.point.sample, number))
+        results = None if inputs is None else self.run([*inputs, *self._arguments[len(inputs) :]])
+        return results and [magnitudes(result) for result in results]
+
+    @cached_property
+    def own_error(self) -> list[Array]:
+        """How far float64's rounding may have moved the values themselves, with a wide margin."""
+        errors = [sizes * 0 for sizes in self.sizes]
+        for draw in range(2):
+            changes = self.under_noise(Model(Level.FUSED, _DOUBLE, _DOUBLE), draw) or errors
+            errors = [namespace(x).maximum(x, magnitudes(change)) for x, change in zip(errors, changes, strict=True)]
+        return errors
+
+    @cached_property
+    def ordinary(self) -> list[float]:
+        """For each result the size of an ordinary element or, if it is zero, of the terms that cancel. At most 1."""
+        sizes = self.typical
+        if any(0 < size < limits.SHARP for size in sizes):
+            terms = [largest(errors) / _DOUBLE for errors in self.own_error]
+            sizes = [size if size > limits.VANISHED * term else term for size, term in zip(sizes, terms, strict=True)]
+        return [min(size, 1.0) or 1.0 for size in sizes]
+
+
+def _change(one: Array, other: Array) -> Array:
+    xp = namespace(other)
+    return flat(one - other if is_floating(other) else xp.astype(one, xp.float64) - xp.astype(other, xp.float64))

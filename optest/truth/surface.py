@@ -1,0 +1,180 @@
+"""The function that one order differentiates, around its point and in flat real coordinates. It lives on the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from optest import dtypes
+from optest.arrays import Arrays, thin
+from optest.backends.noise import irregular
+from optest.errors import tried
+from optest.samples.point import Point
+from optest.truth import limits
+
+# Directions keep 20 bits of mantissa, so that a step of a power of two along one is added without rounding.
+_SHORT_MANTISSA = ~np.int64(2**32 - 1)
+
+
+class Packing:
+    """Lays double-precision arrays end to end as one real vector. A complex number takes two places."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.shapes, self.complex = [array.shape for array in arrays], [array.dtype.kind == "c" for array in arrays]
+        ends = np.cumsum([0, *(array.size * (1 + twice) for array, twice in zip(arrays, self.complex, strict=True))])
+        self.spans, self.size = list(map(slice, ends.tolist(), ends[1:].tolist())), int(ends[-1])
+
+    def pack(self, arrays: Arrays) -> np.ndarray:
+        parts = [
+            np.ascontiguousarray(array, np.complex128 if is_complex else np.float64).ravel().view(np.float64)
+            for array, is_complex in zip(arrays, self.complex, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def unpack(self, vector: np.ndarray) -> list[np.ndarray]:
+        return [
+            (vector[span].view(np.complex128) if is_complex else vector[span]).reshape(shape)
+            for span, shape, is_complex in zip(self.spans, self.shapes, self.complex, strict=True)
+        ]
+
+    def repeated(self, numbers: Sequence[float]) -> np.ndarray:
+        """A number for each array, at each of its coordinates."""
+        return np.repeat(numbers, [span.stop - span.start for span in self.spans])
+
+    def spread(self, flat: Arrays) -> np.ndarray:
+        """A real number for each element, at each of its coordinates."""
+        parts = [np.repeat(x, 2) if twice else x for x, twice in zip(flat, self.complex, strict=True)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def gathered(self, vector: np.ndarray) -> list[np.ndarray]:
+        """A flat array for each array, with the sum of a complex element's two sizes, or either of its two flags."""
+        pairs = zip((vector[span] for span in self.spans), self.complex, strict=True)
+        return [part[::2] + part[1::2] if twice else part for part, twice in pairs]
+
+
+class Coordinates(Packing):
+    """The arguments that one order differentiates."""
+
+    def __init__(self, point: Point, order: int) -> None:
+        self.point, self.order, self._lower = point, order, point.stage(order - 1)
+        super().__init__([self._lower.arguments[position] for position in self._lower.wrt])
+        # How many belong to inputs. The others belong to the cotangents of lower orders.
+        self.of_inputs = self.spans[len(point.stage(0).wrt) - 1].stop
+        self.is_tangent = point.stage(order).tangents
+        self._given = point.stage(order).wide[len(self._lower.arguments) :]
+        outputs = [point.outputs[at] for at in point.stage(0).differentiable]
+        # The layout of what the order below gives, and of what this one gives.
+        self.outputs = Packing(outputs if self.is_tangent else self._given)
+        self.results = self.outputs if self.is_tangent else self
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        """The tangents, which are a direction in the coordinates, or the cotangents, which weigh the outputs."""
+        return (self if self.is_tangent else self.outputs).pack(self._given)
+
+    def arguments(self, x: np.ndarray, order: int) -> list[np.ndarray]:
+        """The arguments of this order or the one below, with the coordinates at x."""
+        moved = dict(zip(self._lower.wrt, self.unpack(x), strict=True))
+        return [moved.get(at, argument) for at, argument in enumerate(self.point.stage(order).wide)]
+
+    def surface(self, function: Callable[[Arrays], Arrays], results: Arrays, errors: Arrays | None = None) -> Surface:
+        """From the function of the order below, its results here, and their errors beyond float64's rounding."""
+        lower, declared = self._lower, self.point.bounds(self.order - 1)
+
+        def packed(arrays: Arrays) -> np.ndarray:
+            return self.outputs.pack([dtypes.widen(arrays[position]) for position in lower.differentiable])
+
+        low, high = zip(*(declared[position] for position in lower.wrt), strict=True)
+        is_free = max(low) == -math.inf and min(high) == math.inf
+        return Surface(
+            lambda x: packed(function(self.arguments(x, self.order - 1))),
+            self.pack([lower.wide[position] for position in lower.wrt]),
+            value := packed(results),
+            ~np.isfinite(value) if self.is_tangent else ~np.isfinite(value) | (self.given == 0),
+            self.spans,
+            None if is_free else (self.repeated(low), self.repeated(high)),
+            0.0 if errors is None else self.outputs.spread([errors[position] for position in lower.differentiable]),
+        )
+
+
+@dataclass
+class Surface:
+    """A function of a vector, and what it gives at `point`."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+    point: np.ndarray
+    results: np.ndarray
+    # Outputs that are not finite at the point have no slope. They count as 0, as do those without a weight.
+    ignored: np.ndarray
+    # Where each argument lies in the vector, and the least and greatest value of each coordinate.
+    spans: Sequence[slice]
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+    # The absolute error of the outputs, beyond their rounding.
+    error: np.ndarray | float = 0.0
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        return self._counted(self.results)
+
+    def _counted(self, results: np.ndarray) -> np.ndarray:
+        return np.where(self.ignored, 0.0, results) if self.ignored.any() else results
+
+    def raw(self, x: np.ndarray) -> np.ndarray:
+        """The outputs at x, all NaN where the function rejects it."""
+        results = tried(partial(self.function, x))
+        return np.full_like(self.results, np.nan) if results is None or results.shape != self.results.shape else results
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        return self._counted(self.raw(x))
+
+    def moved_to(self, x: np.ndarray) -> Surface:
+        x = x if self.bounds is None else np.clip(x, *self.bounds)
+        return replace(self, point=x, results=(results := self.raw(x)), ignored=self.ignored | ~np.isfinite(results))
+
+    def aside(self, step: float) -> np.ndarray:
+        """A point that far away, inside the bounds, with none of this one's ties and zeros."""
+        return self.point + step * self.inward(np.sign(irregular(self.point.size, 1)))
+
+    def inward(self, signs: np.ndarray) -> np.ndarray:
+        """A direction with these signs, except that coordinates near a bound move away from it."""
+        if self.bounds is not None:
+            low, high = self.bounds
+            near = np.minimum(high - low, 1.0) / 32
+            signs = np.where(self.point - low < near, 1.0, np.where(high - self.point < near, -1.0, signs))
+        return np.copysign(self._speeds, signs)
+
+    def room(self, direction: np.ndarray) -> tuple[float, float]:
+        """The longest steps forward and backward that stay inside the bounds."""
+        if self.bounds is None:
+            return math.inf, math.inf
+        moving = np.flatnonzero(direction)
+        steps = np.stack([(bound[moving] - self.point[moving]) / direction[moving] for bound in self.bounds])
+        return float(steps.max(0).min(initial=math.inf)), float(-steps.min(0).max(initial=-math.inf))
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """How far each coordinate moves in a step of 1: its array's typical magnitude, but no more than 1.
+
+        It is less near zero and near a bound, so that short steps cross neither. An infinite input does not move.
+        """
+        reach = np.abs(self.point)
+        for sizes in (reach[span] for span in self.spans):
+            some = thin(sizes)[(thin(sizes) > 0) & (thin(sizes) < math.inf)]
+            unit = min(1.0, float(some.mean())) if some.size else 1.0
+            sizes[sizes == 0] = unit
+            np.maximum(np.minimum(sizes * limits.MOST_REACH, unit), sizes * limits.LEAST_REACH, out=sizes)
+        reach[~np.isfinite(reach)] = 0
+        if self.bounds is None:
+            return reach
+        room = np.minimum(self.point - self.bounds[0], self.bounds[1] - self.point)
+        return np.fmin(reach, np.where(room > 0, limits.MOST_REACH * room, self.bounds[1] - self.bounds[0]))
+
+    @cached_property
+    def _speeds(self) -> np.ndarray:
+        """The reach, shortened at random so that errors in different coordinates cannot cancel."""
+        speeds = self.reach * (0.75 + irregular(self.point.size) / 4)
+        return (speeds.view(np.int64) & _SHORT_MANTISSA).view(np.float64)
