@@ -37,7 +37,10 @@ class TestSliceNegative(Variant, TestSlice):
 
 
 class TestSliceNothing(Variant, TestSlice):
+    """An empty result can be wrong only in its shape, so the nearest slice that holds something runs beside it."""
+
     attrs = {"axes": (1,), "starts": (3,), "ends": (2,)}
+    sweep = {"ends": [(2,), (4,)]}
 
 
 class TestRoll(Case):

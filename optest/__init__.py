@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from optest.samples.errors import Raises
     from optest.samples.specs import Bool, Built, Float, Index, Int, Size
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Bool",

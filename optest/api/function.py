@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from optest import engine
-from optest.api import declaration, outcome, runner
+from optest.api import calls, declaration, outcome, runner
 from optest.api.arguments import Arguments
 from optest.backends import modules
 from optest.errors import BackendMissing, CaseError, CheckError, OptestError
@@ -25,6 +25,7 @@ class _Mismatch(CaseError, CheckError):
     """Outputs of another number or shape than the reference's: nothing tells which of the two is mistaken."""
 
 
+@calls.followed
 def check(
     function: Callable[..., Any],
     args: Any,
@@ -51,7 +52,7 @@ def check(
         _require_plain(function, reference, order, seed, name)
         arguments = Arguments(function, args, kwargs, backend, reference)
         op = name or _name_of(function)
-        origin = _origin(active, sys._getframe(1).f_globals, seed)
+        origin = _origin(active, sys._getframe(2).f_globals, seed)
         case = Case(
             name=f"{Path(active.path).stem}.{active.test}" if active.test else op,
             op=op,

@@ -13,10 +13,10 @@ from types import CodeType
 from typing import Any
 
 from optest import engine
-from optest.api import declaration, outcome, runner
+from optest.api import calls, declaration, outcome, runner
 from optest.api.opinfo import declared
 from optest.errors import CaseError
-from optest.results.records import Check, Record, split_sweep
+from optest.results.records import UNKNOWN_SIZES, Check, Record, declarations, split_sweep
 from optest.samples.case import Case
 
 __unittest = __tracebackhide__ = True
@@ -61,6 +61,7 @@ class OpTest(unittest.TestCase):
     _namespace: Mapping[str, Any] = {}
     _incomplete = False
     _generated: Collection[str] = ()
+    _optest_declared: Mapping[str, Sequence[Check]]
     _optest_cases: Mapping[str, Case]
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
@@ -114,9 +115,11 @@ class OpTest(unittest.TestCase):
             for case in _read(self, _case_name(type(self), self._testMethodName))
         ]
 
+    @calls.followed
     def _run_by_hand(self, cases: Sequence[Case], orders: Collection[int]) -> None:
         options = runner.for_cases().options
         records: list[Record] = []
+        options.observer.declare(_declarations(type(self), cases, orders))
         for case in (each.with_routes(options.routes) for each in cases):
             checks = [check for check in case.checks() if check.order in orders]
             if not checks:
@@ -149,8 +152,19 @@ def _generate(cls: type[OpTest], routes: Collection[str] = ()) -> None:
     else:
         checks = [check for case in cases for each in (case, case.with_routes(routes)) for check in each.checks()]
         cls._generated = frozenset(check.test_name for check in checks)
+        cls._optest_declared = _declarations(cls, cases)
         for check in dict.fromkeys(checks):
             _add(cls, check.test_name, _checking(check))
+
+
+def _declarations(cls: type, cases: Sequence[Case], orders: Collection[int] = ()) -> dict[str, list[Check]]:
+    """What the user asked for beyond the kernel, with its checks at these orders or at all."""
+    if getattr(cls, "_whole_entry", False):  # A survey of PyTorch's op database tries everything on every entry.
+        return {}
+    found = declarations(check for case in cases for check in case.checks() if not orders or check.order in orders)
+    if cases[0].members:  # An entry is given unknown sizes unasked.
+        found.pop(UNKNOWN_SIZES, None)
+    return found
 
 
 def _keep_from_subclasses(cls: type, names: Collection[str]) -> None:

@@ -15,11 +15,21 @@ if TYPE_CHECKING:
 
 
 @dataclass
+class Call:
+    """A call that makes checks, and the error of optest's that ended it."""
+
+    running: bool = True
+    error: BaseException | None = None
+
+
+@dataclass
 class Runner:
     options: Options = field(default_factory=Options)
     # The running test, if it belongs to no case: its file, and its id within that.
     path: str = ""
     test: str = ""
+    # The running test's calls that make checks. None where nobody will look at them.
+    calls: list[Call] | None = None
     _cache: Cache | None = None
 
     def cache(self, case: Case) -> Cache:

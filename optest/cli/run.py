@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-import signal
 import sys
-import threading
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -20,7 +18,8 @@ from optest.errors import UsageError
 from optest.plugin import options, processes
 from optest.plugin.common import catalog, suites
 from optest.plugin.controller import Controller
-from optest.report import folder, gates
+from optest.report import folder, gates, junit
+from optest.report.digest import summarise
 from optest.results.options import is_accelerator
 
 # Each may hold several frameworks in memory.
@@ -30,7 +29,9 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 
 
 def run(given: Namespace) -> int:
-    folder.check(Path(given.out or options.DEFAULT_OUT), Path(given.junit_xml) if given.junit_xml else None)
+    junit_xml = Path(given.junit_xml) if given.junit_xml else None
+    folder.check(Path(given.out or options.DEFAULT_OUT), junit_xml)
+    junit.discard(junit_xml)
     arguments = [*_where(given), *_workers(given), *_handed_on(given)]
     arguments += [
         "-p",
@@ -45,7 +46,7 @@ def run(given: Namespace) -> int:
         _tell("optest: PYTEST_ADDOPTS is not applied; give pytest's options after `--`")
     session = _Session(given.verbose - given.quiet)
     pytest_output = io.StringIO()
-    with _worker_environment(), _terminate_as_interrupt(), redirect_stdout(pytest_output):
+    with _worker_environment(), processes.terminate_as_interrupt(), redirect_stdout(pytest_output):
         try:
             status = pytest.main(arguments, plugins=[session])
         finally:
@@ -70,6 +71,7 @@ def run(given: Namespace) -> int:
     setup = controller.setup
     if not controller.wrote:
         verdict = gates.judge(controller.run, setup.gates)
+        folder.write_junit(summarise(controller.run, verdict), setup.junit_xml)
         print(*verdict.lines, "No report was written.", sep="\n")
         return verdict.status
     return conclude(controller.run, setup.out, setup.gates, setup.junit_xml)
@@ -189,16 +191,3 @@ def _worker_environment() -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
-
-
-@contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """CI cancels a job with SIGTERM, and wants the reports of what has run."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from optest.report import combine as combining
-from optest.report import console, folder, replace
+from optest.report import console, folder, junit, replace
 from optest.report import diff as differing
 from optest.report.gates import Gates, judge
 from optest.report.screen import Screen
@@ -16,6 +16,7 @@ from optest.results import file as results
 def combine(given: Namespace) -> int:
     gates, junit_xml = _judging(given)
     folder.check(given.out, junit_xml)
+    junit.discard(junit_xml)
     run = combining.combine([results.read(location) for location in dict.fromkeys(given.folders)])
     replace(given.out / results.FILE_NAME, results.lines(run))
     return conclude(run, given.out, gates, junit_xml)
@@ -23,10 +24,10 @@ def combine(given: Namespace) -> int:
 
 def report(given: Namespace) -> int:
     gates, junit_xml = _judging(given)
-    run = results.read(given.folder)
     out = given.folder if given.folder.is_dir() else given.folder.parent
     folder.check(out, junit_xml, with_results=False)
-    return conclude(run, out, gates, junit_xml)
+    junit.discard(junit_xml)
+    return conclude(results.read(given.folder), out, gates, junit_xml)
 
 
 def diff(given: Namespace) -> int:

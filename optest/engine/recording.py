@@ -94,7 +94,7 @@ class Recorder:
         )
 
     def failure(self, probe: str, attempt: Attempt, trial: Trial) -> tuple[Record, bool]:
-        """The record, and whether it settles the probe. An entry that limits the error hides no other failure."""
+        """The record, and whether it settles the probe. A known fault does not, since it must hide no other failure."""
         verdicts, explained = [attempt.verdict, *attempt.verdict.others], []
         for verdict in verdicts:
             record = self._failed(probe, replace(verdict, oracle=attempt.verdict.oracle), attempt, trial)
@@ -109,9 +109,7 @@ class Recorder:
                 record.message += f"\n{_SPOILT}" * self._spoilt
                 return record, True
             explained.append(_as_known(record, entry))
-            if entry.max_error is None:
-                break
-        return worst_known(explained), entry is not None and entry.max_error is None
+        return worst_known(explained), self._spoilt
 
     @property
     def _spoilt(self) -> bool:
@@ -126,7 +124,7 @@ class Recorder:
         record = next((record for record, entry in zip(records, entries, strict=True) if not entry), records[0])
         record.message += "".join(f"\nAlso, {other.message}" for other in records if other is not record)
         record.command = self._command(probe)
-        return _as_known(record, entries[0]) if entries[0] and all(entries) else record
+        return worst_known([_as_known(record, entry) for entry in entries if entry]) if all(entries) else record
 
     def _command(self, probe: str) -> str:
         return messages.command(self.part.case.origin, self.part.options, self.test, probe, self.check.route)
@@ -182,7 +180,8 @@ def _as_known(record: Record, entry: known.KnownFault) -> Record:
 
 def worst_known(records: list[Record]) -> Record:
     """Of known failures, the first entry's with the largest error, to show how near its limit it is."""
-    return max((record for record in records if record.fault == records[0].fault), key=lambda x: x.error or 0.0)
+    worst = max((record for record in records if record.fault == records[0].fault), key=lambda x: x.error or 0.0)
+    return replace(worst, other_faults=sorted({name for record in records for name in record.faults} - {worst.fault}))
 
 
 def _short(number: float | None) -> float | None:

@@ -2,7 +2,7 @@
 
     options, setup, standalone           what was asked for
     collection, nodes, last_failed       where tests are collected: the plan and the selection
-    execution, journal, shield           where tests run: their records, timeouts and crashes
+    execution, journal, shield, drain    where tests run: their records, timeouts and crashes
     controller, scheduler                the process that the user started: results, reports and workers
 
 Without xdist, one process is all three.
@@ -10,6 +10,7 @@ Without xdist, one process is all three.
 
 from __future__ import annotations
 
+import os
 from argparse import SUPPRESS
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from optest.plugin import options
-from optest.plugin.common import Message, only_lists, suites
+from optest.plugin.common import Message, asks_for_results, only_lists, suites
 
 if TYPE_CHECKING:
     from optest.plugin.collection import Collection
@@ -77,7 +78,8 @@ class Loader:
         self.runs = False
         self.failed_collections: list[pytest.CollectReport] = []
         # Shared with the workers, which read it as it is when they start.
-        self.worker_setup: dict[str, Any] = {}
+        # xdist's own id of a run will not do for `run`, since a user may give two runs the same one.
+        self.worker_setup: dict[str, Any] = {"run": os.urandom(12).hex()}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -102,10 +104,11 @@ class Loader:
         if self.worker is None and (self.standalone or any(values)):
             from optest.plugin.setup import Setup
 
-            Setup.of(self.config)  # A wrong option is named before anything runs.
+            setup = Setup.of(self.config)  # A wrong option is named before anything runs.
+            if self.runs:
+                setup.discard_junit()
         collects = self.worker is not None or not self.config.pluginmanager.hasplugin("dsession")
-        # Reports that are asked for may come from calls of `optest.check` alone.
-        if collects and (self.standalone or self.config.option.optest_out):
+        if collects and (self.standalone or asks_for_results(self.config)):
             self.start_collection()
 
     def start_collection(self) -> Collection:

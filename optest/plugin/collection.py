@@ -16,7 +16,7 @@ import pytest
 
 from optest import backends
 from optest.plugin import faults, last_failed, nodes
-from optest.plugin.common import Message, catalog, share_device_memory
+from optest.plugin.common import Message, asks_for_results, catalog, share_device_memory
 from optest.plugin.execution import Execution
 from optest.plugin.journal import Job
 from optest.plugin.setup import Setup, as_pytest_error
@@ -39,7 +39,10 @@ class Declared:
 
     def check(self, method: str) -> Check | None:
         check = self.methods.get(method)
-        return check and check._replace(case=self.case + split_sweep(check.case)[1])
+        return check and self.named(check)
+
+    def named(self, check: Check) -> Check:
+        return check._replace(case=self.case + split_sweep(check.case)[1])
 
     @property
     def case(self) -> str:
@@ -157,7 +160,7 @@ class Collection:
         if session.testsfailed and not self.orders and not self.config.option.continue_on_collection_errors:
             return  # pytest stops here, before any test.
         tracked = [item for item in session.items if self.setup.standalone or self._owner(item)]
-        if not tracked and not self.setup.standalone and not self.setup.shard and not self.config.option.optest_out:
+        if not tracked and not self.setup.standalone and not self.setup.shard and not asks_for_results(self.config):
             return  # The cases were left out of a wider pytest run, which should not replace their last results.
         self.execution.jobs = {item: self._job(item) for item in tracked}
         self.execution.bystanders = {item: self._job(item) for item in session.items if item not in self.execution.jobs}
@@ -191,6 +194,11 @@ class Collection:
                 if name not in anywhere or self.setup.settings.dtypes or self.setup.settings.routes:
                     partial.add(getattr(owner.cls, "op_type", None))
         yield from results.plan_lines(plan)
+        # Another run may hold the rest of a declaration's checks, and `combine` then judges them together.
+        for owner in self.declared.values():
+            for what, checks in vars(owner.cls).get("_optest_declared", {}).items():
+                if any(f"{owner.case}.{check.test_name}" in here for check in checks):
+                    yield results.declared_line(owner.case, what, map(owner.named, checks))
         for name, status in tests.items():
             yield results.line("test", asdict(results.PlainTest(name, status)))
         for report in self.failures:

@@ -37,6 +37,12 @@ def only_lists(config: pytest.Config) -> bool:
     return any(getattr(config.option, name, False) for name in names)
 
 
+def asks_for_results(config: pytest.Config) -> bool:
+    """Whether an option wants reports or a gate, for which calls of `optest.check` count even with no case beside."""
+    names = ("out", "junit_xml", "fail_under", "require")
+    return any(getattr(config.option, f"optest_{name}") is not None for name in names)
+
+
 def share_device_memory() -> None:
     """JAX would take 75% of each GPU in the first process that uses it."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

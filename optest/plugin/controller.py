@@ -9,8 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO, Any
@@ -25,7 +24,8 @@ from optest.plugin.common import FAILING, Message
 from optest.plugin.journal import Death
 from optest.plugin.scheduler import Scheduler
 from optest.plugin.setup import Setup, as_pytest_error
-from optest.report import folder, gates
+from optest.report import folder, gates, junit
+from optest.report.digest import summarise
 from optest.results import file as results
 
 # Workers may die this often with no test or file to blame.
@@ -46,9 +46,18 @@ class Controller:
         # A run that checks nothing has a `run` to be judged by, and leaves the output folder as it was.
         self.wrote = False
         self._stream: IO[str] | None = None
+        # The results go to the output folder as they come. But another run may take that over, so the verdict and the
+        # reports come from a copy that has no name.
+        self._copy: IO[str] | None = None
+        self._resources = ExitStack()
+        config.add_cleanup(self._resources.close)
+        self._resources.enter_context(processes.terminate_as_interrupt())
+        self._journals = processes.journal_folder(worker_setup["run"])
+        self._resources.callback(shutil.rmtree, self._journals, ignore_errors=True)
         self._waiting: list[str] = []
         self._started = time.time()
         self._stopped = ""
+        self._interrupted = False
         # Messages arrive on a thread for each worker.
         self._lock = threading.RLock()
         self._plans: set[str] = set()
@@ -121,20 +130,22 @@ class Controller:
                 self._stop_workers()
 
     def _write(self, text: str) -> None:
-        if self._stream is None:
+        if self._stream is None or self._copy is None:
             folder.check(self.setup.out, self.setup.junit_xml)
+            junit.discard(private.pytests_junit_file(self.config))
             self._stream, self.wrote = folder.start(self.setup.out), True
-        self._stream.write("".join([*self._waiting, text]))
-        self._stream.flush()
+            self._copy = tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=self.setup.out)  # noqa: SIM115
+        for stream in (self._copy, self._stream):
+            stream.write("".join([*self._waiting, text]))
+            stream.flush()
         self._waiting.clear()
 
     def _stop_workers(self) -> None:
         """They finish the test that they are in, and tear their fixtures down."""
         most = self.config.option.optest_most_failures
         self._stopped = f"the run was stopped after {'its first failure' if most == 1 else f'{most} failures'}"
-        journals = processes.journal_folder(self.config.pluginmanager.getplugin("dsession").nodemanager.testrunuid)
         with suppress(OSError):  # Workers on other machines have no folder here, and count for themselves.
-            processes.stop_file(journals).touch()
+            processes.stop_file(self._journals).touch()
 
     # Workers
 
@@ -152,7 +163,7 @@ class Controller:
             _choose_import_path(node)
 
     def _journal(self, node: Any) -> Path:
-        return processes.journal_folder(node.workerinput["testrunuid"]) / node.gateway.id
+        return self._journals / node.gateway.id
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -209,67 +220,76 @@ class Controller:
     # The end
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interrupted = True
         self._stopped = (
             "the run was interrupted" if excinfo.type is KeyboardInterrupt else f"pytest stopped: {excinfo.value}"
         )
 
-    @pytest.hookimpl(tryfirst=True, specname="pytest_sessionfinish")
-    def pytest_sessionfinish_first(self) -> None:
-        # Any that are left would keep xdist waiting.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """This comes before xdist waits for its workers, and before pytest writes its own JUnit XML."""
         for pid in self._workers.values():
             processes.kill(pid)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        distributed = self.config.pluginmanager.getplugin("dsession")
-        if distributed and distributed.nodemanager:
-            shutil.rmtree(processes.journal_folder(distributed.nodemanager.testrunuid), ignore_errors=True)
-        self._close()
-        if self.run is None or self.setup.standalone:
-            return
         # Other tests that pass make the run worth something even if every case was skipped.
         alone = session.testscollected <= len(self._planned)
-        verdict = gates.judge(self.run, self.setup.gates, must_judge=alone)
-        if not verdict.status and session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-            verdict = replace(
-                verdict, status=1, lines=(*verdict.lines, "pytest failed for a reason outside these checks.")
-            )
         try:
-            if self.wrote:
-                folder.publish(self.run, self.setup.out, self.setup.junit_xml, verdict)
+            self._close(alone)
+            if self.run is not None and not self.setup.standalone:
+                self._conclude(self.run, session, alone)
         except UsageError as error:
-            self._summary, session.exitstatus = f"optest: {error}", pytest.ExitCode.USAGE_ERROR
-            return
-        lines = [*verdict.lines, "No check ran, so no report was written."]
+            self.error = error
+            if not self.setup.standalone:
+                self._summary, session.exitstatus = f"optest: {error}", pytest.ExitCode.USAGE_ERROR
+
+    def _conclude(self, run: results.Run, session: pytest.Session, alone: bool) -> None:
+        """What `optest run` does for itself."""
+        setup = self.setup
+        if not (self.wrote or self._planned or self.config.option.optest_out):
+            return  # No case was selected and no test made a check, so a gate in pytest's settings has no say.
+        verdict = gates.judge(run, setup.gates, must_judge=alone)
+        is_green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if not verdict.status and not is_green:
+            verdict = verdict.failing_for("pytest failed for a reason outside these checks.")
+        if verdict.status and not session.testsfailed:
+            private.fail_pytests_junit(self.config, "\n".join(verdict.lines) or "A check failed.")
         if self.wrote:
-            lines = [report.terminal(self.run, verdict=verdict), *verdict.lines, f"Reports are in {self.setup.out}"]
+            folder.publish(run, setup.out, setup.junit_xml, verdict)
+            lines = [report.terminal(run, verdict=verdict), *verdict.lines, f"Reports are in {setup.out}"]
+        else:
+            folder.write_junit(summarise(run, verdict), setup.junit_xml)
+            lines = [*verdict.lines, "No check ran, so no report was written."]
         self._summary = "\n".join(lines)
-        if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        if is_green:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED if verdict.status else pytest.ExitCode.OK
 
-    def _close(self) -> None:
+    def _close(self, alone: bool) -> None:
         with self._lock:
-            if self._stream is None:
+            if self._stream is None or self._copy is None:
                 if self._plans and self.error is None:
-                    self.run = _unwritten([*self._waiting, results.line("end", {"seconds": 0, "incomplete": ""})])
+                    text = "".join([*self._waiting, results.line("end", {"seconds": 0, "incomplete": ""})])
+                    self.run = results.parse(iter(text.splitlines()), self.setup.out)
                 return
-            left = len(self._planned - self._finished)
-            why = f"{self._stopped or 'the run ended early'}, with {left} of {len(self._planned)} tests left"
+            why = self._stopped or "the run ended early"
+            if left := len(self._planned - self._finished):
+                why += f", with {left} of {len(self._planned)} tests left"
+            elif alone or not self._interrupted:  # Otherwise a test that was not reached might have made a check.
+                why = ""
             with suppress(OSError), self._stream:  # A file without its last line reads as incomplete.
-                seconds = round(time.time() - self._started, 2)
-                self._write(results.line("end", {"seconds": seconds, "incomplete": why if left else ""}))
-            self.run = results.read(self.setup.out)
+                self._write(results.line("end", {"seconds": round(time.time() - self._started, 2), "incomplete": why}))
+            path = self.setup.out / results.FILE_NAME
+            try:
+                with self._copy:
+                    self._copy.seek(0)
+                    self.run = results.parse(self._copy, path)
+                    self._copy.seek(0)
+                    report.replace(path, self._copy)
+            except OSError as error:
+                raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._summary:
             terminalreporter.section("optest")
             terminalreporter.line(self._summary)
-
-
-def _unwritten(lines: list[str]) -> results.Run:
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, results.FILE_NAME).write_text("".join(lines), encoding="utf-8")
-        return results.read(scratch)
 
 
 def _requeue(scheduler: Any, nodeid: str, crash: Any) -> bool:

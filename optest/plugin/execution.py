@@ -18,12 +18,13 @@ from typing import Any
 import pytest
 
 from optest import backends
-from optest.api.runner import Runner, running
+from optest.api import calls
+from optest.api.runner import Call, Runner, running
 from optest.engine import blame, devices
 from optest.errors import CheckError, OptestError
 from optest.plugin import private, processes
 from optest.plugin.common import FAILING, Message
-from optest.plugin.journal import Death, Job, Journal
+from optest.plugin.journal import Job, Journal
 from optest.plugin.nodes import PlainMethod
 from optest.plugin.setup import Setup
 from optest.plugin.shield import Shield
@@ -44,13 +45,14 @@ class Execution:
         # Under plain pytest, the other tests of a run that has reports. They count only if they call `optest.check`.
         self.bystanders: dict[pytest.Item, Job] = {}
         self._ending = ("passed", "")
+        self._calls: list[Call] = []
         self._versions: dict[str, str] = {}
         self._failures = 0
         self._shield: Shield[Outcome] | None = None
         self._folder = self._file = None
         worker = getattr(config, "workerinput", {})
         if "optest" in worker:
-            self._folder = processes.journal_folder(worker["testrunuid"])
+            self._folder = processes.journal_folder(worker["optest"]["run"])
             self._folder.mkdir(mode=0o700, exist_ok=True)
             self._file = self._folder / worker["workerid"]
             if worker["optest"]["local"]:
@@ -65,9 +67,8 @@ class Execution:
         # Ctrl-C reaches every process of the run, and the controller alone should act on it.
         signal.signal(signal.SIGINT, lambda *_: None)
         processes.no_core_dumps()
-        assert self.journal.stack is not None
         if self.config.option.optest_standalone == "quiet":
-            os.dup2(self.journal.stack, 2)
+            os.dup2(self.journal.keep_output(), 2)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
 
@@ -83,7 +84,7 @@ class Execution:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self._settings)
+        return Runner(self._settings, calls=self._calls)
 
     def _prepare(self, name: str) -> str:
         """Load a backend outside any check's time, and note it in the results."""
@@ -113,13 +114,14 @@ class Execution:
         self._ending = ("passed", "")
         self.journal.begin(job, earlier, watched)
         try:
-            with running(self._runner if job.case else Runner(self._settings, job.path, job.inside)):
+            with running(self._runner if job.case else Runner(self._settings, job.path, job.inside, self._calls)):
                 if job.check:
                     self._prepare(job.check.backend)
                 yield
             if self._ending[0] == "failed":
                 self._give_up_on(devices.any_fault(), self._ending[1])
         finally:
+            self._calls.clear()
             self.journal.end()
 
     def _outcome(self) -> Outcome:
@@ -147,7 +149,8 @@ class Execution:
 
     # Under plain pytest every test takes pytest's own way.
 
-    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_protocol")
+    # Inside pytest's `faulthandler_timeout`, which would otherwise take the process's one timer.
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_around(self, item: pytest.Item) -> Generator[None, Any, Any]:
         job = self.jobs.get(item) or self.bystanders.get(item)
         if job is None or self.config.option.optest_standalone:
@@ -165,6 +168,8 @@ class Execution:
         report = yield
         if item not in self.jobs and item not in self.bystanders:
             return report
+        if call.when == "teardown" and report.passed and (losses := [*filter(None, map(calls.loss, self._calls))]):
+            report.outcome, report.longrepr = "failed", "\n\n".join(dict.fromkeys(losses))
         if report.skipped and hasattr(report, "wasxfail"):
             self._end_with(unittest.SkipTest(f"expected to fail: {report.wasxfail}"), str)
         elif not report.passed:
@@ -173,6 +178,12 @@ class Execution:
         if call.when == "call" and history.dead_probes and (failures := history.failures()):
             report.outcome, report.longrepr = "failed", "\n\n".join(failures)
         return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_exception_interact(self, node: pytest.Item | pytest.Collector) -> None:
+        """pytest has just stopped the timer for the sake of a debugger, though subtests and teardowns are to come."""
+        if node in self.jobs or node in self.bystanders:
+            self.journal.wind(self.journal.timeout)
 
     # Under `optest run` nobody reads pytest's reports, so none are sent.
 
@@ -211,8 +222,7 @@ class Execution:
                 return self._attempt(*arguments)
             if outcome := self._shield.call(*arguments):
                 return outcome
-            assert self._file is not None
-            death = Death.at(self._file, self.journal.timeout)
+            death = self.journal.death_of_child()
             death.history.job = self.jobs[item]
             earlier = death.resume(self._settings)
         return death.history.close("crashed", death.cause, self._settings), "crashed"
@@ -242,7 +252,7 @@ class Execution:
         if self._shield:
             self._shield.close()
         if self._file and not self.config.workerinput["optest"]["local"]:  # type: ignore[attr-defined]
-            for file in (self._file, self._file.with_suffix(".stack")):
+            for file in (self._file, self._file.with_suffix(".stack"), self._file.with_suffix(".output")):
                 Path(file).unlink(missing_ok=True)
 
 

@@ -12,17 +12,18 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from optest.explain import shell
+from optest.plugin import drain
 from optest.results import file as results
 from optest.results import known
 from optest.results.options import Observer, Options
-from optest.results.records import Check, Record
+from optest.results.records import EXPECTED_FAILURE, Check, Record
 
 # The test; a file being imported; a probe and a call of it; an aid and its end; a record, with its probe; any other
 # line of results; and a probe or an aid that is never to be tried again.
@@ -155,7 +156,7 @@ def _as_expected(line: str) -> str:
     event = json.loads(line)
     if event["kind"] != "result" or event["status"] != "failed":
         return line
-    message = f"the test expected this failure: {event['message']}"
+    message = EXPECTED_FAILURE + event["message"]
     kept = {key: event[key] for key in (*Check._fields, "probe", "seconds", "variant", "device") if key in event}
     return results.line("result", {**kept, "status": "skipped", "message": message})
 
@@ -201,11 +202,26 @@ class Journal(Observer):
         self._base_is_dead = False
         self._wound = 0.0
         self._events = self.stack = None
+        self._file = file
+        self._drain: drain.Drain | None = None
         if file:
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
             self._events = os.open(file, flags, 0o600)
             self.stack = os.open(file.with_suffix(".stack"), flags, 0o600)
             self.catch_signals()
+
+    def keep_output(self) -> int:
+        """Returns a descriptor. The end of what a test writes to it is kept for the record of a crash."""
+        assert self._file is not None
+        self._drain = drain.Drain(self._file.with_suffix(".output"))
+        return self._drain.descriptor
+
+    def death_of_child(self) -> Death:
+        """What a fork of this process left behind."""
+        assert self._file is not None
+        if self._drain:
+            self._drain.end()
+        return Death.at(self._file, self.timeout)
 
     def catch_signals(self) -> None:
         """Needed again after a framework has put in handlers of its own."""
@@ -279,6 +295,8 @@ class Journal(Observer):
             os.ftruncate(self.stack, 0)
             os.ftruncate(self._events, 0)
             os.write(self._events, text.encode())
+            if self._drain:
+                self._drain.begin()
 
     def _note(self, letter: str, value: object) -> None:
         self.history.take(letter, value)
@@ -289,6 +307,12 @@ class Journal(Observer):
 
     def add_line(self, text: str) -> None:
         self._note(LINE, text)
+
+    def declare(self, declared: Mapping[str, Sequence[Check]]) -> None:
+        job = self.history.job
+        assert job is not None
+        for what, checks in declared.items():
+            self.add_line(results.declared_line(job.case or job.name, what, map(self._named, checks)))
 
     def _named(self, check: Check) -> Check:
         job = self.history.job
@@ -362,8 +386,8 @@ class Death:
             with file.with_suffix(".stack").open("rb") as stream:
                 stream.seek(max(0, stream.seek(0, os.SEEK_END) - 65536))
                 stack = stream.read().decode(errors="replace")
-        history = History.of(text)
-        return Death(text, history, _explain(stack, max(timeout, LOADING_SECONDS) if history.importing else timeout))
+        history, dump = History.of(text), drain.last_output(file.with_suffix(".output")) + stack
+        return Death(text, history, _explain(dump, max(timeout, LOADING_SECONDS) if history.importing else timeout))
 
     def resume(self, settings: Options) -> str | None:
         """The journal for the next attempt, or None if the death was in no step that an attempt could leave out."""

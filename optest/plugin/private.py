@@ -6,11 +6,13 @@ import faulthandler
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.config import parse_warning_filter
 from _pytest.faulthandler import fault_handler_stderr_fd_key
+from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 
 
@@ -58,6 +60,19 @@ def keep_reports_in_worker(config: pytest.Config) -> None:
     plugins = config.pluginmanager
     senders = [plugin for plugin in plugins.get_plugins() if type(plugin).__name__ == "WorkerInteractor"]
     config.hook.pytest_runtest_logreport = plugins.subset_hook_caller("pytest_runtest_logreport", senders)  # type: ignore[attr-defined]
+
+
+def pytests_junit_file(config: pytest.Config) -> Path | None:
+    """None for a link such as /dev/stdout, which pytest writes through."""
+    path = Path(config.stash[xml_key].logfile) if xml_key in config.stash else None
+    return None if path is None or path.is_symlink() else path
+
+
+def fail_pytests_junit(config: pytest.Config, message: str) -> None:
+    """Add a failed test case to the file of pytest's own `--junitxml`, if that is asked for."""
+    if xml_key in config.stash:
+        report = pytest.TestReport("optest::verdict", ("optest", None, "verdict"), {}, "failed", message, "call")
+        config.stash[xml_key].pytest_runtest_logreport(report)
 
 
 def worker_pid(node: Any) -> int:

@@ -7,7 +7,9 @@ import os
 import signal
 import sys
 import tempfile
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -37,6 +39,30 @@ def die_with_parent() -> None:
     if sys.platform == "linux":
         with suppress(OSError, AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+@contextmanager
+def terminate_as_interrupt() -> Iterator[None]:
+    """CI cancels a job with SIGTERM, and wants the reports of what has run. Another's handler is left in place."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    owner, interrupted = os.getpid(), False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        if os.getpid() != owner:  # A fork has inherited this.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        elif not interrupted:  # `timeout` sends the signal twice, and the second must not cost the reports.
+            interrupted = True
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def no_core_dumps() -> None:

@@ -12,6 +12,7 @@ import pytest
 from optest.errors import UsageError, suggest
 from optest.plugin import options
 from optest.plugin.common import catalog, opinfo_suite
+from optest.report import folder, junit
 from optest.report.gates import Gates
 from optest.results.options import Options
 from optest.results.records import ROUTES
@@ -40,6 +41,12 @@ class Setup:
             with as_pytest_error():
                 config.stash[_KEY] = _read(config)
         return config.stash[_KEY]
+
+    def discard_junit(self) -> None:
+        if self.junit_xml:
+            with as_pytest_error():
+                folder.check(self.out, self.junit_xml)
+                junit.discard(self.junit_xml)
 
 
 @contextmanager

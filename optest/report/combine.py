@@ -13,7 +13,7 @@ from optest.results.records import Check, Record
 _PRECEDENCE = {
     status: rank
     for rank, status in enumerate(
-        ("crashed", "failed", "known", "passed", "inconclusive", "unsupported", "not_run", "skipped")
+        ("crashed", "failed", "known", "expected", "passed", "inconclusive", "unsupported", "not_run", "skipped")
     )
 }
 _LACKING = "results are missing from "
@@ -40,6 +40,8 @@ def combine(runs: Sequence[Run]) -> Run:
     for run in runs:
         for check, selected in run.plan.items():
             merged.plan[check] = selected or check in run.elsewhere or merged.plan.get(check, False)
+        for key, checks in run.declared.items():
+            merged.declared.setdefault(key, set()).update(checks)
         for test in run.tests.values():
             merged.add_test(test)
         for entry in run.faults.values():
@@ -81,31 +83,37 @@ def _lacking(parts: Sequence[Part]) -> Iterator[str]:
 
 
 def _records(runs: Sequence[Run]) -> list[Record]:
+    by_check = [_by_check(run) for run in runs]
+    best: dict[Check, int] = {}
+    for found in by_check:
+        for check, records in found.items():
+            best[check] = min(_rank(records), best.get(check, len(_PRECEDENCE)))
+
     # A hand-written test may repeat a check, so one run can have several records in one place.
     kept: dict[tuple[Check, str, str, str], list[Record]] = {}
-    for run in runs:
+    for found in by_check:
         own = defaultdict(list)
-        for record in run.records:
-            own[record.check, record.variant, record.probe, record.device].append(record)
+        for check, records in found.items():
+            # A check that never began in one run leaves no trace if it got further in another.
+            if best[check] == _rank(records) or not all(map(_stands_in, records)):
+                for record in records:
+                    own[check, record.variant, record.probe, record.device].append(record)
         for place, records in own.items():
             if place not in kept or _rank(records) < _rank(kept[place]):
                 kept[place] = records
+    return [record for records in kept.values() for record in records]
 
-    # A check that was skipped or not run in one place leaves no trace if it got further in another.
-    best: dict[Check, int] = {}
-    for (check, *_), records in kept.items():
-        best[check] = min(_rank(records), best.get(check, len(_PRECEDENCE)))
-    return [
-        record
-        for (check, *_), records in kept.items()
-        for record in records
-        if not (_stands_in(record) and best[check] < _PRECEDENCE[record.status])
-    ]
+
+def _by_check(run: Run) -> dict[Check, list[Record]]:
+    found = defaultdict(list)
+    for record in run.records:
+        found[record.check].append(record)
+    return found
 
 
 def _rank(records: Sequence[Record]) -> int:
-    return min(_PRECEDENCE[record.status] for record in records)
+    return min(_PRECEDENCE["expected" if record.is_expected_failure else record.status] for record in records)
 
 
 def _stands_in(record: Record) -> bool:
-    return record.probe == "base" and record.status in ("skipped", "not_run")
+    return record.probe == "base" and record.status in ("skipped", "not_run") and not record.is_expected_failure

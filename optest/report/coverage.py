@@ -139,6 +139,9 @@ def _verdict(check: Check, records: Sequence[Record], selected: bool, asked: Col
     for state in DECISIVE:
         if state in statuses:
             return CheckState(check, state, False, records)
+    # An op that a test expects to be wrong on an edge probe is wrong, though its declared inputs pass.
+    if {record.probe == "base" for record in records if record.is_expected_failure} == {False}:
+        return CheckState(check, "skipped", True, records)
     # An edge probe alone, such as an empty input, shows too little: the declared inputs must have passed.
     base = {record.status for record in records if record.probe == "base"} or statuses
     if "passed" not in base:

@@ -93,7 +93,7 @@ def summarise(run: Run, verdict: Exit | None = None) -> Digest:
 
 def known_counts(run: Run) -> str:
     """How many of the entries that matched are wrong results, and how many precision limits. Empty if none did."""
-    kinds = [run.faults.get(name, {}).get("kind") for name in {record.fault for record in run.records if record.fault}]
+    kinds = [run.faults.get(name, {}).get("kind") for name in {x for record in run.records for x in record.faults}]
     limits = kinds.count("precision")
     return f"{counted(len(kinds) - limits, 'wrong result')}, {counted(limits, 'precision limit')}" if kinds else ""
 
@@ -154,9 +154,7 @@ def listed(value: object) -> str:
 
 
 def _faults(run: Run, verdicts: Iterable[CheckState]) -> list[Fault]:
-    matched = Counter(
-        name for verdict in verdicts for name in {record.fault for record in verdict.records if record.fault}
-    )
+    matched = Counter(name for verdict in verdicts for name in {x for record in verdict.records for x in record.faults})
     stale = set(known.stale(run))
     names = sorted({*stale, *matched}, key=lambda name: (name not in stale, name))
     return [Fault(name, run.faults.get(name, {}), matched[name], name in stale) for name in names]

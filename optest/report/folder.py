@@ -51,6 +51,8 @@ def _begins_with(path: Path, signature: re.Pattern[bytes]) -> bool:
     try:
         with path.open("rb") as stream:
             start = stream.read(1000)
+    except FileNotFoundError:  # Another run has just begun here.
+        return True
     except OSError:
         return False
     return not start or signature.match(start) is not None
@@ -64,11 +66,15 @@ def start(folder: Path) -> IO[str]:
     return (folder / results.FILE_NAME).open("w", encoding="utf-8", newline="\n")
 
 
+def write_junit(digest: Digest, junit_xml: Path | None) -> None:
+    if junit_xml:
+        report.replace(junit_xml, [junit.render(digest)])
+
+
 def publish(run: results.Run, folder: Path, junit_xml: Path | None = None, verdict: Exit | None = None) -> Digest:
     """Write the reports and the reproductions. `verdict` is that of the run's gates, if it has any."""
     digest = report.write(run, folder, verdict)
-    if junit_xml:
-        report.replace(junit_xml, [junit.render(digest)])
+    write_junit(digest, junit_xml)
     try:
         scripts.write(digest.scripts, folder / SCRIPTS)
     except OSError as error:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from optest.errors import UsageError, suggest
-from optest.report import coverage, failures
+from optest.report import coverage, declared, failures
 from optest.report.text import counted, one_line, some, visible
 from optest.results import known
 from optest.results.file import BAD, Run
@@ -122,6 +122,11 @@ class Exit:
     lines: tuple[str, ...]
     shows_coverage: bool = False
     shows_gaps: bool = False
+    # Those of the lines that fail the run as a whole, where no check, test or known fault shows it.
+    unmet: tuple[str, ...] = ()
+
+    def failing_for(self, reason: str) -> Exit:
+        return replace(self, status=self.status or 1, lines=(*self.lines, reason), unmet=(*self.unmet, reason))
 
     @property
     def word(self) -> str:
@@ -131,8 +136,9 @@ class Exit:
 def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
     findings = list(_result_findings(run))
     one_shard = run.shard is not None and run.shard[1] > 1
+    overall = [(1, text) for text in declared.unmet(run)]
     if must_judge and not findings and not any(record.status in _JUDGED for record in run.records):
-        findings.append(_nothing_judged(run, one_shard))
+        overall.append(_nothing_judged(run, one_shard))
     findings += [
         (1, f"The known fault {name!r} no longer fails: remove its entry, or narrow its version range.")
         for name in known.stale(run)
@@ -143,17 +149,19 @@ def judge(run: Run, gates: Gates, must_judge: bool = True) -> Exit:
             run.probes or not all(run.plan.values()) or any(t.status == "deselected" for t in run.tests.values())
         )
         if one_shard:
-            findings.append((0, "Coverage gates are left to `optest combine`, since this is one shard."))
+            overall.append((0, "Coverage gates are left to `optest combine`, since this is one shard."))
         elif gates.standing and selective:
-            findings.append((0, "The project's coverage gates are not applied, since only some checks were selected."))
+            overall.append((0, "The project's coverage gates are not applied, since only some checks were selected."))
         else:
-            findings += [(1, text) for text in _gate_findings(run, gates)]
+            overall += [(1, text) for text in _gate_findings(run, gates)]
             gated = gates.fail_under is not None
+    findings += overall
     return Exit(
         status=max((status for status, _ in findings), default=0),
         lines=tuple(text for _, text in findings if text),
         shows_coverage=gated,
         shows_gaps=bool(run.suites) or gates.show_gaps or (gated and not gates.ignore_gaps),
+        unmet=tuple(text for status, text in overall if status),
     )
 
 

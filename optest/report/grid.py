@@ -25,7 +25,6 @@ _LAST_HEAD = "checked"
 _DETAILS: tuple[Callable[[Check], tuple[str, ...]], ...] = (
     lambda check: (check.backend, title_of(check)),
     lambda check: (check.backend,),
-    lambda check: (),
 )
 
 
@@ -36,6 +35,8 @@ class _Row(NamedTuple):
     titles: tuple[str, ...]
     # The mark for each dtype.
     marks: tuple[tuple[str, str], ...]
+    # The dtype, route, order and kind of sizes of each check that was judged.
+    judged: frozenset[tuple[object, ...]]
 
 
 class Grid(NamedTuple):
@@ -61,6 +62,22 @@ def layouts(verdicts: Sequence[CheckState], screen: Screen) -> Iterator[Grid]:
         if not lines[0].endswith(_LAST_HEAD) and len({(row.entry, row.backends) for row in rows}) < len(rows):
             continue
         yield Grid(lines, {mark for own in marks for mark in own})
+    if len({verdict.check.backend for verdict in verdicts}) > 1:
+        yield _by_backend(verdicts, screen)
+
+
+def _by_backend(verdicts: Sequence[CheckState], screen: Screen) -> Grid:
+    """One row for each entry. Each backend has a column of its own, with how many of its checks passed."""
+    cells = tally(verdicts, lambda check: (entry_of(check), check.backend))
+    backends = sorted({backend for _, backend in cells})
+    rows = {entry: [cells.get((entry, backend)) for backend in backends] for entry, _ in cells}
+
+    def text(cell: Tally | None) -> str:
+        return f"{MARKS[cell.mark].word} {cell.passed}/{cell.checks}" if cell else NO_CHECK
+
+    order = sorted(rows, key=lambda entry: (urgency(filter(None, rows[entry])), natural(entry)))
+    lines = _draw(("op", backends[0]), backends[1:], [[entry, *map(text, rows[entry])] for entry in order], [], screen)
+    return Grid(lines, {cell.mark if cell else NO_CHECK for row in rows.values() for cell in row})
 
 
 def _rows(verdicts: Sequence[CheckState], detail: Callable[[Check], tuple[str, ...]]) -> list[_Row]:
@@ -71,20 +88,22 @@ def _rows(verdicts: Sequence[CheckState], detail: Callable[[Check], tuple[str, .
     ranks: dict[str, int] = defaultdict(lambda: len(RANK))
     for (entry, _), own in groups.items():
         cells = tally(own, lambda check: check.dtype)
-        judged = [verdict for verdict in own if RANK[verdict.state] <= RANK["passed"]] or own
-        titles = ordered_titles(title_of(verdict.check) for verdict in judged)
-        backends = sorted({verdict.check.backend for verdict in judged})
+        judged = [verdict for verdict in own if RANK[verdict.state] <= RANK["passed"]]
+        titles = ordered_titles(title_of(verdict.check) for verdict in judged or own)
         marks = tuple((dtype, cell.mark) for dtype, cell in sorted(cells.items()))
-        rows.append(_Row(entry, tuple(backends), tuple(titles), marks))
+        kinds = frozenset(verdict.check[3:] for verdict in judged)
+        rows.append(_Row(entry, (own[0].check.backend,), tuple(titles), marks, kinds))
         ranks[entry] = min(ranks[entry], urgency(cells.values()))
 
-    # Rows that read the same are one: first over tables, then over backends.
-    by_table: dict[_Row, list[str]] = defaultdict(list)
+    # Rows that read the same are one: first over tables, then over backends that judged the same things.
+    by_table: dict[_Row, list[_Row]] = defaultdict(list)
     for row in rows:
-        by_table[row._replace(titles=())] += row.titles
+        by_table[row._replace(titles=(), judged=frozenset())].append(row)
     by_backend: dict[_Row, list[str]] = defaultdict(list)
-    for row, titles in by_table.items():
-        by_backend[row._replace(backends=(), titles=tuple(ordered_titles(titles)))] += row.backends
+    for row, joined in by_table.items():
+        titles = ordered_titles(title for each in joined for title in each.titles)
+        kinds = frozenset(kind for each in joined for kind in each.judged)
+        by_backend[row._replace(backends=(), titles=tuple(titles), judged=kinds)] += row.backends
     rows = [row._replace(backends=tuple(sorted(backends))) for row, backends in by_backend.items()]
     order = ordered_titles(title for row in rows for title in row.titles)
     return sorted(
@@ -117,7 +136,7 @@ def _draw(
     longest = max(len(row[0]) for row in rows)
 
     def plain(short: bool, most_titles: int, name_length: int = longest) -> list[str]:
-        table = [[*heads, *(screen.safe(short_dtype(dtype) if short else dtype) for dtype in dtypes)]]
+        table = [[*map(screen.safe, heads), *(screen.safe(short_dtype(dtype) if short else dtype) for dtype in dtypes)]]
         table += [[clip(name, name_length), *rest] for name, *rest in rows]
         if most_titles:
             for row, text in zip(table, [_LAST_HEAD, *(some(own, most_titles) for own in titles)], strict=True):

@@ -1,12 +1,17 @@
-"""JUnit XML: a test case for each check that was selected, and for each hand-written test and broken case."""
+"""JUnit XML: a test case for each check that was selected, and for each hand-written test and broken case.
+
+Whatever else fails the run is a test case too, so the file is red exactly when the exit status is.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from optest.errors import UsageError
 from optest.report import failures
 from optest.report.digest import Digest
 from optest.report.text import describe, one_line, visible
@@ -14,6 +19,15 @@ from optest.report.text import describe, one_line, visible
 _TAGS = {"passed": "", "failed": "failure", "crashed": "error", "not_run": "error", "broken": "error"}
 # XML has no way to write these, and `visible` leaves them.
 _NOT_CHARACTERS = re.compile("[\ufffe\uffff]")
+
+
+def discard(path: Path | None) -> None:
+    """Remove an earlier run's file, which CI would take for this run's if this one never got to write it."""
+    try:
+        if path and path.is_file():
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot replace {path}: {error.strerror}") from None
 
 
 def render(digest: Digest) -> str:
@@ -56,3 +70,5 @@ def _cases(digest: Digest) -> Iterator[tuple[str, str, float, str, str]]:
         yield "known faults", name, 0.0, "failed", "the entry no longer fails"
     if run.incomplete:
         yield "optest", "complete results", 0.0, "not_run", run.incomplete
+    if digest.verdict.unmet:
+        yield "optest", "verdict", 0.0, "failed", "\n".join(digest.verdict.unmet)

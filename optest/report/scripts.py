@@ -36,8 +36,9 @@ def write(named: dict[str, str], folder: Path) -> None:
         with suppress(FileExistsError), (folder / name).open("xb") as stream:
             stream.write(_encoded(script))
     for path in set(folder.glob("*_" + "[0-9a-f]" * 10 + ".py")) - {folder / name for name in named.values()}:
-        if path.is_file() and path.stem.endswith(_digest(path.read_bytes())):
-            path.unlink()
+        with suppress(FileNotFoundError):  # Another run in this folder has removed it.
+            if path.is_file() and path.stem.endswith(_digest(path.read_bytes())):
+                path.unlink()
 
 
 def _encoded(script: str) -> bytes:

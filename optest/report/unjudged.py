@@ -41,7 +41,10 @@ def _unjudged(verdict: CheckState) -> Iterator[Record]:
         yield from filter(is_unjudged, verdict.records)
     elif verdict.state == "not_run" or verdict.state not in DECISIVE:
         own = [record for record in verdict.records if record.status == verdict.state]
-        yield from sorted(own, key=lambda record: (record.probe != "base", record.probe, record.variant))[:1]
+        yield from sorted(
+            own,
+            key=lambda record: (not record.is_expected_failure, record.probe != "base", record.probe, record.variant),
+        )[:1]
 
 
 def _reason(records: list[Record], in_part: bool, message: str) -> Reason:

@@ -84,6 +84,8 @@ class Run:
     plan: dict[Check, bool] = field(default_factory=dict)
     # The checks of the plan that were left to other shards.
     elsewhere: set[Check] = field(default_factory=set)
+    # By class, and by a route or "dynamic": the checks that it declares there. Some backend must judge one.
+    declared: dict[tuple[str, str], set[Check]] = field(default_factory=dict)
     # With a `not_run` record for each selected check that has none.
     records: list[Record] = field(default_factory=list)
     broken: list[Broken] = field(default_factory=list)
@@ -181,10 +183,15 @@ def plan_lines(plan: Iterable[tuple[Check, bool | None]]) -> Iterator[str]:
         yield line("plan", {"case": case, "op": op, "checks": [(*check[2:], selected) for check, selected in group]})
 
 
+def declared_line(case: str, what: str, checks: Iterable[Check]) -> str:
+    return line("declared", {"case": case, "what": what, "checks": sorted(checks)})
+
+
 def lines(run: Run) -> Iterator[str]:
     """A whole run as the lines of a results file."""
     yield header_line(run)
     yield from plan_lines((check, None if check in run.elsewhere else chosen) for check, chosen in run.plan.items())
+    yield from (declared_line(*key, checks) for key, checks in run.declared.items())
     yield from (line("environment", asdict(environment)) for environment in run.environments)
     yield from (line("fault", {"entry": entry}) for entry in run.faults.values())
     yield from (line("broken", asdict(broken)) for broken in run.broken)
@@ -197,16 +204,22 @@ def read(location: Path | str) -> Run:
     """Read a results file, or the one in a folder."""
     path = Path(location)
     path = path / FILE_NAME if path.is_dir() else path
-    # The records hold no cycles, and the collector would search all of them for some again and again.
-    collecting = gc.isenabled()
-    gc.disable()
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as stream:
-            return _parse(stream, path)
+            return parse(stream, path)
     except FileNotFoundError:
         raise UsageError(f"no results at {path}; give a folder that `optest run` wrote") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parse(stream: Iterator[str], path: Path) -> Run:
+    """Read the lines of a results file. Errors call it by the path."""
+    # The records hold no cycles, and the collector would search all of them for some again and again.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _parse(stream, path)
     finally:
         if collecting:
             gc.enable()
@@ -276,6 +289,9 @@ class _Reader:
                 run.plan[check] = selected or run.plan.get(check, False)
                 if selected is None:
                     run.elsewhere.add(check)
+        elif kind == "declared":
+            checks = (Check(*map(self._shared, values)) for values in event["checks"])
+            run.declared.setdefault((event["case"], event["what"]), set()).update(checks)
         elif kind == "environment":
             found = Environment(event["backend"], event["version"], event["device"], tuple(event["decomposable"]))
             if found not in run.environments:

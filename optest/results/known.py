@@ -263,7 +263,7 @@ def stale(run: Run) -> list[str]:
         if stopped - {(record.check, record.variant) for record in named if record.status != "skipped"}:
             return False
         return any(record.status == "passed" for record in named) and not any(
-            record.status in BAD or entry.explains(record) for record in named
+            record.status in BAD or entry.id in record.faults or entry.explains(record) for record in named
         )
 
     return [

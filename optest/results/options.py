@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,9 @@ class Observer:
     A check is a series of steps that run the code under test. A probe's step gives a record. An aid is a step within
     it that only helps to judge or explain: a float64 run, a look at the other route, shrinking.
     """
+
+    def declare(self, declared: Mapping[str, Sequence[Check]]) -> None:
+        """Take what a hand-written method asks for beyond the kernel, with its checks, selected or not."""
 
     def begin_probe(self, check: Check, variant: str, probe: str) -> bool:
         """Return False to pass over a probe that an earlier attempt finished or died in."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,8 +21,12 @@ SYMPTOMS = (
 
 # How the message of a probe starts that was skipped through no choice of the user's.
 NOT_APPLICABLE = "does not apply: "
+# How the message of a failure starts that a test caught. Its status is `skipped`.
+EXPECTED_FAILURE = "the test expected this failure: "
 # How the name of a result of forward mode starts.
 TANGENT_OF = "tangent of "
+# What a case may declare besides routes.
+UNKNOWN_SIZES = "dynamic"
 
 
 class Check(NamedTuple):
@@ -40,6 +45,15 @@ class Check(NamedTuple):
         order = {0: "forward", 1: "grad"}.get(self.order, f"grad{self.order}")
         name = "_".join(("test", self.backend, self.dtype, self.route, order, *["dynamic"] * self.dynamic))
         return name + split_sweep(self.case)[1]
+
+
+def declarations(checks: Iterable[Check]) -> dict[str, list[Check]]:
+    """The checks on each route but the kernel's, and those with unknown sizes. One may be in both."""
+    found: dict[str, list[Check]] = {}
+    for check in checks:
+        for what in [check.route] * (check.route != "kernel") + [UNKNOWN_SIZES] * check.dynamic:
+            found.setdefault(what, []).append(check)
+    return found
 
 
 def split_sweep(case: str) -> tuple[str, str]:
@@ -98,6 +112,16 @@ class Record:
     script: str = ""
     # The id of the known-fault entry that matched.
     fault: str = ""
+    # The entries that explain the probe's further failures, in other arrays or on other samples.
+    other_faults: list[str] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[str]:
+        return [self.fault, *self.other_faults] if self.fault else []
+
+    @property
+    def is_expected_failure(self) -> bool:
+        return self.status == "skipped" and self.message.startswith(EXPECTED_FAILURE)
 
     @property
     def check(self) -> Check:

@@ -177,3 +177,28 @@ def test_trouble_outside_the_tables_is_mentioned(run_of):
         "run: ties",
     ):
         assert part in text
+
+
+def test_backends_share_a_row_only_if_they_judged_the_same_things(record, run_of):
+    def backends(jax_lacks):
+        records = [
+            record("unsupported" if order == lacks else "passed", backend=backend, order=order)
+            for backend, lacks in (("jax", jax_lacks), ("torch", 1))
+            for order in (0, 1)
+        ]
+        return [line.split()[1] for line in printed(run_of(records)).splitlines() if line.startswith("dot")]
+
+    assert backends(jax_lacks=1) == ["jax,torch"]
+    assert backends(jax_lacks=0) == ["jax", "torch"]
+
+
+def test_where_room_is_short_each_backend_gets_a_column(record, run_of):
+    records = [
+        record(
+            "unsupported" if (backend, route) == ("jax", "composite") else "passed", op=op, backend=backend, route=route
+        )
+        for op in "abcdef"
+        for backend in ("jax", "torch")
+        for route in ("kernel", "composite")
+    ]
+    assert printed(run_of(records)).splitlines()[:2] == ["op  jax      torch", "a   ok* 1/2  ok 2/2"]

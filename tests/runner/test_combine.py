@@ -1,6 +1,8 @@
 import pytest
 
+from optest.report.coverage import measure
 from optest.results.file import Part, PlainTest
+from optest.results.records import EXPECTED_FAILURE
 
 
 @pytest.fixture
@@ -82,3 +84,29 @@ def test_a_wrong_input_leaves_the_output_as_it_was(project, shard):
         assert status == 2
         assert complaint in output
     assert (project.root / "numpy1/results.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("probe", "message"),
+    [("base", EXPECTED_FAILURE), ("large", EXPECTED_FAILURE), ("base", "the function's own forward is the truth")],
+)
+def test_a_check_that_did_not_pass_keeps_its_records_and_its_state(project, record, run_of, probe, message):
+    records = [record("skipped", probe=probe, message=message)]
+    records += [record(probe=other) for other in ("base", "large", "unchanged") if other != probe]
+    twin = record(op="right")
+    project.store("lacking", run_of(record("skipped", message="numpy is not installed"), twin))
+    for name in ("one", "again"):
+        project.store(name, run_of(*records, twin))
+    assert project.optest("combine", "lacking", "one", "again", "--out", "all").status == 0
+    assert project.untimed("all") == project.untimed("one")
+    assert {each.check.op: each.state for each in measure(project.read("all")).verdicts} == {
+        "dot": "skipped",
+        "right": "passed",
+    }
+
+
+def test_a_pass_elsewhere_does_not_hide_an_expected_failure(project, record, run_of):
+    project.store("passed", run_of(record()))
+    project.store("expected", run_of(record("skipped", message=EXPECTED_FAILURE)))
+    project.optest("combine", "passed", "expected", "--out", "all")
+    assert project.untimed("all") == project.untimed("expected")

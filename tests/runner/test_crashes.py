@@ -21,6 +21,7 @@ CRASHES = """
             ctypes.string_at(0)
 
     def abort(x):
+        print("x" * 3_000_000)
         os.write(2, b"last words")
         os.abort()
 
@@ -85,7 +86,56 @@ def test_a_crash_costs_only_its_own_probe_however_many_there_are(project):
     assert (1, "base") in probes(run, "TestOnlyItsAidCrashes", "passed")
     assert probes(run, "TestOnlyItsAidCrashes", "failed", "crashed", "not_run") == []
     assert run.tests["test_crashes.py::test_abort_outside_a_check"].status == "crashed"
-    assert "last words" in output and "no result after 3 s" in output
+    assert "no result after 3 s" in output
+    for record in run.records:
+        assert record.message.endswith("last words") == record.case.endswith("TestAbort")
+
+
+def test_the_timeout_holds_after_a_failure_in_the_same_test(project):
+    project.write(
+        "test_late.py",
+        """
+        import threading, pytest
+
+        @pytest.fixture
+        def stuck():
+            yield
+            threading.Event().wait(200)
+
+        def test_stuck(stuck):
+            assert False
+
+        def test_only_fails():
+            assert False
+        """,
+    )
+    project.optest("run", "-n1", "--timeout=2")
+    stuck, plain = (project.read().tests[f"test_late.py::test_{name}"] for name in ("stuck", "only_fails"))
+    assert (stuck.status, plain.status) == ("crashed", "failed")
+    assert "no result after 2 s" in stuck.message
+
+
+@linux
+def test_what_a_kernel_prints_takes_little_room(project, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(project.write("temporary/keep", "").parent))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    project.write(
+        "test_loud.py",
+        """
+        import ctypes, os, pathlib
+
+        def test_loud():
+            block = b"x" * 2**20
+            for _ in range(10):
+                print(block.decode())
+                os.write(2, block)
+                ctypes.PyDLL(None).write(1, block, len(block))  # This holds the interpreter's lock.
+            assert 0 < sum(file.stat().st_size for file in pathlib.Path("temporary").glob("*/*")) < 2 * len(block)
+        """,
+    )
+    project.optest("run", "-n1")
+    assert project.read().tests["test_loud.py::test_loud"].status == "passed"
+    assert os.listdir("temporary") == ["keep"]
 
 
 def test_a_crash_on_an_input_that_must_raise_names_its_entry(project):

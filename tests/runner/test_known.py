@@ -141,3 +141,60 @@ def test_a_run_shows_known_faults_and_fails_once_they_are_mended(project):
     status, output = project.optest("run", "test_right.py", *quick)
     assert status == 1
     assert "'slope' no longer fails" in output
+
+
+def test_an_entry_hides_no_failure_in_another_array_or_on_another_sample(project):
+    entry = (
+        '[[fault]]\nid = "{0}-{1}"\nbackend = "numpy"\nop = "{0}"\nsymptom = "{2}"\nname = "{1}"\nreason = "Known."\n'
+    )
+    entries = [(op, "x", "value") for op in ("only_x", "also_w", "both")]
+    entries += [("both", "w", "value"), ("only_nan", "out", "nonfinite"), ("also_value", "out", "nonfinite")]
+    project.write("known_faults.toml", "".join(entry.format(*each) for each in entries))
+    project.cases(
+        "test_ops.py",
+        """
+        def product(w_factor):
+            op = prim.Op("product")
+            op.kernel(lambda x, w: x * w)
+            op.grad.kernel(lambda x, w, out, out_grad: {"x": 100 * out_grad * w, "w": w_factor * out_grad * x})
+            return {"numpy": op}
+
+        class TestOnlyX(OpTest):
+            op_type, python_api, dtypes = "only_x", product(1), ("float64",)
+            inputs = {"x": Float((3, 4)), "w": Float((3, 4))}
+            reference = lambda self, x, w: x * w
+
+        class TestAlsoW(TestOnlyX):
+            op_type, python_api = "also_w", product(1.5)
+
+        class TestBoth(TestAlsoW):
+            op_type = "both"
+
+        class TestOnlyNan(Square):
+            op_type, grad_order, dynamic_shapes = "only_nan", 0, [{"x": (None, 4)}]
+            python_api = {"numpy": lambda x: SCALED(x, factor=1)}
+
+        class TestAlsoValue(TestOnlyNan):
+            op_type, python_api = "also_value", {"numpy": lambda x: SCALED(x, factor=2)}
+
+        SCALED = prim.Op("scaled")
+        SCALED.kernel(lambda x, *, factor: x * x * (np.nan if len(x) == 3 else factor))
+        """,
+    )
+    output = project.optest("run", "-n1", "--no-shrink", "--probe=base").output
+    found = {(x.op, x.status, x.worst["name"], *x.faults) for x in project.read().records if x.order or x.dynamic}
+    assert found == {
+        ("only_x", "known", "x", "only_x-x"),
+        ("also_w", "failed", "w"),
+        ("both", "known", "x", "both-x", "both-w"),
+        ("only_nan", "known", "out", "only_nan-out"),
+        ("also_value", "failed", "out"),
+    }
+    assert "5 wrong results" in output
+
+
+def test_an_entry_that_explains_only_a_further_failure_is_not_stale(entries, record, run_of):
+    faults = {"dot-nan": entries[0].as_json() | {"all_cases": True}}
+    for others, expected in (([], ["dot-nan"]), (["dot-nan"], [])):
+        records = record(probe="zeros"), record("known", order=2, probe="zeros", fault="first", other_faults=others)
+        assert known.stale(run_of(*records, faults=faults, environments=[Environment("numpy", "2.5")])) == expected
