@@ -32,6 +32,7 @@ class TestAddComplex(Variant, TestAdd):
 
 
 class TestAddInteger(Variant, TestAdd):
+    check_prim = False  # Only the gradient has rules.
     dtypes = ("int32",)
     grad_order = 0
 

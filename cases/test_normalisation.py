@@ -241,6 +241,7 @@ class TestDropoutRefilled(TestDropout):
         ),
         "torch": lambda x: torch.where((out := torch.nn.functional.dropout(x, 0.75)) == 0, 4 * x, out),
     }
+    routes = ("jvp",)  # PyTorch's vmap refuses an op that draws random numbers.
     attrs = {}
 
     def reference(self, x):

@@ -55,6 +55,7 @@ class TestSumScalar(Scalar, TestSum):
 
 
 class TestSumIntegers(AllAxes, TestSum):
+    check_prim = False  # Only the gradient has rules.
     dtypes = ("int64",)
     grad_order = 0
 

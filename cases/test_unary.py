@@ -30,6 +30,7 @@ class TestAbsComplex(Variant, TestAbs):
 
 
 class TestAbsInteger(Variant, TestAbs):
+    check_prim = False  # Only the gradient has rules.
     dtypes = ("int32",)
     grad_order = 0
 
@@ -420,6 +421,7 @@ class TestCastToComplex(Variant, TestCast):
 
 
 class TestCastToInteger(Variant, TestCast):
+    check_prim = False  # Only the gradient has rules.
     attrs = {"dtype": "int32"}
     out_dtypes = ("int32",)
     grad_order = 0

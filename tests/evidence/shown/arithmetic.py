@@ -26,6 +26,10 @@ def paddle_broadcast_empty_higher_order():
     on_paddle(paddle.multiply, np.ones((2, 1, 0)), np.ones((3, 1)), order=2)
 
 
+def paddle_broadcast_empty_higher_order_shape():
+    return on_paddle(paddle.multiply, np.ones((2, 1, 5)), np.ones((0, 1)), order=2)[0].shape, (2, 1, 5)
+
+
 def paddle_atan2_broadcast_unknown_sizes():
     on_paddle(paddle.atan2, np.ones((2, 1, 5)), np.ones((3, 1)), shapes=[(-1, 1, -1), (-1, -1)])
 

@@ -136,6 +136,12 @@ def paddle_instance_norm_frozen_input():
     on_paddle(lambda x, w, b: instance_norm(x, weight=w, bias=b), [[[1, -1]]], [1], [0], order=1, wrt=[1, 2])
 
 
+def paddle_instance_norm_frozen_parameter():
+    instance_norm = paddle.nn.functional.instance_norm
+    found = on_paddle(lambda x, w, b: instance_norm(x, weight=w, bias=b), [[[1, -1]]], [1], [0], order=1, wrt=[0, 2])
+    return found[1], [2]
+
+
 def paddle_group_norm_tiny_variance():
     x, first = np.array([1e-8, 0, -1e-8]), [1, 0, 0]
     found = on_paddle(paddle_group_norm, x.reshape(1, 1, 3), order=2, seeds=[[first], [first]], variant=FORWARD)
