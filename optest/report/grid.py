@@ -36,7 +36,7 @@ class _Row(NamedTuple):
     # The mark for each dtype.
     marks: tuple[tuple[str, str], ...]
     # The dtype, route, order and kind of sizes of each check that was judged.
-    judged: frozenset[tuple[object, ...]]
+    judged: frozenset[tuple[str, str, int, bool]]
 
 
 class Grid(NamedTuple):

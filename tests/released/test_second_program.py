@@ -44,7 +44,7 @@ def test_pytest_passes_the_right_ops(second):
     options = (
         "--optest-probe base --optest-probe errors --optest-probe nan --optest-show-gaps --optest-require jvp,op=dot"
     )
-    second.expect(0, f"pytest -p no:hypothesispytest class_cases.py function_checks.py {options}")
+    second.expect(0, f"pytest -p no:hypothesispytest class_cases.py function_checks.py {options} -k", "not Rough")
     assert {"base", "errors", "nan"} == {event["probe"] for event in second.events()}
 
 

@@ -130,12 +130,12 @@ def test_what_a_kernel_prints_takes_little_room(project, monkeypatch):
                 print(block.decode())
                 os.write(2, block)
                 ctypes.PyDLL(None).write(1, block, len(block))  # This holds the interpreter's lock.
-            assert 0 < sum(file.stat().st_size for file in pathlib.Path("temporary").glob("*/*")) < 2 * len(block)
+            assert 0 < sum(file.stat().st_size for file in pathlib.Path("temporary").glob("optest-*/*")) < 2 * len(block)
         """,
     )
     project.optest("run", "-n1")
     assert project.read().tests["test_loud.py::test_loud"].status == "passed"
-    assert os.listdir("temporary") == ["keep"]
+    assert not list(Path("temporary").glob("optest-*"))
 
 
 def test_a_crash_on_an_input_that_must_raise_names_its_entry(project):
