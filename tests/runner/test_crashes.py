@@ -130,7 +130,8 @@ def test_what_a_kernel_prints_takes_little_room(project, monkeypatch):
                 print(block.decode())
                 os.write(2, block)
                 ctypes.PyDLL(None).write(1, block, len(block))  # This holds the interpreter's lock.
-            assert 0 < sum(file.stat().st_size for file in pathlib.Path("temporary").glob("optest-*/*")) < 2 * len(block)
+            files = pathlib.Path("temporary").glob("optest-*/*")
+            assert 0 < sum(file.stat().st_size for file in files) < 2 * len(block)
         """,
     )
     project.optest("run", "-n1")
