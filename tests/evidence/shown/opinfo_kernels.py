@@ -55,6 +55,11 @@ def opinfo_kron_transposed():
     torch.kron(torch.ones(2, 3), torch.ones(2, 4).T)
 
 
+def opinfo_native_group_norm_strided_parameters():
+    x, weight = torch.tensor([[[1.0], [-1.0]]]), torch.tensor([1.0, 5, 1, 5])[::2]
+    return torch.native_group_norm(x, weight, None, 1, 2, 1, 1, 0.0)[0].ravel(), [1, -1]
+
+
 def opinfo_native_group_norm_layouts():
     torch.native_group_norm(torch.ones(2, 3, 4).permute(2, 1, 0), None, None, 4, 3, 2, 1, 1e-5)
 
