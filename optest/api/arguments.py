@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from optest import backends, dtypes
-from optest.api import declaration
-from optest.backends import modules
+from optest.api import aliases, declaration
+from optest.backends import modules, subclasses
 from optest.backends.base import Given
-from optest.backends.calling import parameter_names
+from optest.backends.calling import argument_names, parameter_names
+from optest.backends.contents import Contents, Found
+from optest.backends.holders import Kind
 from optest.errors import CaseError, suggest
+from optest.samples import captured
 from optest.samples.case import COTANGENTS
 from optest.samples.signature import Signature
 from optest.samples.specs import Built, Exact, Example, Float, Spec
-from optest.samples.template import Hole, Template, mapped
+from optest.samples.template import Hole, Template, holes
 
 _DEFAULT_DTYPES = ("float64", "float32")
+
+
+def _is_input(value: Any) -> bool:
+    """A random key of JAX's is passed on as it is. A sparse matrix is found in order to be refused."""
+    if backends.framework_of(value):
+        return not str(value.dtype).startswith("key<")
+    return isinstance(value, Spec) or ("sparse" in type(value).__module__ and hasattr(value, "shape"))
+
+
+def _given(tensor: Any) -> Given:
+    given = backends.given(tensor)
+    if dtypes.name_of(given.array) not in dtypes.ALL:
+        raise CaseError(f"its dtype {given.array.dtype} cannot be checked; pass another, and cast it inside")
+    return given
 
 
 class Arguments:
@@ -32,50 +49,72 @@ class Arguments:
             )
         self._args = tuple(args) if isinstance(args, tuple | list) else (args,)
         self._kwargs = dict(kwargs or {})
-        names = max(map(parameter_names, (function, reference)), key=lambda x: len(x) >= len(self._args))
-        self._function = function
-        self._names = [*names, *(f"arg{at}" for at in range(len(names), len(self._args)))][: len(self._args)]
+        named = max((function, reference), key=lambda x: len(parameter_names(x)) >= len(self._args))
+        self._function, self._names = function, argument_names(named, len(self._args))
         self.require_taken(function, "function")
         self._sources: dict[str, Any] = {}
         self._given: dict[str, Given] = {}
         self._frameworks: dict[str, str] = {}
         self._holes: dict[int, Hole] = {}
-        self.template = Template(
-            tuple(mapped(self._read, value, name) for name, value in zip(self._names, self._args, strict=True)),
-            {name: mapped(self._read, value, name) for name, value in self._kwargs.items()},
-        )
+        self._tensors: dict[str, Any] = {}
+        self._restorers: dict[int, Callable[[Any], Any]] = {}
+        # The inputs that belong to an object, whose other attributes may follow from their values and sizes.
+        self.of_objects: list[str] = []
+        # What a module or a function among the arguments holds stays in it, and counts as captured.
+        contents = [
+            Contents(value, _is_input, name, closed=(Kind.MODULE, Kind.CODE))
+            for name, value in (*zip(self._names, self._args, strict=True), *self._kwargs.items())
+        ]
+        frameworks = {backends.framework_of(x.value) for each in contents for x in each.found.values()}
+        self._takes_numpy = {*frameworks, backend, modules.framework_of_module(function)} <= {None, "numpy"}
+        values = [each.copier(each.replaceable())(self._read) for each in contents]
+        kwargs = dict(zip(self._kwargs, values[len(self._args) :], strict=True))
+        self.template = Template(tuple(values[: len(self._args)]), kwargs, self._restorers)
         if not self._sources and needs_tensor:
             raise CaseError("args holds no tensor; pass the inputs as tensors or as specs, such as (Float((3, 4)),)")
         self.signature = Signature(self._sources)
         self.backend = self._backend(backend)
         self.tensors = frozenset(self._given)
 
-    def _read(self, leaf: Any, name: str) -> Any:
+    def _read(self, found: Found) -> Any:
+        leaf, name, framework = found.value, found.name, backends.framework_of(found.value)
         if isinstance(leaf, Spec):
             self._sources[name] = leaf
             return Hole(len(self._sources) - 1)
-        framework = backends.framework_of(leaf)
-        if framework is None or str(leaf.dtype).startswith("key<"):
-            # A random key of JAX's is passed on as it is.
-            if "sparse" in type(leaf).__module__:
-                raise CaseError(f"argument {name}: it is sparse; pass a dense one, and convert it inside the function")
+        # An object may hold whatever else its owner needs, where a tuple or a dict is put together for the call.
+        is_listed = found.within <= {Kind.PLAIN, Kind.PYTREE}
+        if not is_listed and (framework is None or (framework == "numpy" and not self._takes_numpy)):
             return leaf
+        if framework is None:
+            raise CaseError(f"argument {name}: it is sparse; pass a dense one, and convert it inside the function")
         # One tensor that is passed twice stays one tensor.
         if id(leaf) not in self._holes:
             try:
-                given = self._given[name] = backends.given(leaf)
-                if dtypes.name_of(given.array) not in dtypes.ALL:
-                    raise CaseError(
-                        f"its dtype {given.array.dtype} cannot be checked; pass another, and cast it inside"
-                    )
+                restorer, given = subclasses.restorer(leaf, framework), _given(leaf)
             except CaseError as error:
+                if not is_listed:
+                    return leaf
                 raise CaseError(f"argument {name}: {error}") from None
-            array = given.array
+            array, hole = given.array, Hole(len(self._sources))
+            self.of_objects += [name] * (Kind.OBJECT in found.within)
             varies = dtypes.is_floating(array) and array.size and np.isfinite(array).all()
+            varies = varies and Kind.OBJECT not in found.within
             self._sources[name] = Example.of(array) if varies else Exact(array.shape, array)
+            self._given[name], self._tensors[name], self._holes[id(leaf)] = given, leaf, hole
+            self._restorers |= {hole.position: restorer} if restorer else {}
             self._frameworks.setdefault(framework, name)
-            self._holes[id(leaf)] = Hole(len(self._sources) - 1)
         return self._holes[id(leaf)]
+
+    def overlaps(self, mutates: tuple[int, ...]) -> list[str]:
+        """Remarks on the tensors that share memory. If one of them is written to, its copy would be another call."""
+        pairs = list(aliases.overlapping(self._tensors))
+        for one, other in pairs:
+            if {self.signature.position(one), self.signature.position(other)} & set(mutates):
+                raise CaseError(
+                    f"{one} and {other} overlap in memory, which their copies would not, and the function writes to "
+                    "one; pass the tensor that they are views of, and take the views inside the function"
+                )
+        return [f"{one} and {other} overlap in memory, but the function got a copy of each" for one, other in pairs]
 
     def _backend(self, named: Any) -> str:
         found = dict(self._frameworks)
@@ -122,8 +161,7 @@ class Arguments:
             name for name, given in self._given.items() if given.wants_gradient and dtypes.is_floating(given.array)
         }
         wanted |= {name for name, spec in self._sources.items() if type(spec) in (Float, Built)}
-        trained = any(backends.given(x).wants_gradient for x in modules.parameters(self._function).values())
-        if order and not wanted and not trained:
+        if order and not wanted and not captured.is_trained(self._function, self.template, self.backend):
             how = {"torch": "set requires_grad=True on one", "paddle": "set stop_gradient=False on one"}
             fix = how.get(self.backend, "pass a floating one")
             raise CaseError(f"order is {order}, but no tensor in args requires a gradient; {fix}, or pass order=0")
@@ -132,19 +170,19 @@ class Arguments:
     def positions(self, mutates: Any) -> tuple[int, ...]:
         """The inputs that some arguments hold. Each is given by its name or its position."""
         arguments = {**dict(zip(self._names, self.template.args, strict=True)), **self.template.kwargs}
-        holes: list[Any] = []
+        found: list[Hole] = []
         for given in declaration.several(mutates):
             name = self._names[given] if type(given) is int and 0 <= given < len(self._names) else given
-            before = len(holes)
+            before = len(found)
             if name in self._sources:
-                holes.append(Hole(self.signature.position(name)))
+                found.append(Hole(self.signature.position(name)))
             elif isinstance(name, str) and name in arguments:
-                mapped(lambda leaf, _: holes.append(leaf) if isinstance(leaf, Hole) else None, arguments[name])
-            if len(holes) == before and given != COTANGENTS:
+                found += holes(arguments[name])
+            if len(found) == before and given != COTANGENTS:
                 raise CaseError(
                     f"mutates names {given!r}, which is no tensor argument; {suggest(given, self._sources)}"
                 )
-        return tuple(sorted({hole.position for hole in holes}))
+        return tuple(sorted({hole.position for hole in found}))
 
     def require_taken(self, function: Any, what: str) -> None:
         """The signatures of frameworks' own functions hide aliases, and are left for the call to settle."""

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from optest import backends, dtypes
-from optest.api import sweep
-from optest.backends import modules
+from optest.api import runner, sweep
+from optest.backends import autocast, modules
 from optest.errors import CaseError, OptestError, suggest
 from optest.results.tolerance import Tolerance
-from optest.samples import probes
+from optest.samples import captured, probes
 from optest.samples.case import COTANGENTS, FURTHER_ROUTES, Case, Origin, Reference
 from optest.samples.errors import BadCall, Raises
 from optest.samples.signature import Signature
@@ -148,13 +148,14 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         raise CaseError(f'prim_blacklist must hold op names, such as ("pow_grad",), not {case.prim_blacklist!r}')
     scratch = COTANGENTS in several(case.mutates) and COTANGENTS not in signature.places
     written = _input_names([x for x in several(case.mutates) if x != COTANGENTS or not scratch], signature, "mutates")
-    trained = any(map(modules.parameters, python_api.values()))
+    template = signature.by_keyword(attrs)
+    trained = any(captured.is_trained(function, template, backend) for backend, function in python_api.items())
     source = cls._namespace.get("__file__")
     return Case(
         name=name,
         op=case.op_type,
         signature=signature,
-        template=signature.by_keyword(attrs),
+        template=template,
         reference=reference,
         python_api=python_api,
         composite_api=composite_api,
@@ -173,6 +174,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         skipped_probes=_skipped_probes(case.skip_probes),
         mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
         mutates_cotangents=scratch,
+        autocast=autocast.current(python_api, runner.for_cases().options.device),
         routes=routes(newer(case, "routes")),
         errors=tuple(_bad_call(each, signature, attrs) for each in several(newer(case, "errors"))),
         extra_probes=frozenset(probes.named(several(case.extra_probes), "extra_probes")),

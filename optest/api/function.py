@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any
 from optest import engine
 from optest.api import declaration, outcome, runner
 from optest.api.arguments import Arguments
-from optest.backends import modules
+from optest.backends import autocast, modules
+from optest.engine.captured import CAPTURED
 from optest.errors import BackendMissing, CaseError, CheckError, OptestError
 from optest.results.options import Options
-from optest.results.records import Record
+from optest.results.records import NOT_JUDGED, Record
 from optest.samples import probes as all_probes
 from optest.samples.case import COTANGENTS, Case, Origin, Reference
 
@@ -52,6 +54,8 @@ def check(
         arguments = Arguments(function, args, kwargs, backend, reference)
         op = name or _name_of(function)
         origin = _origin(active, sys._getframe(1).f_globals, seed)
+        options = _options(active.options, arguments, probes, seed)
+        written = arguments.positions(mutates)
         case = Case(
             name=f"{Path(active.path).stem}.{active.test}" if active.test else op,
             op=op,
@@ -66,13 +70,19 @@ def check(
             routes=declaration.routes(routes),
             tolerances=declaration.tolerances(tolerance),
             kept_sizes=frozenset() if probes == "all" else arguments.tensors,
-            mutates=arguments.positions(mutates),
+            parameters=tuple(arguments.of_objects),
+            # A case that turns these off is never run at other sizes, not even to shrink a failure.
+            skipped_probes=dict.fromkeys(all_probes.GROUPS["shapes"], "no probe is wanted")
+            if _has_none(probes)
+            else {},
+            notes=tuple(NOT_JUDGED + remark for remark in arguments.overlaps(written)),
+            autocast=autocast.current([arguments.backend], options.device),
+            mutates=written,
             mutates_cotangents=COTANGENTS in declaration.several(mutates),
             origin=origin,
         )
         if "jvp" in case.routes and not order:
             raise CaseError("routes has 'jvp', which checks derivatives, but order is 0; pass order=1")
-        options = _options(active.options, arguments, probes, seed)
     except BackendMissing:
         raise
     except OptestError as error:
@@ -84,8 +94,22 @@ def check(
         raise CaseError(f"optest.check: {error}") from error.__cause__
     finally:
         cache.clear()
+    _say_what_was_not_judged(records)
     _conclude(records)
     return records
+
+
+def _has_none(probes: Any) -> bool:
+    return probes is False or set(declaration.several(probes)) <= {"base"}
+
+
+def _say_what_was_not_judged(records: list[Record]) -> None:
+    for note in dict.fromkeys(note for record in records for note in record.notes if note.startswith(NOT_JUDGED)):
+        try:
+            warnings.warn(f"optest.check: {note}", stacklevel=3)
+        except UserWarning as warning:
+            # A project that turns warnings into errors must not have a right op fail.
+            print(warning, file=sys.stderr)
 
 
 def _require_plain(function: Any, reference: Any, order: Any, seed: Any, name: Any) -> None:
@@ -156,6 +180,9 @@ def _conclude(records: list[Record]) -> None:
             )
     outcome.raise_failures(records)
     declared = [record for record in records if record.probe == "base"]
+    # The gradient of a captured tensor is named where it cannot be judged.
+    judged = {record.check for record in declared if record.status in ("passed", "known")}
+    declared = [record for record in declared if record.variant != CAPTURED or record.check not in judged]
     # A framework may offer only some of the variants of a further route.
     offered = {record.check for record in declared if record.route != "kernel" and record.status != "unsupported"}
     unjudged = [
@@ -165,7 +192,7 @@ def _conclude(records: list[Record]) -> None:
         or (record.status == "unsupported" and record.check not in offered)
         or (record.status == "skipped" and record.route != "kernel")
     ]
-    if unjudged or (declared and not any(record.status in ("passed", "known") for record in declared)):
+    if unjudged or (declared and not judged):
         lines = [
             f"{record.op}: {record.backend}, {record.route} route, {record.dtype}, order {record.order} "
             f"is {record.status}: {record.message}"

@@ -25,6 +25,11 @@ def parameter_names(function: Any) -> list[str]:
     return names[1:] if owner and not sets_up else names
 
 
+def argument_names(function: Any, count: int) -> list[str]:
+    names = parameter_names(function)
+    return [*names, *(f"arg{at}" for at in range(len(names), count))][:count]
+
+
 def refuses_keywords(function: Any) -> bool:
     """The `apply` of an autograd function does in older releases of PyTorch."""
     return any(map(_is_pytorchs, getattr(_applied(function), "__mro__", ())))

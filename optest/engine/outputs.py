@@ -57,8 +57,8 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
         sample = sampler.ordinary if len(sampler.ordinary.outputs) == len(base.outputs) else base
         found = _dtypes_of(case, sources.backend, sources.function, sample)
     with options.observer.aid("a look at the outputs") as allowed:
-        if not found and case.examples and allowed:
-            sensible = {"float32", "complex64", *dtypes.FLOAT8, *map(dtypes.name_of, base.arrays)}
+        if not found and (case.examples or case.autocast) and allowed:
+            sensible = {"float32", "complex64", case.computes_in, *dtypes.FLOAT8, *map(dtypes.name_of, base.arrays)}
             chosen = _dtypes_of(case, backend, kernel, base)
             found = tuple(name if reference.own or name in sensible else None for name in chosen)
         constant: frozenset[int] = frozenset()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.backends import modules
-from optest.engine import same_op
+from optest.engine import captured, same_op
 from optest.errors import CaseError
 from optest.results.options import Options
 from optest.samples.case import Case, Reference
+from optest.samples.point import Transform
 from optest.samples.signature import generator
 from optest.samples.specs import Exact, Example
 from optest.truth.sources import Sources
@@ -33,6 +35,29 @@ def parts(case: Case, backend: str, options: Options) -> list[Case]:
     elif not (case.reference.own or case.reference.device) and same_op.calls(case.reference.function, function):
         label = "the reference, which is the op itself"
         case = replace(case, reference=replace(case.reference, own=True, label=label), **alone)
+    if case.autocast and _autocast_matters(case, backend, options):
+        case = replace(case, computes_in=case.autocast.dtype, **alone)
+    return captured.with_captured(_of_module(case, function, own, alone, options), backend, own, options)
+
+
+def _autocast_matters(case: Case, backend: str, options: Options) -> bool:
+    """An op that autocast leaves alone keeps the tolerance of its own dtype."""
+    narrowest = dtypes.coarsest([name for name in case.dtypes if name in dtypes.FLOATING] or ["float64"])
+    arrays = case.signature.draw(generator(case.name), narrowest, case.signature.shapes, declared=True)
+    results = []
+    with options.observer.aid("a look at autocast") as allowed, captured.protection(case), suppress(Exception):
+        for each in (replace(case), replace(case, autocast=None)) if allowed else ():
+            request = Transform(0, (), ()).request(each, each.flat(each.python_api[backend]))
+            outcome = backends.for_run(backend, options.device).build(request, arrays).run(arrays)
+            results.append([result.copy() for result in outcome.results])
+    return len(results) == 1 or (len(results) == 2 and not _same(*results))
+
+
+def _same(these: list[np.ndarray], those: list[np.ndarray]) -> bool:
+    return [(x.dtype, x.tobytes()) for x in these] == [(x.dtype, x.tobytes()) for x in those]
+
+
+def _of_module(case: Case, function: Any, own: Reference, alone: dict[str, Any], options: Options) -> list[Case]:
     if not modules.has_tensors(function):
         return [_with_written(case, options)]
     case = replace(case, **alone)
@@ -64,7 +89,7 @@ def _with_parameters(case: Case, module: Any, own: Reference, updated: Collectio
         return replace(
             case,
             signature=signature,
-            parameters=tuple(given),
+            parameters=(*case.parameters, *given),
             no_grad=frozenset({*case.no_grad, *no_grad}),
             mutates=(*case.mutates, *sorted(map(signature.position, state))),
             **changes,

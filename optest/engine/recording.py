@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property, partial
 
+from optest.backends import triton
 from optest.engine import devices
 from optest.engine.cache import Mode, Part
 from optest.engine.trial import Trial
@@ -19,6 +20,10 @@ from optest.samples import probes
 from optest.truth.sources import variants
 
 _SPOILT = "The device is unusable after this, so nothing further was checked. Only a new process gets it back."
+_TRITON = (
+    "the switches for TF32 were off, TRITON_F32_DEFAULT among them, but a Triton kernel still uses TF32 if it asks "
+    "for it or was compiled before the check"
+)
 
 
 class Recorder:
@@ -51,7 +56,9 @@ class Recorder:
         """Said where the framework's own default may be otherwise."""
         if probe != "base" or self.check.dtype != "float32" or self.backend.device.startswith("cpu"):
             return []
-        return ["TF32 was allowed" if self.tf32 else "TF32 was off, so this is true float32"]
+        if self.tf32:
+            return ["TF32 was allowed"]
+        return [_TRITON if triton.may_ignore_switch() else "TF32 was off, so this is true float32"]
 
     def tolerances(self, probe: str) -> list[Tolerance]:
         return [override for _, override in self._in_force(probe)]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
 from optest import backends
-from optest.backends import Backend
-from optest.engine import batching, devices, heap
+from optest.backends import Backend, triton
+from optest.engine import batching, captured, devices
 from optest.engine.batching import EMPTY, FIRST_AXIS
 from optest.engine.cache import Cache, Mode, Part
 from optest.engine.parts import PARAMETERS
@@ -22,12 +22,10 @@ from optest.errors import BackendMissing, CaseError, Unsupported
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.samples.case import FURTHER_ROUTES, Case
-from optest.samples.signature import element_count
 from optest.truth.sources import variants
 
 # The frameworks' switches, random generators and warning filters belong to the process, so checks take turns.
 _TURN = threading.RLock()
-_LARGE = 2**17
 
 
 def run(
@@ -38,11 +36,12 @@ def run(
     Calls that share a cache share their work, and give the same records as without.
     """
     cache = cache or Cache(case, options)
-    for check in filter(options.selects, case.checks()) if checks is None else checks:
-        records = _run_check(cache, check)
-        yield from records
-        if any(map(ends_the_run, records)):
-            return
+    with captured.protection(case):
+        for check in filter(options.selects, case.checks()) if checks is None else checks:
+            records = _run_check(cache, check)
+            yield from records
+            if any(map(ends_the_run, records)):
+                return
 
 
 def _run_check(cache: Cache, check: Check) -> list[Record]:
@@ -57,8 +56,7 @@ def _run_check(cache: Cache, check: Check) -> list[Record]:
                 if name in options.backends:
                     raise
                 return [_publish(options, Record(*check, "base", "skipped", str(missing)))]
-        if element_count(cache.case.signature.shapes) > _LARGE:
-            stack.enter_context(heap.kept())
+        stack.enter_context(triton.tf32(False))
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings())
         # Probes provoke warnings on purpose, and must not fail in a project that turns warnings into errors.
@@ -86,7 +84,7 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
     plans = [
         (part, Mode(check.backend, check.route, variant))
         for part in parts
-        if check.order or part.case.variant != PARAMETERS
+        if (check.order or part.case.variant != PARAMETERS) and captured.takes_part(part.case, check)
         for variant in _variants(part.case, backend, check)
     ]
     for part, mode in plans:
@@ -120,8 +118,15 @@ def _records(part: Part, check: Check, mode: Mode, test: str) -> Iterator[Record
     """A sample that somebody else chose is no mistake of the user's if it cannot be judged."""
     try:
         probing = Probing(part, check, mode, test)
-        with probing.backend.with_tf32() if probing.recorder.tf32 else nullcontext():
-            yield from probing.records()
+        with ExitStack() as stack:
+            if probing.recorder.tf32:
+                stack.enter_context(probing.backend.with_tf32())
+                stack.enter_context(triton.tf32(True))
+            for record in probing.records():
+                if record.probe == "base":
+                    record.notes += part.case.notes
+                    record.notes += captured.notes(part.case, record, probing.sampler.base.arrays, part.options)
+                yield record
     except CaseError as error:
         if not part.case.member_of:
             raise

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 
 from optest.backends import Backend, Request
+from optest.backends.framework import first_line
 from optest.explain.literals import literal
 from optest.explain.script import script
 from optest.explain.shrink import Again, Attempt, shrink
@@ -23,8 +26,19 @@ def reproduce(
     if record.symptom == "fallback" or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
+    if type(observer) is Observer:
+        # No runner keeps the failure if the op ends the process on a smaller input.
+        print(
+            f"optest: {record.op} failed, and is being shrunk: {record.message.splitlines()[0]}",
+            file=sys.stderr,
+            flush=True,
+        )
+    smallest = attempt
     with observer.aid(SHRINKING) as allowed:
-        smallest = shrink(attempt, request.order, again, slow) if allowed else attempt
+        try:
+            smallest = shrink(attempt, request.order, again, slow) if allowed else attempt
+        except (Exception, SystemExit) as error:
+            record.notes.append(f"shrinking was given up after {type(error).__name__}: {first_line(error)}")
     stage = smallest.point.stage(request.order)
     size = sum(array.size for array in stage.arguments)
     if size <= _MOST_SHOWN:

@@ -14,7 +14,7 @@ from optest.explain.source import CannotWrite, Writer
 from optest.judge.verdict import describe
 from optest.results.records import Record
 from optest.samples.case import Case, Origin
-from optest.samples.template import Hole, leaves
+from optest.samples.template import Hole, holes
 
 # For what a backend cannot write without optest: the built-in engine's gradients, or a look at a cotangent afterwards.
 _THROUGH_OPTEST = """from optest.backends import Request, Unknown, load
@@ -146,7 +146,7 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
     origin, template = case.origin, case.template
     if origin.source:
         return *origin.source(_TAKEN), [f"tensors[{place}]" for place in places]
-    if origin.file is None or not origin.namespace or case.parameters:
+    if origin.file is None or not origin.namespace or case.parameters or case.autocast or template.restorers:
         raise CannotWrite
     packages = frozenset(
         {"numpy", "ml_dtypes", "scipy", backend, *["jaxlib"] * (backend == "jax"), *["optest"] * (backend == "numpy")}
@@ -158,7 +158,7 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
             return f"tensors[{places[value.position]}]"
         if not _has_holes(value):
             return writer.expression(value)
-        if isinstance(value, dict):
+        if type(value) is dict:
             return "{" + ", ".join(f"{key!r}: {source(item)}" for key, item in value.items()) + "}"
         if type(value) not in (list, tuple):
             raise CannotWrite
@@ -190,7 +190,7 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
 
 
 def _has_holes(value: Any) -> bool:
-    return any(isinstance(leaf, Hole) for leaf in leaves(value))
+    return bool(holes(value))
 
 
 def _import_case(origin: Origin, ending: str) -> str:

@@ -13,6 +13,7 @@ from optest.report.digest import Digest, declared_detail, gaps_detail, known_cou
 from optest.report.marks import MARKS
 from optest.report.screen import Screen
 from optest.report.text import counted, one_line, shorten, some, visible
+from optest.results.records import NOT_JUDGED
 
 # A green run of this many table entries or fewer is kept to these lines, which leaves two for the progress.
 _FEW_ENTRIES, _GLANCE = 8, 13
@@ -77,6 +78,9 @@ def _reasons(digest: Digest, screen: Screen, room: int) -> list[str]:
 def _figures(digest: Digest) -> Iterator[str]:
     total = digest.coverage.total
     yield from scope_notes(digest.run)
+    left_out = [(x.op, note) for x in digest.run.records for note in map(str, x.notes) if note.startswith(NOT_JUDGED)]
+    for op, note in list(dict.fromkeys(left_out))[:_MOST_SHOWN]:
+        yield one_line(f"In {op}, {note}.", 300)
     if matched := known_counts(digest.run):
         yield f"Known faults met: {matched}."
     if digest.verdict.shows_coverage or digest.verdict.shows_gaps:

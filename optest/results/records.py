@@ -20,6 +20,8 @@ SYMPTOMS = (
 
 # How the message of a probe starts that was skipped through no choice of the user's.
 NOT_APPLICABLE = "does not apply: "
+# How a note starts that names something which the check left out, and which the terminal shows too.
+NOT_JUDGED = "not judged: "
 # How the name of a result of forward mode starts.
 TANGENT_OF = "tangent of "
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,16 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends import modules
+from optest.backends.autocast import Autocast
 from optest.backends.base import Function, Wrap
+from optest.backends.contents import afresh
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples.errors import BadCall
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
-from optest.samples.template import Template, leaves
+from optest.samples.template import Template, leaves, places
 
 # What `mutates` calls the cotangents.
 COTANGENTS = "out_grad"
@@ -107,6 +110,15 @@ class Case:
     # The inputs that are a module's parameters, whose sizes never change, and those whose sizes probes leave alone.
     parameters: tuple[str, ...] = ()
     kept_sizes: frozenset[str] = frozenset()
+    # Of the tensors that it reaches without getting them as inputs: those whose gradients are not judged, or None if
+    # none that wants one was found; and those that a further part judges, on the kernel route alone.
+    unjudged: tuple[str, ...] | None = None
+    judged_apart: tuple[str, ...] = ()
+    # For the records of the declared inputs.
+    notes: tuple[str, ...] = ()
+    # The caller's, and its dtype if it changes what the op computes.
+    autocast: Autocast | None = None
+    computes_in: str = ""
     # The positions of the inputs that the op may write to, and of those that then count as further outputs.
     mutates: tuple[int, ...] = ()
     written: tuple[int, ...] = ()
@@ -126,8 +138,8 @@ class Case:
     # Judges the results on the declared inputs in place of the truth, given (results, truth, policy, precision).
     referee: Callable[..., Any] | None = None
     origin: Origin = field(default_factory=Origin)
-    # Those of the first dict that was returned, which is the reference's.
-    _keys: dict[str, set[Any]] = field(default_factory=dict, init=False)
+    # The keys and the Nones of the first result, which is the reference's.
+    _first: dict[str, Any] = field(default_factory=dict, init=False)
 
     def checks(self) -> Iterator[Check]:
         """Unknown sizes are checked on the composite route if there is one, since that is where rules meet them."""
@@ -148,6 +160,10 @@ class Case:
     def declared(self) -> frozenset[Check]:
         return frozenset(self.checks())
 
+    def lowered(self, dtype: str) -> str:
+        """What the op computes in when it is given this dtype. Autocast leaves float64 alone."""
+        return self.computes_in if self.computes_in and dtypes.wide(dtype) != dtype else dtype
+
     def may_write(self, position: int) -> bool:
         """Whether the op may write to this argument, of any order."""
         return position in self.mutates or (self.mutates_cotangents and position >= len(self.signature.slots))
@@ -164,23 +180,35 @@ class Case:
 
         `wrap` is applied to the user's own function or module, as they would apply a compiler.
         """
-        fill, mutates, written = self.template.as_taken_by(function).fill, self.mutates, self.written
-        places = {name: self.signature.position(name) for name in self.parameters}
-        module = modules.functional(function, wrap) if places and modules.has_tensors(function) else None
-        function = function if module else wrap(function)
+        function, template = self.template.bound(function)
+        fill, mutates, written = template.fill, self.mutates, self.written
+        positions = {name: self.signature.position(name) for name in self.parameters}
+        module = modules.functional(function, wrap) if positions and modules.has_tensors(function) else None
+        function = function if module else wrap(afresh(function))
+        autocast = self.autocast.entered if self.autocast else nullcontext
 
         def call(*given: Any) -> Sequence[Any]:
             inputs = [_writable(x) if at in mutates else x for at, x in enumerate(given)] if mutates else given
             args, kwargs = fill(inputs)
-            if module:
-                result = module({name: inputs[at] for name, at in places.items()}, *args, **kwargs)
-            else:
-                result = function(*args, **kwargs)
-            if isinstance(result, Mapping) and (keys := self._keys.setdefault("out", {*result})) != {*result}:
-                raise KeyError(f"the result has the keys {sorted(result, key=str)}, not {sorted(keys, key=str)}")
+            with autocast():
+                if module:
+                    result = module({name: inputs[at] for name, at in positions.items()}, *args, **kwargs)
+                else:
+                    result = function(*args, **kwargs)
+            self._require_first_form(result)
             return (*leaves([result] if mutates else result), *(inputs[at] for at in written))
 
         return call
+
+    def _require_first_form(self, result: Any) -> None:
+        """Results are compared as flat tuples, which show neither. A reference without any None need not place them."""
+        if isinstance(result, Mapping) and (keys := self._first.setdefault("keys", {*result})) != {*result}:
+            raise KeyError(f"the result has the keys {sorted(result, key=str)}, not {sorted(keys, key=str)}")
+        form = ["None" if leaf is None else "tensor" for leaf in places(result)]
+        first = self._first.setdefault("form", form)
+        tensors = [[at for at, leaf in enumerate(each) if leaf != "None"] for each in (form, first)]
+        if "None" in first and len(tensors[0]) == len(tensors[1]) and tensors[0] != tensors[1]:
+            raise TypeError(f"the result is ({', '.join(form)}), but the reference's is ({', '.join(first)})")
 
 
 def _writable(tensor: Any) -> Any:

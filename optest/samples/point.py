@@ -222,7 +222,7 @@ class Point:
     def precision(self) -> str:
         """The coarsest floating dtype involved, which sets the tolerance."""
         forward = self.stage(0)
-        given = [self.sampler.dtype, *map(dtypes.name_of, forward.arguments)]
+        given = [self.sampler.dtype, self.case.lowered(self.sampler.dtype), *map(dtypes.name_of, forward.arguments)]
         # An input in float8 is exact, and says nothing of what the op computes in.
         return dtypes.coarsest(
             [*("float32" if name in dtypes.FLOAT8 else name for name in given), *filter(None, forward.dtypes)]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
-
+from optest.backends import generators
 from optest.backends.calling import parameter_names, refuses_keywords
+from optest.backends.contents import Contents, Found
+from optest.backends.holders import Kind, pytree
 
 
 @dataclass(frozen=True)
@@ -20,31 +21,46 @@ class Hole:
     position: int
 
 
-_PLAIN = frozenset({Hole, int, float, bool, str, type(None), np.ndarray})
-
-
 @dataclass(frozen=True)
 class Template:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    # By position, what gives an input the subclass and the attributes of the tensor that it stands for.
+    restorers: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
 
     def fill(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Lists are made afresh, since code that normalises its axes in place would change them for later calls."""
+        """Every call gets its own lists and generators, since it may normalise its axes in place, or draw numbers."""
+        if self.restorers:
+            inputs = [self.restorers[at](x) if at in self.restorers else x for at, x in enumerate(inputs)]
+        copies: dict[int, Any] = {}
 
-        def filled(value: Any, _: str = "") -> Any:
-            return inputs[value.position] if type(value) is Hole else value
+        def filled(each: Found) -> Any:
+            if type(each.value) is Hole:
+                return inputs[each.value.position]
+            return copies.setdefault(id(each.value), generators.copied(each.value))
 
-        def whole(value: Any) -> Any:
-            return filled(value) if type(value) in _PLAIN else mapped(filled, value)
+        return self._copy(filled)
 
-        return tuple(map(whole, self.args)), {name: whole(value) for name, value in self.kwargs.items()}
+    @cached_property
+    def _copy(self) -> Callable[[Callable[[Found], Any]], Any]:
+        contents = Contents((self.args, dict(self.kwargs)), lambda x: type(x) is Hole or generators.is_generator(x))
+        return contents.copier(contents.replaceable(), also=(Kind.PLAIN, Kind.PYTREE))
+
+    def bound(self, function: Any) -> tuple[Any, Template]:
+        """A function and its whole call. A generator that a `partial` binds is an argument like any other."""
+        if type(function) is partial and any(
+            map(generators.is_generator, (*function.args, *function.keywords.values()))
+        ):
+            whole = replace(self, args=(*function.args, *self.args), kwargs={**function.keywords, **self.kwargs})
+            return function.func, whole
+        return function, self.as_taken_by(function)
 
     def as_taken_by(self, function: Any) -> Template:
         if not refuses_keywords(function):
             return self
         moved = list(takewhile(self.kwargs.__contains__, parameter_names(function)[len(self.args) :]))
         others = {name: value for name, value in self.kwargs.items() if name not in moved}
-        return Template((*self.args, *(self.kwargs[name] for name in moved)), others)
+        return replace(self, args=(*self.args, *(self.kwargs[name] for name in moved)), kwargs=others)
 
     def numbers(self) -> list[Any]:
         """The plain values."""
@@ -59,29 +75,28 @@ def mapped(function: Callable[[Any, str], Any], value: Any, name: str = "") -> A
     if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
         items = [mapped(function, item, f"{name}[{at}]") for at, item in enumerate(value)]
         return getattr(kind, "_make", kind)(items)
-    if node := _jax_node(value):
+    if node := pytree(value):
         children, rebuild = node
         return rebuild([mapped(function, child, name + key) for key, child in children])
     return function(value, name)
 
 
-def _jax_node(value: Any) -> tuple[list[tuple[str, Any]], Callable[[list[Any]], Any]] | None:
-    """The named children of a pytree such as a model, and a function that makes it from others."""
-    if type(value) in _PLAIN or (trees := sys.modules.get("jax.tree_util")) is None:
-        return None
-    children, structure = trees.tree_flatten_with_path(value, is_leaf=lambda node: node is not value)
-    if trees.treedef_is_leaf(structure):
-        return None
-    return [(trees.keystr(path), child) for path, child in children], structure.unflatten
+def holes(value: Any) -> list[Hole]:
+    return [each.value for each in Contents(value, lambda x: type(x) is Hole).found.values()]
 
 
 def leaves(value: Any) -> Iterator[Any]:
     """What a function returned, without the Nones among it. A dict is taken in the order of its keys."""
+    return iter([None]) if value is None else (leaf for leaf in places(value) if leaf is not None)
+
+
+def places(value: Any) -> Iterator[Any]:
+    """The leaves, and the Nones among them."""
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value, key=str)]
-    elif not isinstance(value, tuple | list) and not hasattr(value, "shape") and (node := _jax_node(value)):
+    elif not isinstance(value, tuple | list) and not hasattr(value, "shape") and (node := pytree(value)):
         value = [child for _, child in node[0]]
     if isinstance(value, tuple | list):
-        yield from (leaf for item in value if item is not None for leaf in leaves(item))
+        yield from (leaf for item in value for leaf in places(item))
     else:
         yield value

@@ -22,7 +22,7 @@ from optest.backends.jax_backend.programs import EagerProgram, JitProgram, try_c
 from optest.backends.jax_backend.reference import ReferenceProgram
 from optest.backends.jax_backend.refusals import NEEDS_VALUES
 from optest.backends.jax_backend.script import script_source
-from optest.backends.jax_backend.target import Target, find_device, needs_x64, specs, tf32
+from optest.backends.jax_backend.target import Target, find_device, global_value, needs_x64, specs, tf32
 from optest.backends.state import python_state_kept
 from optest.errors import CaseError, Unsupported
 
@@ -58,7 +58,7 @@ class JaxBackend(Backend):
                     return JitProgram(function, examples, target)
                 except NEEDS_VALUES as error:
                     raise Unsupported(f"jax.jit cannot trace the function: {first_line(error)}") from error
-            closed = try_trace(function, examples)
+            closed = None if jax.config.jax_disable_jit else try_trace(function, examples)
             if closed and (compiled := try_compile(closed, examples, target)):
                 program = compiled
                 program.proof = f"{proof} Barriers kept XLA from simplifying across ops, as in eager mode."
@@ -94,7 +94,7 @@ class JaxBackend(Backend):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        options = dict(jax.config.values)
+        options = global_value(_options)
         with python_state_kept():
             try:
                 # Its own frames tell an error in a user's rule from a refusal.
@@ -102,7 +102,7 @@ class JaxBackend(Backend):
                 with tf32(False):
                     yield
             finally:
-                for name, value in jax.config.values.items():
+                for name, value in global_value(_options).items():
                     if name in options and value != options[name]:
                         jax.config.update(name, options[name])
                 if self._cached > _CACHE_BUDGET:
@@ -117,6 +117,10 @@ class JaxBackend(Backend):
 
     def script(self, request: Request) -> str | None:
         return None if request.route == "jvp" and not request.order else script_source(request, self.device)
+
+
+def _options() -> dict[str, Any]:
+    return dict(jax.config.values)
 
 
 def _on_route(request: Request, examples: Sequence[np.ndarray]) -> tuple[Function, str]:

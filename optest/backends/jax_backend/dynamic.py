@@ -51,7 +51,7 @@ class DynamicProgram(Program):
 
     def _export(self, arrays: Sequence[np.ndarray], least: dict[str, int]) -> Any:
         try:
-            with REFUSALS.recognised(arrays):
+            with REFUSALS.recognised(arrays), jax.disable_jit(False):
                 traced = jax.jit(lambda *arguments: self._function(*arguments))
                 arguments = self._symbolic(arrays, least)
                 exported = private.export("export")(traced, platforms=[self._target.platform])(*arguments)

@@ -25,6 +25,10 @@ def export(name: str) -> Any:
     return _api("jax.export", name)
 
 
+def x64_in_thread(enabled: bool) -> Any:
+    return _api("jax" if hasattr(jax, "enable_x64") else "jax.experimental", "enable_x64")(enabled)
+
+
 @cache
 def quick_options(own_generator: bool) -> dict[str, Any] | None:
     """Options that make a small program cheap to compile on CPU, or None if this XLA does not know them.

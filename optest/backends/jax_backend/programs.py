@@ -11,7 +11,7 @@ import numpy as np
 
 from optest.backends.base import Function, Outcome, Program
 from optest.backends.jax_backend import private
-from optest.backends.jax_backend.target import Target, specs
+from optest.backends.jax_backend.target import Target, jit_enabled, specs
 from optest.backends.moved import moved
 from optest.errors import Unsupported
 
@@ -35,7 +35,9 @@ class JitProgram(Program):
 
     def __init__(self, function: Function, examples: Sequence[np.ndarray], target: Target) -> None:
         self._target = target
-        self._compiled = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(examples)).compile()
+        with jax.disable_jit(False):
+            lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(examples))
+        self._compiled = jit_enabled(lowered.compile())
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         return self._target.run(self._compiled, arrays, audit)

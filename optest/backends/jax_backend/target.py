@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +19,8 @@ from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
 from optest.backends.jax_backend.refusals import REFUSALS
 from optest.errors import Unsupported, UsageError
+
+T = TypeVar("T")
 
 # From about here, running unoptimised code costs more than optimising it.
 _LARGE = 1 << 17
@@ -34,13 +37,21 @@ def find_device(name: str) -> Any:
     return devices[int(index or 0)]
 
 
+def global_value(read: Callable[[], T]) -> T:
+    """Read JAX's options in a new thread, where no context such as `jax.enable_x64` hides those of the process."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(read).result()
+
+
 @contextmanager
 def x64_set(enabled: bool) -> Iterator[None]:
     """Set the global switch. The thread-local one does not reach callbacks, which run on other threads."""
-    before = jax.config.jax_enable_x64
+    before = global_value(lambda: jax.config.jax_enable_x64)
     jax.config.update("jax_enable_x64", enabled)
     try:
-        yield
+        # A caller's context overrules the global switch.
+        with private.x64_in_thread(enabled) if jax.config.jax_enable_x64 != enabled else nullcontext():
+            yield
     finally:
         jax.config.update("jax_enable_x64", before)
 
@@ -48,6 +59,16 @@ def x64_set(enabled: bool) -> Iterator[None]:
 def tf32(allowed: bool) -> AbstractContextManager[object]:
     """Left to itself, JAX multiplies float32 matrices in TF32 on a GPU, and in bfloat16 on a TPU."""
     return jax.default_matmul_precision("tensorfloat32" if allowed else "highest")
+
+
+def jit_enabled(function: Callable[..., T]) -> Callable[..., T]:
+    """A caller's `jax.disable_jit()` is about the code under test, and not about optest's own programs."""
+
+    def call(*arguments: Any) -> T:
+        with jax.disable_jit(False):
+            return function(*arguments)
+
+    return call
 
 
 def specs(arrays: Sequence[np.ndarray]) -> list[Any]:
@@ -98,14 +119,15 @@ class Target:
         self, function: Callable[..., Any], arrays: Sequence[np.ndarray], own_generator: bool = True
     ) -> Callable[..., Any]:
         """Compile for these shapes. No cache of JAX's holds the result, so its memory goes with the program."""
-        lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(arrays))
+        with jax.disable_jit(False):
+            lowered = jax.jit(lambda *arguments: function(*arguments)).lower(*specs(arrays))
         shapes = [value.shape for value in (*arrays, *jax.tree.leaves(lowered.out_info))]
         quick = self.device.platform == "cpu" and sum(map(math.prod, shapes)) < _LARGE
         if quick:
             # The options are optest's own, and JAX 0.6 rejects them for a program with a scatter.
             with suppress(RuntimeError):
-                return lowered.compile(private.quick_options(own_generator))
-        return lowered.compile()
+                return jit_enabled(lowered.compile(private.quick_options(own_generator)))
+        return jit_enabled(lowered.compile())
 
     def run(self, function: Callable[..., Any], arrays: Sequence[np.ndarray], audit: bool) -> Outcome:
         if not self.x64 and _overflows(arrays):

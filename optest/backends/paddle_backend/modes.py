@@ -139,4 +139,5 @@ def state_kept(device: str) -> Iterator[None]:
             stack.callback(_set_random_state, paddle.get_rng_state(generator), private.find_place(generator))
         stack.callback(snapshot())
         stack.enter_context(tf32(False))
+        stack.enter_context(private.autocast_set({}))
         yield

@@ -28,6 +28,7 @@ _SWITCHES = {
     "cublas_tf32": ("get_cublas_switch", "set_cublas_switch"),
     "cudnn_tf32": ("get_cudnn_switch", "set_cudnn_switch"),
 }
+_AUTOCAST = ("_amp_level", "_amp_dtype", "_use_promote")
 _LOG_INFO, _LOG_FATAL = 0, 3
 _TO_STATIC = (
     ("jit.dy2static.program_translator.StaticFunction", "__call__", "entry"),
@@ -86,6 +87,26 @@ def set_switches(values: Mapping[str, bool]) -> None:
     for name, value in values.items():
         if value or has(f"base.core.{_SWITCHES[name][1]}"):
             _core(_SWITCHES[name][1])(value)
+
+
+def autocast() -> dict[str, Any]:
+    """The tracer's settings if autocast is on; otherwise empty."""
+    tracer = need("base.framework._dygraph_tracer")()
+    is_on = tracer is not None and tracer._amp_level != _core("AmpLevel").O0
+    return {name: getattr(tracer, name) for name in _AUTOCAST} if is_on else {}
+
+
+@contextmanager
+def autocast_set(state: Mapping[str, Any]) -> Iterator[None]:
+    """As `autocast` gave it. Afterwards the settings and the lists of ops are as before, whatever the body did."""
+    with ExitStack() as stack:
+        if (tracer := need("base.framework._dygraph_tracer")()) is not None:
+            stack.callback(tracer._set_amp_op_list, *tracer._get_amp_op_list())
+            for name in _AUTOCAST:
+                stack.callback(setattr, tracer, name, getattr(tracer, name))
+            for name, value in (state or {"_amp_level": _core("AmpLevel").O0}).items():
+                setattr(tracer, name, value)
+        yield
 
 
 def blacklists() -> tuple[frozenset[str], frozenset[str]]:

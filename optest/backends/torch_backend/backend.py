@@ -33,11 +33,12 @@ from optest.backends.torch_backend.dynamic import DynamicProgram
 from optest.backends.torch_backend.exchange import given, run_on_copies, to_tensor
 from optest.backends.torch_backend.marks import without_gradient
 from optest.backends.torch_backend.ops import decomposable_names
+from optest.backends.torch_backend.precision import tf32
 from optest.backends.torch_backend.reference import ReferenceProgram
 from optest.backends.torch_backend.refusals import REFUSALS
 from optest.backends.torch_backend.registration import misregistered, uncompiled
 from optest.backends.torch_backend.script import script_source
-from optest.backends.torch_backend.switches import generators_kept, made_current, tf32
+from optest.backends.torch_backend.switches import generators_kept, made_current, switches_kept
 from optest.errors import Unsupported, UsageError
 
 
@@ -121,12 +122,13 @@ class TorchBackend(Backend):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        # A caller's autocast would change the dtype under test.
+        # A caller's autocast belongs around the forward alone, where the case enters it again.
         kind = self._device.type
         autocast = torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
         with (
             python_state_kept(),
             generators_kept(self._device),
+            switches_kept(),
             tf32(False),
             made_current(self._device),
             torch.inference_mode(False),

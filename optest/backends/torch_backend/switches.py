@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
-
-
-def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
-    return partial(getattr, owner, name), partial(setattr, owner, name)
 
 
 def _flushes_denormals() -> bool:
@@ -22,19 +16,28 @@ def _flushes_denormals() -> bool:
     return sys.float_info.min / 2 == 0
 
 
-def _precision_owners() -> Iterator[Any]:
-    """What has an `fp32_precision`, from PyTorch 2.9. Each comes after the one whose value it may inherit."""
-    if hasattr(torch.backends, "fp32_precision"):
-        yield torch.backends
-        for name in ("cudnn", "cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn"):
-            with suppress(AttributeError):
-                yield attrgetter(name)(torch.backends)
+def _pair(name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """The attributes of `torch.backends` cannot be set once PyTorch's own test utilities have been imported."""
+    put = getattr(torch._C, f"_set_{name}")
+    return getattr(torch._C, f"_get_{name}"), lambda value: put(*value) if type(value) is tuple else put(value)
 
 
-_get_cudnn_tf32, _by_attribute = _attribute(torch.backends.cudnn, "allow_tf32")
-# The attribute cannot be set once PyTorch's own test utilities have been imported.
-_set_cudnn_tf32 = getattr(torch._C, "_set_cudnn_allow_tf32", _by_attribute)
-_PRECISIONS = list(_precision_owners())
+def _autocast(kind: str) -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    return [
+        (partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)),
+        (partial(torch.get_autocast_dtype, kind), partial(torch.set_autocast_dtype, kind)),
+    ]
+
+
+# Those with a `_get_` and a `_set_` in `torch._C`. Older releases lack some.
+_PAIRS = (
+    "cublas_allow_fp16_reduced_precision_reduction cublas_allow_bf16_reduced_precision_reduction "
+    "cublas_allow_fp16_accumulation cpu_allow_fp16_reduced_precision_reduction math_sdp_allow_fp16_bf16_reduction "
+    "sdp_priority_order cudnn_enabled cudnn_benchmark cudnn_deterministic cudnn_depthwise_kernel mkldnn_enabled "
+    "mkldnn_deterministic onednn_allow_tf32 nnpack_enabled deterministic_fill_uninitialized_memory "
+    "linalg_preferred_backend blas_preferred_backend qengine"
+).split()
+_ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
 _SWITCHES: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (torch.get_default_dtype, torch.set_default_dtype),
     (torch.get_num_threads, torch.set_num_threads),
@@ -43,21 +46,24 @@ _SWITCHES: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
         lambda: (torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()),
         lambda pair: torch.use_deterministic_algorithms(pair[0], warn_only=pair[1]),
     ),
-    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     (
         lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
         lambda pair: torch.set_anomaly_enabled(*pair),
     ),
     (_flushes_denormals, torch.set_flush_denormal),
-    _attribute(torch.backends.mkldnn, "enabled"),
-    *(_attribute(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")),
-    (_get_cudnn_tf32, _set_cudnn_tf32),
-    *(_attribute(owner, "fp32_precision") for owner in _PRECISIONS),
+    (torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled),
+    (torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
+    *(switch for kind in ("cpu", "cuda", "xpu", "mps") for switch in _autocast(kind)),
+    *(_pair(name) for name in _PAIRS if hasattr(torch._C, f"_get_{name}")),
+    *(
+        (getattr(torch.backends.cuda, f"{name}_sdp_enabled"), getattr(torch.backends.cuda, f"enable_{name}_sdp"))
+        for name in _ATTENTION
+    ),
 ]
 
 
 def _read(get: Callable[[], Any]) -> Any:
-    """None if the switch was set through a newer interface, which makes its older getter raise."""
+    """None if this build lacks what the switch is for."""
     try:
         return get()
     except RuntimeError:
@@ -66,9 +72,7 @@ def _read(get: Callable[[], Any]) -> Any:
 
 @contextmanager
 def switches_kept() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # PyTorch 2.9 warns of the older names for TF32.
-        saved = [(get, put, _read(get)) for get, put in _SWITCHES]
+    saved = [(get, put, _read(get)) for get, put in _SWITCHES]
     try:
         yield
     finally:
@@ -77,18 +81,6 @@ def switches_kept() -> Iterator[None]:
             if value is not None and _read(get) != value:
                 with suppress(RuntimeError):
                     put(value)
-
-
-@contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    """Keep every switch, and set those for TF32. Left to itself, cuDNN uses it in convolutions."""
-    with switches_kept():
-        torch.set_float32_matmul_precision("high" if allowed else "highest")
-        _set_cudnn_tf32(allowed)
-        for owner in () if allowed else _PRECISIONS:
-            if owner.fp32_precision not in ("none", "ieee"):
-                owner.fp32_precision = "ieee"
-        yield
 
 
 def made_current(device: torch.device) -> AbstractContextManager[object]:
