@@ -145,13 +145,15 @@ class Arguments:
             raise CaseError(f"{devices[one]} is on {one} and {devices[other]} on {other}; move them to one device")
         return min(others or devices, default=None)
 
-    @property
-    def dtypes(self) -> tuple[str, ...]:
+    def dtypes(self, order: int) -> tuple[str, ...]:
         """What the records call the dtype: the coarsest among the tensors. Specs alone are tried in the usual two."""
         names = [dtypes.name_of(given.array) for given in self._given.values()]
         names += [dtypes.name_of(backends.given(x).array) for x in modules.parameters(self._function).values()]
         specs = [spec for spec in self._sources.values() if type(spec) in (Float, Built)]
         names += [dtypes.canonical(x.dtype) for x in specs if isinstance(x, Float) and x.dtype not in (None, "real")]
+        if order and not specs and not any(name in dtypes.FLOATING for name in names):
+            # The indices of an embedding, whose weight is captured.
+            names += map(captured.dtype_of, captured.weights(self._function, self.template, self.backend))
         if floating := [name for name in names if name in dtypes.FLOATING]:
             return (max(floating, key=lambda name: (dtypes.limits(name).eps, name in dtypes.COMPLEX)),)
         return _DEFAULT_DTYPES if specs else (names[0] if names else "int64",)
@@ -161,7 +163,7 @@ class Arguments:
             name for name, given in self._given.items() if given.wants_gradient and dtypes.is_floating(given.array)
         }
         wanted |= {name for name, spec in self._sources.items() if type(spec) in (Float, Built)}
-        if order and not wanted and not captured.is_trained(self._function, self.template, self.backend):
+        if order and not wanted and not captured.weights(self._function, self.template, self.backend):
             how = {"torch": "set requires_grad=True on one", "paddle": "set stop_gradient=False on one"}
             fix = how.get(self.backend, "pass a floating one")
             raise CaseError(f"order is {order}, but no tensor in args requires a gradient; {fix}, or pass order=0")

@@ -149,7 +149,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
     scratch = COTANGENTS in several(case.mutates) and COTANGENTS not in signature.places
     written = _input_names([x for x in several(case.mutates) if x != COTANGENTS or not scratch], signature, "mutates")
     template = signature.by_keyword(attrs)
-    trained = any(captured.is_trained(function, template, backend) for backend, function in python_api.items())
+    trained = any(captured.weights(function, template, backend) for backend, function in python_api.items())
     source = cls._namespace.get("__file__")
     return Case(
         name=name,

@@ -63,7 +63,7 @@ def check(
             template=arguments.template,
             reference=_reference(reference, reference_backend, arguments),
             python_api={arguments.backend: function},
-            dtypes=arguments.dtypes,
+            dtypes=arguments.dtypes(order),
             examples=True,
             grad_order=order,
             no_grad=arguments.no_grad(order),

@@ -198,7 +198,7 @@ def _code(value: Any) -> Holder | None:
         return Holder(
             Kind.CODE,
             children,
-            lambda _, new: partial(*new[:count], **dict(zip(value.keywords, new[count:], strict=True))),
+            lambda _, new: partial(new[0], *new[1:count], **dict(zip(value.keywords, new[count:], strict=True))),
         )
     if cls is BuiltinMethodType:
         return Holder(Kind.CODE, fixed=[("", value.__self__)])

@@ -22,6 +22,6 @@ def tf32(allowed: bool) -> Iterator[None]:
             os.environ[_SWITCH] = before
 
 
-def may_ignore_switch() -> bool:
+def may_ignore_switch(backend: str) -> bool:
     """A kernel reads it only when it is compiled, and only where `tl.dot` is given no precision."""
-    return "triton" in sys.modules
+    return backend != "numpy" and "triton" in sys.modules

@@ -161,11 +161,14 @@ def _counterparts(held: Sequence[Found], theirs: Contents, backend: str) -> list
     replaceable, ours = theirs.replaceable(), {id(each.value) for each in held}
     others = [theirs.found[key] for key in replaceable - ours if is_floating(theirs.found[key].value, backend)]
 
+    def values(each: Found) -> np.ndarray:
+        return dtypes.widen(backends.given(each.value).array)
+
     def counterpart(one: Found) -> int:
         if id(one.value) in replaceable:
             return id(one.value)
         alike = [x for x in others if tuple(x.value.shape) == tuple(one.value.shape)]
-        alike = [x for x in alike if np.array_equal(*(dtypes.widen(backends.given(y.value).array) for y in (x, one)))]
+        alike = [x for x in alike if np.array_equal(values(x), values(one))]
         if len(alike) > 1:
             alike = [x for x in alike if x.name.partition(".")[2] == one.name.partition(".")[2]]
         return id(alike[0].value) if len(alike) == 1 else 0
@@ -194,7 +197,7 @@ def _reaches_others(case: Case, backend: str, arrays: Sequence[np.ndarray], opti
     """Whether an output has a gradient though no input requires one."""
     if backend not in _MARKING:
         return False
-    flat, outputs = case.flat(case.python_api[backend]), []
+    flat, outputs = case.flat(case.python_api[backend]), list[Any]()
 
     def counted(*inputs: Any) -> Sequence[Any]:
         outputs[:] = flat(*inputs)

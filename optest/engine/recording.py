@@ -58,7 +58,7 @@ class Recorder:
             return []
         if self.tf32:
             return ["TF32 was allowed"]
-        return [_TRITON if triton.may_ignore_switch() else "TF32 was off, so this is true float32"]
+        return [_TRITON if triton.may_ignore_switch(self.check.backend) else "TF32 was off, so this is true float32"]
 
     def tolerances(self, probe: str) -> list[Tolerance]:
         return [override for _, override in self._in_force(probe)]

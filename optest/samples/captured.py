@@ -27,7 +27,7 @@ def reached(function: Callable[..., Any], template: Template) -> Contents:
 
 
 def is_floating(tensor: Any, framework: str) -> bool:
-    return backends.framework_of(tensor) == framework and str(tensor.dtype).rpartition(".")[2] in dtypes.FLOATING
+    return backends.framework_of(tensor) == framework and dtype_of(tensor) in dtypes.FLOATING
 
 
 def wants_gradient(tensor: Any, framework: str) -> bool:
@@ -37,5 +37,10 @@ def wants_gradient(tensor: Any, framework: str) -> bool:
     )
 
 
-def is_trained(function: Callable[..., Any], template: Template, framework: str) -> bool:
-    return any(wants_gradient(each.value, framework) for each in reached(function, template).found.values())
+def weights(function: Callable[..., Any], template: Template, framework: str) -> list[Any]:
+    """Those that want a gradient."""
+    return [each.value for each in reached(function, template).found.values() if wants_gradient(each.value, framework)]
+
+
+def dtype_of(tensor: Any) -> str:
+    return str(tensor.dtype).rpartition(".")[2]

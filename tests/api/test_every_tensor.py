@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import subprocess
+import sys
 import threading
 import types
 from functools import partial
@@ -146,6 +148,25 @@ def test_a_captured_weight_that_the_function_detaches_fails_against_a_reference_
     assert wrong_names(outcome(lambda x: x * w.detach(), x, reference=lambda x: x * w, probes=False)) == {"w"}
     records = optest.check(lambda x: x * w.detach(), x, reference=lambda x: w.detach() * x, probes=False)
     assert "the gradient of w" in unjudged(records)
+
+
+@factors
+def test_a_captured_weight_is_judged_though_the_arguments_are_integers(torch, outcome, tamper, w, factor):
+    change = tamper(lambda gradient, _: factor * gradient)
+    records = outcome(lambda at: change(w)[at], torch.tensor([1, 3, 1]), reference=lambda at: w[at], probes=False)
+    assert wrong_names(records) == ({"w"} if factor != 1 else set()) and any(record.order for record in records)
+
+
+def test_a_run_names_a_weight_that_was_not_judged(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import numpy as np, optest\n"
+        "class Weights: w = np.arange(1.0, 4.0)\n"
+        "def test_it():\n"
+        "    optest.check(lambda x: x * Weights.w, np.ones(3), reference=lambda x: Weights.w * x, probes=False)\n"
+    )
+    command = [sys.executable, "-m", "optest", "run", "-n", "1", "test_it.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "not judged: the gradient of Weights.w" in done.stdout, done.stdout
 
 
 def test_a_weight_that_cannot_be_replaced_is_named(torch, x, w):

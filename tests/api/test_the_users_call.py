@@ -230,7 +230,7 @@ def test_precisions_still_inherit_after_a_check(torch):
             assert root.fp32_precision == value and inherited() == before
 
 
-def test_tritons_switch_follows_the_check_and_the_record_claims_no_more(monkeypatch):
+def test_tritons_switch_follows_the_check_and_the_record_claims_no_more(torch, monkeypatch):
     seen = []
 
     def op(x):
@@ -239,8 +239,9 @@ def test_tritons_switch_follows_the_check_and_the_record_claims_no_more(monkeypa
 
     monkeypatch.setenv("TRITON_F32_DEFAULT", "tf32x3")
     monkeypatch.setitem(sys.modules, "triton", sys.modules.get("triton"))
-    monkeypatch.setattr(backends.for_run("numpy", "cpu"), "device", "cuda")
-    check = partial(optest.check, op, X.astype("float32"), reference=lambda x: 0 - x, **FORWARD)
+    monkeypatch.setattr("optest.engine.devices.fault", lambda *_: "")
+    monkeypatch.setattr(backends.for_run("torch", "cpu"), "device", "cuda")
+    check = partial(optest.check, op, torch.randn(4), reference=lambda x: 0 - x, **FORWARD)
     assert "a Triton kernel still uses TF32 if" in check()[0].notes[0] and set(seen) == {"ieee"}
     check(tolerance=Tolerance(tf32=True, reason="as in training"))
     assert seen[-1] == "tf32" and os.environ["TRITON_F32_DEFAULT"] == "tf32x3"
