@@ -23,6 +23,8 @@ SYMPTOMS = (
 NOT_APPLICABLE = "does not apply: "
 # How the message of a failure starts that a test caught. Its status is `skipped`.
 EXPECTED_FAILURE = "the test expected this failure: "
+# How a note starts that names something which the check left out, and which the terminal shows too.
+NOT_JUDGED = "not judged: "
 # How the name of a result of forward mode starts.
 TANGENT_OF = "tangent of "
 # What a case may declare besides routes.
