@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -64,19 +65,26 @@ def is_machine_error(error: BaseException) -> bool:
     return error.__cause__ is not None and is_machine_error(error.__cause__)
 
 
-def tried(action: Callable[[], Result], rejected: Callable[[Exception], object] | None = None) -> Result | None:
-    """Call a reference on inputs that optest made up. Return None if it rejects them, after telling `rejected` why.
+@contextmanager
+def tolerating(told: Callable[[Exception], object] | None = None) -> Iterator[None]:
+    """For a user's code, such as a reference, on inputs that optest made up. It may reject them, and `told` gets why.
 
     This is the only place where a reference's errors are caught.
     """
     try:
-        return action()
+        yield
     except Exception as error:
         if is_machine_error(error):
             raise
-        if rejected:
-            rejected(error)
-        return None
+        if told:
+            told(error)
+
+
+def tried(action: Callable[[], Result], told: Callable[[Exception], object] | None = None) -> Result | None:
+    """The result of an action while `tolerating` its errors, or None."""
+    with tolerating(told):
+        return action()
+    return None
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -175,10 +175,6 @@ def _conclude(records: list[Record]) -> None:
         if (record.route, record.probe, record.symptom, record.order) == ("kernel", "base", "shape", 0):
             fix = "make reference return the same outputs, or mend the function"
             raise _Mismatch(f"optest.check: {record.message.splitlines()[0]}; {fix}", records)
-        if record.backend == "numpy" and record.order and "Plain numpy code" in record.message:
-            raise CaseError(
-                "optest.check: a plain numpy function has no gradient; pass order=0, or make it the kernel of a prim.Op"
-            )
     outcome.raise_failures(records)
     declared = [record for record in records if record.probe == "base"]
     # The gradient of a captured tensor is named where it cannot be judged.

@@ -7,7 +7,7 @@ part of the case, where they are inputs of a copy of the function. What cannot b
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from optest.backends import modules, subclasses
 from optest.backends.contents import Contents, Found, afresh
 from optest.backends.holders import Kind
 from optest.backends.protection import protected
+from optest.errors import tolerating
 from optest.results.options import Options
 from optest.results.records import NOT_JUDGED, Check, Record
 from optest.samples.captured import is_floating, is_tensor, reached, wants_gradient
@@ -58,7 +59,7 @@ def with_captured(parts: list[Case], backend: str, own: Reference, options: Opti
         # A module is copied whole for its parameters, and takes no other tensors.
         if allowed and not modules.has_tensors(function):
             # A function that cannot take other tensors in these places, or cannot run in float64, leaves them named.
-            with suppress(Exception):
+            with tolerating():
                 further, left = _further(case, backend, own, contents, wanting, options)
     unjudged = tuple(dict.fromkeys(wanting[key].name if key in wanting else _UNSEEN for key in left))
     apart = tuple(x.name for key, x in wanting.items() if key not in left) if further else ()
@@ -100,7 +101,7 @@ def _further(
         theirs = _counterparts(held, reached(case.reference.function, case.template), backend)
         reference = replace(case.reference, function=_taking(case.reference.function, theirs))
         paired = [at for at in positions if theirs[at - first]]
-        with suppress(Exception):
+        with tolerating():
             expected = _with_gradient(further, backend, reference.function, paired, options)
             if expected >= judged:
                 further, judged = replace(further, reference=reference), expected
@@ -217,7 +218,7 @@ def notes(case: Case, record: Record, arrays: Sequence[np.ndarray], options: Opt
     elif record.route != "kernel" or record.dynamic:
         names += case.judged_apart
     elif case.unjudged is None and record.status == "passed":
-        with options.observer.aid("a look for further tensors") as allowed, suppress(Exception):
+        with options.observer.aid("a look for further tensors") as allowed, tolerating():
             names = [_UNSEEN] * (allowed and _reaches_others(case, record.backend, arrays, options))
     more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
     return [f"{NOT_JUDGED}the gradient of {', '.join(names[:_MOST_NAMED])}{more}; {fix}"] if names else []

@@ -12,7 +12,7 @@ from optest.backends.forward import JVP
 from optest.backends.framework import first_line
 from optest.engine import batching
 from optest.engine.cache import Mode, Part
-from optest.errors import Refusal, RouteNotTaken, Unsupported
+from optest.errors import Refusal, RouteNotTaken, Unsupported, is_machine_error
 from optest.explain.raised import causes
 from optest.judge.verdict import Verdict, failure
 from optest.samples.errors import BadCall
@@ -61,6 +61,8 @@ def _judge(part: Part, mode: Mode, dtype: str, call: BadCall) -> Verdict:
     try:
         part.backend(mode.backend).build(request, arrays).run(arrays)
     except Exception as error:
+        if is_machine_error(error):
+            raise
         if isinstance(error, Unsupported | RouteNotTaken) and not isinstance(error, Refusal):
             return Verdict("unsupported", f"{what}: {error}")
         own = error.__cause__ or error if isinstance(error, Refusal) else error

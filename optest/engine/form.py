@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,33 +20,41 @@ def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verd
         return failure(
             "shape", f"the op returned {len(results)} outputs, but the reference returns {len(stage.shapes)}"
         )
-    for position, (result, name) in enumerate(zip(results, stage.names, strict=True)):
-        shape, dtype, found = stage.shapes[position], stage.dtypes[position], dtypes.name_of(result)
-        if result.shape != shape:
-            return failure("shape", f"{describe(name, stage.order)} has shape {result.shape}, not {shape}", name)
-        if dtype is None:
-            kind = _KINDS[point.outputs[position].dtype.kind]
-            if kind != _KINDS.get("f" if found in dtypes.BORROWED else result.dtype.kind):
-                return failure("dtype", f"{name} has dtype {found}, but the reference's is {kind}", name)
-        elif found != dtype:
-            hint = "; if that is meant, declare it in out_dtypes"
-            if stage.order or point.case.out_dtypes or point.case.examples or point.form.dtypes:
-                hint = " as the reference's" * bool(
-                    any(point.form.dtypes) and not stage.order and not point.case.out_dtypes
-                )
-            return failure("dtype", f"{describe(name, stage.order)} has dtype {found}, not {dtype}{hint}", name)
-    return None
+    return _all_of([_misshapen(result, position, stage, point) for position, result in enumerate(results)])
+
+
+def _misshapen(result: np.ndarray, position: int, stage: Stage, point: Point) -> Verdict | None:
+    name, shape, dtype = stage.names[position], stage.shapes[position], stage.dtypes[position]
+    if result.shape != shape:
+        return failure("shape", f"{describe(name, stage.order)} has shape {result.shape}, not {shape}", name)
+    if (found := dtypes.name_of(result)) == dtype:
+        return None
+    if dtype is None:
+        kind = _KINDS[point.outputs[position].dtype.kind]
+        is_right = kind == _KINDS.get("f" if found in dtypes.BORROWED else result.dtype.kind)
+        return None if is_right else failure("dtype", f"{name} has dtype {found}, but the reference's is {kind}", name)
+    hint = "; if that is meant, declare it in out_dtypes"
+    if stage.order or point.case.out_dtypes or point.case.examples or point.form.dtypes:
+        hint = " as the reference's" if any(point.form.dtypes) and not stage.order and not point.case.out_dtypes else ""
+    return failure("dtype", f"{describe(name, stage.order)} has dtype {found}, not {dtype}{hint}", name)
 
 
 def overwritten(
     before: Sequence[np.ndarray], after: Sequence[np.ndarray] | None, stage: Stage, free: Callable[[int], bool]
 ) -> Verdict | None:
+    found: list[Verdict | None] = []
     for position, (name, one, other) in enumerate(zip(stage.argument_names, before, after or (), strict=False)):
         if not free(position) and not same_bits([one], [other]):
             declared = COTANGENTS if name.startswith("out") and "_grad" in name else name
             hint = f"If it is meant to, name {declared!r} in mutates."
-            return failure("mutation", f"the call overwrote its argument {name}\n{hint}", name)
-    return None
+            found.append(failure("mutation", f"the call overwrote its argument {name}\n{hint}", name))
+    return _all_of(found)
+
+
+def _all_of(verdicts: Sequence[Verdict | None]) -> Verdict | None:
+    """The first failure with the others, so that a known fault about one array hides none."""
+    failures = [verdict for verdict in verdicts if verdict]
+    return replace(failures[0], others=failures[1:]) if failures else None
 
 
 def widened(results: Sequence[np.ndarray]) -> list[np.ndarray]:

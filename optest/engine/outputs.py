@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from optest import dtypes
 from optest.backends import Backend
 from optest.backends.base import Function
 from optest.backends.framework import first_line
-from optest.errors import CaseError
+from optest.errors import CaseError, tolerating, tried
 from optest.results.options import Options
 from optest.samples.case import Case
 from optest.samples.point import Outputs, Transform
@@ -21,16 +21,18 @@ from optest.truth.sources import Sources
 def require_sound(case: Case, sampler: Sampler) -> None:
     """Name a mistake in the reference, which would otherwise be held against the op."""
     assert case.reference is not None
-    try:
-        outputs = sampler.base.outputs
-    except CaseError:
-        raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        if case.reference.own:
+    reference = case.reference
+
+    def refuse(error: Exception) -> NoReturn:
+        if isinstance(error, CaseError):
+            raise error
+        if reference.own:
+            cause = f"{type(error).__name__}: {first_line(error)}"
             wanted = "a module with the same parameters as its reference" if case.parameters else "a reference"
             raise CaseError(f"the function does not run in float64 ({cause}), so it needs {wanted}") from error
         raise CaseError(f"reference raised {type(error).__name__} on the declared inputs: {error}") from error
+
+    outputs = tried(lambda: sampler.base.outputs, refuse)
     if not outputs:
         raise CaseError("reference returned no output")
     if len(case.out_dtypes) not in (0, 1, len(outputs), len(outputs) - len(case.written)):
@@ -65,7 +67,7 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
         if differentiated and len(floating) > 1 and allowed:
             transform = Transform(0, sampler.differentiated, ())
             # A function that raises is reported by its check.
-            with suppress(Exception):
+            with tolerating():
                 constant = backend.without_gradient(transform.request(case, kernel), base.arrays, declared=True)
                 if not reference.own:
                     inputs = [dtypes.widen(array) for array in base.arrays]
@@ -81,11 +83,9 @@ def find(sources: Sources, sampler: Sampler, backend: Backend, options: Options,
 
 def _dtypes_of(case: Case, backend: Backend, function: Function, sample: Sample) -> tuple[str | None, ...]:
     """What a function returns for inputs in the dtype under test. One that computes in float64 does so to be exact."""
-    try:
-        results = backend.build(Transform(0, (), ()).request(case, function), sample.arrays).run(sample.arrays).results
-    except Exception:
-        return ()
-    names = [dtypes.name_of(result) for result in results]
+    request = Transform(0, (), ()).request(case, function)
+    results = tried(lambda: backend.build(request, sample.arrays).run(sample.arrays).results)
+    names = [dtypes.name_of(result) for result in results or ()]
     wide = {"float64", "complex128"} - set(map(dtypes.name_of, sample.arrays))
     return tuple(name if name in dtypes.FLOATING and name not in wide else None for name in names) * (
         len(names) == len(sample.outputs)

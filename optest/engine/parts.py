@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from optest import backends, dtypes
 from optest.backends import modules
 from optest.engine import captured, same_op
-from optest.errors import CaseError
+from optest.errors import CaseError, tolerating, tried
 from optest.results.options import Options
 from optest.samples.case import Case, Reference
 from optest.samples.point import Transform
@@ -45,7 +44,7 @@ def _autocast_matters(case: Case, backend: str, options: Options) -> bool:
     narrowest = dtypes.coarsest([name for name in case.dtypes if name in dtypes.FLOATING] or ["float64"])
     arrays = case.signature.draw(generator(case.name), narrowest, case.signature.shapes, declared=True)
     results = []
-    with options.observer.aid("a look at autocast") as allowed, captured.protection(case), suppress(Exception):
+    with options.observer.aid("a look at autocast") as allowed, captured.protection(case), tolerating():
         for each in (replace(case), replace(case, autocast=None)) if allowed else ():
             request = Transform(0, (), ()).request(each, each.flat(each.python_api[backend]))
             outcome = backends.for_run(backend, options.device).build(request, arrays).run(arrays)
@@ -116,9 +115,7 @@ def _with_written(case: Case, options: Options) -> Case:
     watching = replace(case, written=case.mutates)
     arrays = case.signature.draw(generator(case.name), case.dtypes[0], case.signature.shapes, declared=True)
     inputs = [dtypes.widen(array) for array in arrays]
-    try:
-        after = Sources(watching, options).evaluate(inputs)[-len(case.mutates) :]
-    except Exception:
+    if (after := tried(lambda: Sources(watching, options).evaluate(inputs)[-len(case.mutates) :])) is None:
         # The declared inputs will show the same error, and name it.
         return case
     changed = (not np.array_equal(inputs[at], x, equal_nan=True) for at, x in zip(case.mutates, after, strict=True))

@@ -10,7 +10,7 @@ from optest import dtypes
 from optest.backends import Unknown
 from optest.engine.cache import Mode, Part
 from optest.engine.errors import judge_errors
-from optest.engine.recording import Recorder, worst_known
+from optest.engine.recording import Recorder, of_the_machine, worst_known
 from optest.engine.registration import judge_registration
 from optest.engine.selection import SPARED, Selection
 from optest.engine.trial import Trial
@@ -30,6 +30,10 @@ _OWN_TRUTH = (
     "the function's own float64 forward is the truth, so it is not judged itself; only its layouts and modes were "
     "compared with each other"
 )
+_FEWER_ROWS = (
+    "These inputs have fewer rows than the given ones. An op that is written for one size must raise on others, or be "
+    "checked with probes=False."
+)
 
 
 class Probing:
@@ -43,45 +47,49 @@ class Probing:
         modes = [mode._replace(shapes=each) for each in shapes] or [mode._replace(shapes=None)]
         self.trials = [Trial(part, check, each, self.recorder.tolerances) for each in modes]
         self.selection = Selection(part, check, mode)
-        self._tried_fewer_rows = False
 
     def records(self) -> Iterator[Record]:
-        options, variant = self.part.options, self.recorder.variant
-        base: Record | None = None
-        for probe in probes.NAMES:
-            chosen = not options.probes or probe in options.probes
-            if base and not (chosen and self.selection.applies(probe, bool(base.symptom))):
-                continue
-            if base and not self._tried_fewer_rows:
-                self._try_fewer_rows(base)
-            wanted = chosen and options.observer.begin_probe(self.check, variant, probe)
-            record = None
-            if wanted and probe in self.case.skipped_probes:
-                record = self.recorder.record(probe, Verdict("skipped", self.case.skipped_probes[probe]))
-            elif wanted:
-                record = self._probe(probe)
-            elif probe == "base":
-                record = self._quietly_run_base()
-            if record and (wanted or record.status == "unsupported" or record.symptom == "fallback"):
-                yield record
-            if probe == "base":
-                if not record or record.status == "unsupported" or record.symptom in _FINAL_SYMPTOMS:
-                    return
-                if record.status == "skipped" and record.message != _OWN_TRUTH:
-                    return
-                self.selection.compiled = any(trial.program and trial.program.compiled for trial in self.trials)
-                base, self.recorder.declared_passed = record, not record.symptom
-
-    def _try_fewer_rows(self, base: Record) -> None:
-        """Example tensors promise no other sizes, so probes get fewer rows only if the op does no worse on those."""
-        self._tried_fewer_rows, sampler = True, self.sampler
-        if not sampler.has_fewer_rows:
+        is_wanted = self._begin("base")
+        if (base := self._probe("base") if is_wanted else self._quietly_run_base()) is None:
             return
+        # One that is skipped although it has an oracle has run, and is its own truth.
+        has_run = base.status != "unsupported" and (base.status != "skipped" or bool(base.oracle))
+        goes_on = has_run and base.symptom not in _FINAL_SYMPTOMS
+        self.selection.compiled = any(trial.program and trial.program.compiled for trial in self.trials)
+        further = [name for name in probes.NAMES[1:] if goes_on and self.selection.applies(name, bool(base.symptom))]
+        if further and (wrong := self._on_fewer_rows(base)):
+            yield wrong
+        elif is_wanted or base.status == "unsupported" or base.symptom == "fallback":
+            yield base
+        self.recorder.declared_passed = not base.symptom
+        for probe in filter(self._begin, further):
+            reason = self.case.skipped_probes.get(probe)
+            record = self._probe(probe) if reason is None else self.recorder.record(probe, Verdict("skipped", reason))
+            yield from [record] if record else ()
+
+    def _begin(self, probe: str) -> bool:
+        """False if the probe is not chosen, or the observer has its record already."""
+        options = self.part.options
+        is_chosen = not options.probes or probe in options.probes
+        return is_chosen and options.observer.begin_probe(self.check, self.recorder.variant, probe)
+
+    def _on_fewer_rows(self, base: Record) -> Record | None:
+        """Example tensors promise no other sizes, so the op may refuse fewer rows. It may not be wrong on them.
+
+        Return a failure to stand for the declared inputs. Probes get fewer rows only if the op does no worse on those.
+        """
+        if not self.sampler.has_fewer_rows:
+            return None
+        trial, wrong = replace(self.trials[0]), None
         with self.part.options.observer.aid("a look at fewer rows") as allowed:
-            attempt = self.trials[0].attempt(sampler.ordinary, "base") if allowed else None
-        as_before = attempt and attempt.verdict.failed and attempt.verdict.symptom == base.symptom
-        if not (as_before or (attempt and attempt.verdict.status == "passed")):
+            attempt = trial.attempt(self.sampler.ordinary, "base") if allowed else None
+        verdict = attempt.verdict if attempt else Verdict("skipped")
+        if attempt and verdict.failed and verdict.symptom not in ("error", "fallback") and base.status != "failed":
+            wrong, _ = self.recorder.failure("base", attempt, trial)
+            wrong.message += f"\n{_FEWER_ROWS}"
+        if verdict.status != "passed" and not (verdict.failed and verdict.symptom == base.symptom):
             self.part.keep_rows(self.check.dtype)
+        return wrong if wrong and (wrong.status == "failed" or base.status != "known") else None
 
     def _quietly_run_base(self) -> Record | None:
         """Its outcome decides which probes run."""
@@ -118,17 +126,21 @@ class Probing:
 
     def _probe(self, probe: str) -> Record | None:
         started = time.perf_counter()
-        record: Record | None
-        if probe == "errors":
-            record = self.recorder.bare(probe, judge_errors(self.part, self.mode, self.check.dtype))
-        elif probe == "registration":
-            verdict = judge_registration(self.trials[0])
-            record = self.recorder.bare(probe, verdict) if verdict else None
-        else:
-            record = self._of_samples(probe)
+        try:
+            record = self._judged(probe)
+        except Exception as error:
+            record = of_the_machine(error, self.check, probe, self.recorder.variant, self.backend.device)
         if record:
             record.seconds = round(time.perf_counter() - started, 6)
         return record
+
+    def _judged(self, probe: str) -> Record | None:
+        if probe == "errors":
+            return self.recorder.bare(probe, judge_errors(self.part, self.mode, self.check.dtype))
+        if probe == "registration":
+            verdict = judge_registration(self.trials[0])
+            return self.recorder.bare(probe, verdict) if verdict else None
+        return self._of_samples(probe)
 
     def _of_samples(self, probe: str) -> Record | None:
         done: list[tuple[Attempt, Trial]] = []

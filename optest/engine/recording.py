@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
 from optest.backends import triton
+from optest.backends.framework import first_line
 from optest.engine import devices
 from optest.engine.cache import Mode, Part
 from optest.engine.trial import Trial
+from optest.errors import is_machine_error
 from optest.explain import limits, messages
+from optest.explain.raised import raised
 from optest.explain.reproduce import reproduce
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
@@ -111,7 +116,8 @@ class Recorder:
                 others = [other.message.splitlines()[0] for other in verdicts if other is not verdict]
                 record.message += "".join(f"\nAlso, {line}" for line in others)
                 if not self._spoilt:
-                    self._explain(record, replace(attempt, verdict=verdict), trial)
+                    with _keeping(record):
+                        self._explain(record, replace(attempt, verdict=verdict), trial)
                 elif attempt.sample.layout:
                     record.message += limits.of_layouts(self.part.case)
                 record.message += f"\n{_SPOILT}" * self._spoilt
@@ -178,8 +184,28 @@ class Recorder:
         return f"The {route} route is right on these inputs." if "passed" in statuses else ""
 
 
+def of_the_machine(error: Exception, check: Check, probe: str, variant: str, device: str) -> Record:
+    """Memory ran out or a device failed outside the op, so nothing was learnt. Any other error is raised again."""
+    if not is_machine_error(error):
+        raise error
+    message = f"the op could not be judged: the reference or optest {raised(error).message}"
+    message += f"\n{_SPOILT}" if devices.fault(check.backend, device) else ""
+    return Record(*check, probe, "failed", message, variant=variant, device=device, symptom="error")
+
+
 def ends_the_run(record: Record) -> bool:
-    return record.message.endswith(_SPOILT)
+    return record.status == "failed" and bool(devices.fault(record.backend, record.device))
+
+
+@contextmanager
+def _keeping(failure: Record) -> Iterator[None]:
+    """A failure stands, even if memory runs out while it is explained."""
+    try:
+        yield
+    except Exception as error:
+        if not is_machine_error(error):
+            raise
+        failure.notes.append(f"it was not explained further after {type(error).__name__}: {first_line(error)}")
 
 
 def _as_known(record: Record, entry: known.KnownFault) -> Record:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from optest.backends.framework import EAGER_ONLY
 from optest.engine.trial import Trial
+from optest.errors import tolerating
 from optest.judge.verdict import Verdict, failure
 from optest.samples.point import Point
 from optest.samples.sampler import Sample
@@ -31,11 +32,9 @@ def judge_registration(trial: Trial) -> Verdict | None:
         point, layout = Point(part.case, sampler, replace(sample, orders=(0, 1)), form), sample.layout
         request = part.request(trial.mode, point.transform(check.order))
         arguments = point.arguments(check.order, point.sample)
-        try:
+        # The probe of that layout or size reports an op that raises.
+        with tolerating():
             found |= part.backend(check.backend).misregistered(request, arguments) if arguments else {}
-        except Exception:
-            # The probe of that layout or size reports an op that raises.
-            continue
         where = layout and f", on {layout} arguments"
         if wrong := [f"{op}{where}: {fault}" for op, fault in found.items() if fault not in ("", EAGER_ONLY)]:
             return failure("registration", "\n".join(wrong))

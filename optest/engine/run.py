@@ -17,7 +17,7 @@ from optest.engine.batching import EMPTY, FIRST_AXIS
 from optest.engine.cache import Cache, Mode, Part
 from optest.engine.parts import PARAMETERS
 from optest.engine.probing import Probing
-from optest.engine.recording import ends_the_run
+from optest.engine.recording import ends_the_run, of_the_machine
 from optest.errors import BackendMissing, CaseError, Unsupported
 from optest.results.options import Options
 from optest.results.records import Check, Record
@@ -81,6 +81,8 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
     except Unsupported as reason:
         record = Record(*check, "base", "unsupported", str(reason), device=backend.device)
         return [] if optional else [_publish(options, record)]
+    except Exception as error:
+        return [_publish(options, of_the_machine(error, check, "base", "", backend.device))]
     plans = [
         (part, Mode(check.backend, check.route, variant))
         for part in parts
@@ -131,6 +133,9 @@ def _records(part: Part, check: Check, mode: Mode, test: str) -> Iterator[Record
         if not part.case.member_of:
             raise
         yield Record(*check, "base", "unsupported", str(error), variant=part.case.variant, device=part.options.device)
+    except Exception as error:
+        variant = ", ".join(filter(None, (mode.variant, part.case.variant)))
+        yield of_the_machine(error, check, "base", variant, part.backend(check.backend).device)
 
 
 def _variants(case: Case, backend: Backend, check: Check) -> tuple[str, ...]:

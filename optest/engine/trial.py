@@ -16,11 +16,12 @@ from optest.backends.moved import moved
 from optest.engine import form, repeat, strength, values
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
-from optest.errors import Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error
+from optest.errors import CaseError, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error
 from optest.explain.raised import raised
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.judge.verdict import failure
+from optest.prim.tensor import PlainNumpy
 from optest.results.records import Check
 from optest.results.tolerance import Standard, Tolerance
 from optest.samples.point import Point, Transform
@@ -145,6 +146,8 @@ class Trial:
     def _of_error(self, error: Exception, sample: Sample, probe: str) -> Verdict:
         if is_machine_error(error):
             return raised(error)
+        if isinstance(error, PlainNumpy) and self.part.case.examples and self.check.order:
+            raise CaseError("a plain numpy function has no gradient; pass order=0, or make it the kernel of a prim.Op")
         if isinstance(error, Refusal) and self.proven and probe != "base":
             return raised(error.__cause__ or error)
         if isinstance(error, Unsupported):
@@ -169,7 +172,8 @@ class Trial:
         judged = partial(values.judged, truth, self.check, standard=run.standard, is_reverse=not self._nesting)
         verdict = judged(actual, is_declared=probe == "base" and truth.point.sample.is_base)
         if run.overwritten:
-            return replace(run.overwritten, others=[verdict, *verdict.others] if verdict.failed else [])
+            wrong = [verdict, *verdict.others] if verdict.failed else []
+            return replace(run.overwritten, others=[*run.overwritten.others, *wrong])
         if is_main and verdict.status == "passed":
             self._passed = _Passed(sample, (order, run.standard), results, verdict)
             if self.part.options.strength:

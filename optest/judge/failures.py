@@ -12,7 +12,7 @@ import numpy as np
 from optest import dtypes
 from optest.arrays import magnitudes, overall
 from optest.judge.expected import KINK, Expected, ExpectedArray
-from optest.judge.statistics import Moments
+from optest.judge.statistics import Moments, Statistics
 from optest.judge.verdict import Verdict, describe, plain, show
 
 _MAP_SIDE = 32
@@ -96,16 +96,7 @@ def inaccurate(actual: np.ndarray, expected: ExpectedArray, order: int, moments:
     """No element is wrong by itself, but the errors are too large on the whole, or lean to one side."""
     statistics = expected.statistics
     assert statistics is not None
-    limits, used = statistics.limits, statistics.used(moments)
-    if abs(moments.bias) > limits.bias:
-        size, limit, way = abs(moments.bias), limits.bias, "large" if moments.bias > 0 else "small"
-        text = f"is {100 * size:.2g}% too {way} throughout, where rounding explains {100 * limit:.2g}%"
-    elif abs(moments.offset) > limits.offset:
-        size, limit, way = abs(moments.offset), limits.offset, "high" if moments.offset > 0 else "low"
-        text = f"is too {way} throughout, by {100 * size:.2g}% of its size where rounding explains {100 * limit:.2g}%"
-    else:
-        size, limit = moments.rms, limits.rms
-        text = f"has {statistics.compared(size)}, where {statistics.ratio(limit)} would pass"
+    text, size, limit = _on_the_whole(statistics, moments)
     errors = np.abs(actual.ravel() - expected.values.ravel()) / (np.abs(expected.values.ravel()) + expected.ordinary)
     for mask in (*expected.excused.values(), *expected.ranged.values(), ~np.isfinite(errors)):
         errors[mask] = 0
@@ -116,11 +107,26 @@ def inaccurate(actual: np.ndarray, expected: ExpectedArray, order: int, moments:
         f"{describe(expected.name, order)} {text}; at {index}, expected {show(value)}, got {show(found)}."
         + _override("rtol", moments.rms + dtypes.roundoff(expected.dtype), order),
         "value",
-        used=used,
+        used=statistics.used(moments),
         error=size,
         worst=_worst(expected.name, index, value, found, limit * float(abs(value))),
         right=None if expected.excused else expected.values,
     )
+
+
+def _on_the_whole(statistics: Statistics, moments: Moments) -> tuple[str, float, float]:
+    """The words for a statistic that is beyond its limit, its size and that limit."""
+    limits = statistics.limits
+    # A bias is named if it makes most of the error, or if nothing else is wrong.
+    least = moments.rms / 2 if moments.rms > limits.rms else 0.0
+    if (size := abs(moments.bias)) > max(limit := limits.bias, least):
+        way = "large" if moments.bias > 0 else "small"
+        return f"is {100 * size:.2g}% too {way} throughout, where rounding explains {100 * limit:.2g}%", size, limit
+    if (size := abs(moments.offset)) > max(limit := limits.offset, least):
+        text = f"is too {'high' if moments.offset > 0 else 'low'} throughout, by {100 * size:.2g}% of its size"
+        return f"{text} where rounding explains {100 * limit:.2g}%", size, limit
+    text = f"has {statistics.compared(moments.rms)}, where {statistics.ratio(limits.rms)} would pass"
+    return text, moments.rms, limits.rms
 
 
 def advice(actual: np.ndarray, expected: ExpectedArray, order: int, wrong: np.ndarray, moments: Moments | None) -> str:
@@ -132,8 +138,9 @@ def advice(actual: np.ndarray, expected: ExpectedArray, order: int, wrong: np.nd
     rtol, scale = max((errors / sizes[wrong]).max(), rms), max(errors.max() / overall(sizes), rms)
     if not (line := _override("rtol", rtol, order) if rtol <= _PREFERRED * scale else _override("scale", scale, order)):
         return ""
-    is_widespread = moments and expected.statistics and expected.statistics.used(moments) > 1
-    return (f" It has {expected.statistics.compared(moments.rms)}." if is_widespread else "") + line  # type: ignore[union-attr]
+    if moments and (statistics := expected.statistics) and statistics.used(moments) > 1:
+        return f" It {_on_the_whole(statistics, moments)[0]}.{line}"
+    return line
 
 
 def _override(field: str, needed: float, order: int) -> str:

@@ -23,7 +23,9 @@ def verdict_of(comparison: Comparison) -> Verdict:
     expected = comparison.expected
     with np.errstate(all="ignore"):
         measured = dict(_accuracies(comparison)) or None
-        wrong = [] if comparison.passes else list(_wrong_values(comparison)) or list(_other_failures(comparison))
+        wrong = [] if comparison.passes else list(_wrong_values(comparison))
+        named = {each.name for each in wrong}
+        wrong += [] if comparison.passes else [each for each in _other_failures(comparison) if each.name not in named]
     if wrong:
         wrong = [replace(each, oracle=expected.oracle, accuracy=measured) for each in wrong]
         return replace(wrong[0], others=wrong[1:])

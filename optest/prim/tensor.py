@@ -24,8 +24,12 @@ _numbers = count()
 Method = Callable[..., "Tensor"]
 
 
-def _refuse(what: str, advice: str) -> NoReturn:
-    raise TraceError(f"{what} needs the elements of a traced tensor, at {blamed_line()}\n{advice}")
+class PlainNumpy(TraceError):
+    """numpy was given a traced tensor."""
+
+
+def _refuse(what: str, advice: str, error: type[TraceError] = TraceError) -> NoReturn:
+    raise error(f"{what} needs the elements of a traced tensor, at {blamed_line()}\n{advice}")
 
 
 def refuse_numpy(what: str) -> NoReturn:
@@ -33,6 +37,7 @@ def refuse_numpy(what: str) -> NoReturn:
         what,
         "Plain numpy code can be neither differentiated nor decomposed. Write it with prim functions, "
         "or make it the kernel of a prim.Op and give that op a gradient.",
+        PlainNumpy,
     )
 
 

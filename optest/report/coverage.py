@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from optest.report.gaps import untested
 from optest.report.marks import IN_PART
 from optest.results.file import Run
-from optest.results.records import NOT_APPLICABLE, Check, Record
+from optest.results.records import Check, Record
 
 # A cell takes the first state that any of its checks has. A pass that hides one of the later ones is marked.
 STATES = ("crashed", "failed", "not_run", "known", "inconclusive", "passed", "skipped", "unsupported", "deselected")
@@ -152,7 +152,7 @@ def _verdict(check: Check, records: Sequence[Record], selected: bool, asked: Col
 def is_unjudged(record: Record) -> bool:
     """A probe that has nothing to show for this op, or that the case turns off, was never meant to be judged."""
     turned_off = record.status == "skipped" and record.probe != "base"
-    return record.status in NOT_JUDGED and not turned_off and not record.message.startswith(NOT_APPLICABLE)
+    return record.status in NOT_JUDGED and not turned_off and record.applies
 
 
 def _without_needless_caveats(verdicts: list[CheckState]) -> list[CheckState]:

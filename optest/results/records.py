@@ -125,6 +125,10 @@ class Record:
         return [self.fault, *self.other_faults] if self.fault else []
 
     @property
+    def applies(self) -> bool:
+        return not (self.status == "skipped" and self.message.startswith(NOT_APPLICABLE))
+
+    @property
     def is_expected_failure(self) -> bool:
         return self.status == "skipped" and self.message.startswith(EXPECTED_FAILURE)
 

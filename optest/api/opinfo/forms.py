@@ -9,6 +9,7 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.api.opinfo.database import OTHER_DEFAULTS, UNORDERED, torch
+from optest.errors import tolerating
 from optest.samples.case import Reference
 from optest.samples.template import leaves, mapped
 
@@ -104,15 +105,14 @@ def numpy_reference(entry: Any, sample: Any, outputs: Sequence[Any]) -> Referenc
         # numpy sums narrow integers in a wider dtype, where the op's own result wraps around.
         return np.asarray(result).astype(wraps) if wraps and np.asarray(result).dtype.kind in "iu" else result
 
-    try:
+    with tolerating():
         args, kwargs = _changed(sample, lambda x: dtypes.widen(backends.given(x).array))
         with np.errstate(all="ignore"):
             found = [np.asarray(x) for x in leaves(reference(*args, **kwargs))]
         own = [backends.given(torch.as_tensor(x)).array for x in outputs]
-    except Exception:
-        return None
-    alike = [_form(x) for x in found] == [_form(dtypes.widen(x)) for x in own]
-    return Reference(reference, label="the entry's numpy reference") if alike else None
+        if [_form(x) for x in found] == [_form(dtypes.widen(x)) for x in own]:
+            return Reference(reference, label="the entry's numpy reference")
+    return None
 
 
 def _form(array: np.ndarray) -> tuple[Any, ...]:

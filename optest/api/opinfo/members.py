@@ -15,7 +15,7 @@ from optest.api.arguments import Arguments
 from optest.api.opinfo import database, depth, forms
 from optest.api.opinfo.database import torch
 from optest.backends.framework import first_line
-from optest.errors import CaseError, Unsupported
+from optest.errors import CaseError, Unsupported, tried
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.samples import probes
@@ -132,10 +132,9 @@ class Entry:
         entry, parent, on_cpu = self._entry, self._case, options.device == "cpu"
         arguments = _read((sample.input, *sample.args), sample.kwargs)
         op = forms.as_tested(entry, sample, entry.op)
-        try:
-            outputs = list(leaves(forms.on_copies(op, sample)))
-        except Exception as error:
-            raise CaseError(f"PyTorch's op raises on its own sample: {first_line(error)}") from None
+        errors: list[Exception] = []
+        if (outputs := tried(lambda: list(leaves(forms.on_copies(op, sample))), errors.append)) is None:
+            raise CaseError(f"PyTorch's op raises on its own sample: {first_line(errors[0])}")
         if any(getattr(output, "dtype", None) == torch.complex32 for output in outputs):
             raise CaseError("its output has dtype complex32, which cannot be checked")
         reference = Reference(op, "torch", label="PyTorch's op in float64", device=None if on_cpu else "cpu")
@@ -233,11 +232,8 @@ class Entry:
 
         def accepts(sizes: set[int]) -> bool:
             grown = [repeat_to(x, tuple(n * (1 + (n in sizes)) for n in x.shape)) for x in arrays]
-            try:
-                backend.build(backends.Request(case.op, function, len(grown), (), ()), grown).run(grown)
-            except Exception:
-                return False
-            return True
+            request = backends.Request(case.op, function, len(grown), (), ())
+            return tried(lambda: backend.build(request, grown).run(grown)) is not None
 
         if backend.reference(backends.Request(case.op, function, len(arrays), (), ()), arrays, False).draws:
             raise Unsupported("it draws random numbers, and a trace with unknown sizes may draw them in another way")

@@ -14,6 +14,7 @@ from optest.backends.paddle_backend import private
 from optest.backends.paddle_backend.eager import EagerProgram
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.state import replaced
+from optest.errors import is_machine_error
 
 _NAMES = {paddle.float32: "float32", paddle.float16: "float16", paddle.bfloat16: "bfloat16"}
 
@@ -44,8 +45,8 @@ class ReferenceProgram(EagerProgram):
             try:
                 with replaced(private.eager_ops(), "cast", lifting):
                     return super().run(arrays, audit)
-            except Exception:
-                if not lifted:
+            except Exception as error:
+                if not lifted or is_machine_error(error):
                     raise
         # An op that it calls insists on float32.
         outcome = super().run(arrays, audit)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -19,7 +20,7 @@ from optest.backends.torch_backend import private
 from optest.backends.torch_backend.composite import Route
 from optest.backends.torch_backend.exchange import run_on_copies, torch_dtype
 from optest.backends.torch_backend.refusals import REFUSALS
-from optest.errors import RouteNotTaken, Unsupported
+from optest.errors import RouteNotTaken, Unsupported, tried
 
 _UNTRACEABLE = re.compile(
     r"numpy\(\) is not supported for tensor subclasses|tolist\(\) is not supported|Cannot access data pointer"
@@ -92,9 +93,7 @@ class DynamicProgram(Program):
     def _is_special_case(self, arrays: Sequence[np.ndarray], sizes: dict[str, int], name: str) -> bool:
         """A size that happens to equal an attribute may take a branch of its own. The sizes after it do not."""
         for step in (1, 2, 3):
-            try:
-                trace = self._trace(arrays, {**sizes, name: sizes[name] + step})
-            except Exception:
+            if (trace := tried(partial(self._trace, arrays, {**sizes, name: sizes[name] + step}))) is None:
                 # Either the code needs this very size, or the group cannot change without another.
                 return name in self._open
             if name not in trace.fixed():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ import torch
 from optest.backends.base import Function
 from optest.backends.framework import EAGER_ONLY
 from optest.backends.torch_backend import private
+from optest.errors import tolerating
 
 _PYTORCHS = ("aten", "prims", "profiler", "higher_order")
 _FAKE, _AUTOGRAD = "test_faketensor", "test_autograd_registration"
@@ -59,7 +60,7 @@ def misregistered(function: Function, tensors: Sequence[Any], compiled: bool) ->
 
 def require_fakes(function: Function, tensors: Sequence[Any]) -> None:
     """Dynamo takes a missing fake kernel for a limit of its own."""
-    with custom_calls() as calls, suppress(Exception):
+    with custom_calls() as calls, tolerating():
         function(*tensors)
     if lacking := [_name(call) for call in calls if _lacks_fake(_opcheck(call, _FAKE))]:
         raise RuntimeError(f"the custom op {lacking[0]} has no fake kernel, which torch.compile needs; register one")
