@@ -20,6 +20,8 @@ from optest import dtypes
 # Arrays up to the first size take their noise from a short table. Larger ones take it from a long table that repeats,
 # with a prime period that forms no pattern along an axis.
 _SHORT, _PERIOD = 2**13, 2**17 - 1
+# A larger maximum is a mask. A kernel that loses a masked line's logsumexp beside it is wrong.
+_LARGEST_SHIFT = 2.0**15
 
 
 class Kind(Enum):
@@ -34,6 +36,8 @@ class Kind(Enum):
     # A reduction, a scan or a scatter.
     SUM = "sum"
     MATRIX_PRODUCT = "matrix product"
+    # An interpolation, which computes its weights from positions.
+    RESAMPLING = "resampling"
     # A kernel whose own steps cannot be seen.
     COMPOUND = "compound"
 
@@ -81,6 +85,10 @@ class Amplitudes(NamedTuple):
     line: float = 0.0
     # If set, the result is really rounded, to a dtype of this unit roundoff.
     rounding: float = 0.0
+    # An error of each element in proportion to the largest of its line.
+    across: float = 0.0
+    # A relative error in proportion to the maximum that was last taken of each line, as before a softmax.
+    shift: float = 0.0
 
 
 @dataclass
@@ -95,6 +103,8 @@ class Noise:
     uniform: bool = True
     # Whether the errors are large enough to change a comparison.
     may_branch: bool = False
+    # What the last reduction to a maximum gave, until a sum has used it. The backend sets it.
+    maximum: Any = field(default=None, init=False)
     _uses: int = field(default=0, init=False)
 
     def errors(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -109,9 +119,23 @@ class Noise:
         """A step's result with its errors."""
         if amplitudes.rounding:
             return split_rounded(result, splitter(amplitudes.rounding), library)
+        if amplitudes.shift and self.maximum is not None:
+            errors = convert(amplitudes.shift * self.errors(tuple(result.shape)))
+            result, self.maximum = shifted(result, self.maximum, errors, library), None
         if amplitudes.line and result.ndim:
             result = result * convert(1 + amplitudes.line * self.errors((*result.shape[:-1], 1)))
+        if amplitudes.across and result.ndim and result.shape[-1]:
+            peaks = library.amax(abs(library.nan_to_num(result, posinf=0, neginf=0)), -1)[..., None]
+            result = result + peaks * convert(amplitudes.across * self.errors(tuple(result.shape)))
         return self.moved(result, amplitudes.result, convert)
+
+
+def shifted(sums: Any, maximum: Any, errors: Any, library: Any) -> Any:
+    """Sums with errors in proportion to the maxima, if those are of the same lines."""
+    if math.prod(sums.shape) != math.prod(maximum.shape):
+        return sums
+    sizes = abs(maximum.reshape(sums.shape))
+    return sums * (1 + errors * library.where(sizes < _LARGEST_SHIFT, sizes, 0))
 
 
 def splitter(roundoff: float) -> float:

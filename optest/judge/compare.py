@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,10 @@ class Comparison:
     @property
     def passes(self) -> bool:
         return self.used <= 1 and all(mask is None for mask in self.wrong_signs)
+
+    def saying(self, **remarks: Any) -> Comparison:
+        """With other values in those fields of `expected` that no figure depends on."""
+        return replace(self, expected=replace(self.expected, **remarks))
 
     @property
     def wrong(self) -> list[np.ndarray]:
@@ -89,7 +94,8 @@ def _moments(actual: Array, expected: ExpectedArray) -> Moments | None:
 
 def tied_sums(actual: Sequence[Array], expected: Expected) -> tuple[np.ndarray, np.ndarray]:
     """What the gradients of each group of tied inputs add up to, and how much of its allowance that uses."""
-    assert (sums := expected.sums) is not None
+    sums = expected.sums
+    assert sums is not None
     terms = np.concatenate([on_host(found).real.ravel() for found in actual])[sums.members]
     totals = np.bincount(sums.labels, terms * sums.signs, sums.values.size)
     return totals, np.nan_to_num(np.abs(totals - sums.values) / sums.allowed, posinf=math.inf)

@@ -52,9 +52,9 @@ class ExpectedArray:
     # The zeros whose sign counts.
     signed: Array | None = None
 
-    def widened(self, term: str, extra: Array, ranged: Array | None = None) -> ExpectedArray:
+    def widened(self, term: str, extra: Array | float, ranged: Array | None = None) -> ExpectedArray:
         """With one more term. The elements in `ranged` then count as excused for a reason of that name."""
-        masks = {} if ranged is None else {term: ranged | self.ranged.get(term, False)}
+        masks = {term: ranged | self.ranged.get(term, False)} if ranged is not None and ranged.any() else {}
         terms = {**self.terms, term: extra + self.terms.get(term, 0.0)}
         return replace(self, allowed=self.allowed + extra, terms=terms, ranged={**self.ranged, **masks})
 
@@ -84,7 +84,7 @@ class TiedSums:
 class Expected:
     arrays: Sequence[ExpectedArray]
     order: int = 0
-    # Beyond this share of its dtype's largest number a value may be infinite instead, as a cotangent scales a slope down.
+    # Beyond this share of its dtype's largest number a value may be infinite, as a cotangent scales a slope down.
     headroom: float = 1.0
     sums: TiedSums | None = None
     # How the values were found.
@@ -99,6 +99,9 @@ class Expected:
     @property
     def resolution(self) -> float:
         return max((array.resolution for array in self.arrays), default=0.0)
+
+    def replacing(self, which: int, array: ExpectedArray) -> Expected:
+        return replace(self, arrays=[*self.arrays[:which], array, *self.arrays[which + 1 :]])
 
     def excusing(self, reason: str, masks: Sequence[Array]) -> Expected:
         """With these elements of each array excused too."""

@@ -11,13 +11,13 @@ import numpy as np
 
 from optest import dtypes
 from optest.arrays import magnitudes, overall
-from optest.judge.expected import KINK, Expected, ExpectedArray
+from optest.judge.expected import KINK, UNRESOLVED, Expected, ExpectedArray
 from optest.judge.statistics import Moments, Statistics
 from optest.judge.verdict import Verdict, describe, plain, show
 
 _MAP_SIDE = 32
 _MOST_TERMS = 64
-# An override is shown up to this error, and with this much to spare. It sets `rtol`, unless `scale` is this much smaller.
+# An override is shown up to this error, with this much to spare. It sets `rtol`, unless `scale` is this much smaller.
 _MOST_ADVISED, _SPARE, _PREFERRED = 0.1, 1.5, 4
 
 
@@ -34,7 +34,9 @@ def wrong_value(
         text += f" (off by {miss:.3g}, tolerance {allowed:.3g})"
     wrong = (shares > 1).reshape(actual.shape)
     count, region = int(np.count_nonzero(wrong)), _region(wrong)
-    text += f"; {count} of {actual.size} elements {'is' if count == 1 else 'are'} wrong"
+    # A search by finite differences ends at the first wrong element.
+    text += "; at least " if UNRESOLVED in expected.excused else "; "
+    text += f"{count} of {actual.size} elements {'is' if count == 1 else 'are'} wrong"
     text += f": {region}." if 1 < count < actual.size else "."
     if KINK in expected.ranged and expected.ranged[KINK][position] and expected.values.dtype.kind == "f":
         low, high = (round(value + side * allowed, 4) + 0 for side in (-1, 1))

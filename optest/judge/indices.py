@@ -16,6 +16,15 @@ def valid_choices(actual: np.ndarray, values: np.ndarray, ties: TiedIndices | No
     return valid.ravel()
 
 
+def positions_in(keys: np.ndarray, values: np.ndarray, choices: np.ndarray) -> TiedIndices | None:
+    """The axis along which every valid choice names the same keys as `values`, if there is one."""
+    for axis in (*range(keys.ndim), None):
+        ties = TiedIndices(keys, axis)
+        if all((keys_at(ties, choice) == keys_at(ties, values)).all() for choice in choices):
+            return ties
+    return None
+
+
 def _repeats(positions: np.ndarray, axis: int) -> np.ndarray:
     """Where a position also stands elsewhere on its line."""
     lines = np.moveaxis(positions, axis, -1)

@@ -131,7 +131,7 @@ class Standard:
         numbers = {name: value for name, value in self.overrides if name in FIELDS}
         return replace(POLICIES[dtypes.coarsest([dtype or self.precision])], **numbers)
 
-    def overriding(self, **values: float) -> Standard:
+    def overriding(self, **values: Any) -> Standard:
         return replace(self, overrides=tuple((dict(self.overrides) | values).items()))
 
     def no_finer_than(self, dtype: str) -> Standard:

@@ -18,8 +18,7 @@ allowance      the named terms of each element, and the limits on the RMS error 
 
 Excuses
 kinks          the valid derivatives where a function is not smooth, with `pieces` and `subgradients`
-close_calls    results that depend on a choice which rounding decides
-tied_indices   the valid indices where values are tied
+close_calls    results that depend on a choice which a tie or rounding decides
 extremes       what changes on NaN, infinities and the limits of a dtype
 inexact        a reference's own error
 """

@@ -1,123 +1,126 @@
-"""Results that depend on a choice which rounding decides: an order, a comparison, or which way a value is rounded."""
+"""Results that depend on a choice which a tie or rounding decides: an order, a comparison, or a cast to few digits."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from optest import dtypes
-from optest.arrays import Arrays, magnitudes
+from optest.arrays import Arrays, magnitudes, typical
 from optest.backends.choices import Reordering
+from optest.judge import Comparison, compare, indices
 from optest.judge.expected import TIE, Expected, ExpectedArray
 from optest.results.tolerance import ONCE, Standard
 from optest.truth import limits
 from optest.truth.allowance import Allowances, flushed
+from optest.truth.levels import Model
 from optest.truth.perturb import Perturbed
 
 
-def allowing(expected: Expected, actual: Arrays, allowances: Allowances, standard: Standard) -> Expected:
+def with_tied_indices(expected: Expected, perturbed: Perturbed) -> Expected:
+    """Mark the integers, such as a sort's indices, that another order among equal inputs would change."""
+    inputs, integers = perturbed.point.stage(0).wide, [x.values.dtype.kind in "iu" for x in expected.arrays]
+    keys = [at for at, x in enumerate(inputs) if x.dtype.kind == "f"]
+    keys = keys or [at for at, x in enumerate(inputs) if x.dtype.kind in "iu"]
+    for at in keys if any(integers) else ():
+        runs = [perturbed.run([*inputs[:at], moved, *inputs[at + 1 :]]) for moved in _untied(inputs[at])]
+        for which in np.flatnonzero(integers).tolist() if all(runs) else ():
+            array, choices = expected.arrays[which], np.stack([run[which] for run in runs if run])
+            if choices.dtype.kind in "iu" and (is_open := (choices != choices[0]).any(0).ravel()).any():
+                ties = indices.positions_in(inputs[at] * 1.0, array.values, choices) if len(keys) == 1 else None
+                expected = expected.replacing(which, replace(array.widened(TIE, 0.0, is_open), ties=ties))
+    return expected
+
+
+def _untied(keys: np.ndarray) -> Iterator[np.ndarray]:
+    """All values move the same way, by amounts so unlike that sums of tied terms fall in any order too."""
+    values, rng = keys.astype(np.float64), np.random.default_rng(0)
+    step = limits.UNTYING * np.maximum(np.abs(values), typical(magnitudes(values)) or 1.0)
+    for share in (rng.random(values.shape) for _ in range(limits.ORDERS)):
+        yield from (np.asarray(values + step * limits.UNTYING_RANGE**each) for each in (share, 1 - share))
+
+
+def appeal(comparison: Comparison, allowances: Allowances, standard: Standard) -> Comparison:
     """An element may be off by as far as noise on those choices makes it jump."""
-    perturbed, arrays = allowances.perturbed, expected.arrays
-    extra = [np.zeros(array.values.size) for array in arrays]
+    if max(comparison.by_element, comparison.by_sum) <= 1:
+        return comparison
+    expected, perturbed = comparison.expected, allowances.perturbed
     models = [allowances.model(standard, dtype) for dtype in standard.dtypes]
-    for model in set(models):
-        chosen = [each == model for each in models]
-        draws = (perturbed.under_strong_noise(model, draw) for draw in range(limits.CHOICE_DRAWS))
-        for jumps in _while_they_show(arrays, (x and [*map(_beyond_allowance, arrays, x)] for x in draws)):
-            extra = [
-                np.maximum(old, np.abs(new)) if is_own else old
-                for old, new, is_own in zip(extra, jumps, chosen, strict=True)
-            ]
+    noisy = {model: _while_they_show(_under_noise(expected, perturbed, model)) for model in set(models)}
+    reordered, extras = _while_they_show(_reordered(expected, perturbed, standard)), []
     # A probe of values can make a whole line of them alike, and no few draws show all the orders of that.
     by_line = not perturbed.point.sample.is_declared and not perturbed.point.sample.varied
-    for which, changes in enumerate(
-        zip(*_while_they_show(arrays, _reordered(expected, perturbed, standard)), strict=True)
-    ):
-        if np.any(changes):
-            extra[which] = np.maximum(
-                extra[which], _along_lines(arrays[which], actual[which], np.stack(changes), by_line)
-            )
+    for which, (array, actual) in enumerate(zip(expected.arrays, comparison.actual, strict=True)):
+        changes = [jumps[which] for jumps in noisy[models[which]]], [jumps[which] for jumps in reordered]
+        extra = np.max([_along_lines(array, actual, np.array(each), by_line) for each in changes], axis=0)
+        if array.values.dtype.kind not in "fc":
+            expected = expected.replacing(which, array.excusing(TIE, extra > 0))
+        elif extra.any():
+            expected = expected.replacing(which, array.widened(TIE, extra * (1 + array.resolution), extra > 0))
+        extras.append(extra)
     if sums := expected.sums:
-        sums = replace(
-            sums,
-            allowed=sums.allowed + np.bincount(sums.labels, np.concatenate(extra)[sums.members], sums.allowed.size),
-        )
-    return replace(expected, arrays=[*map(_widened, arrays, extra)], sums=sums)
+        more = np.bincount(sums.labels, np.concatenate(extras)[sums.members], sums.allowed.size)
+        expected = replace(expected, sums=replace(sums, allowed=sums.allowed + more))
+    return compare(comparison.actual, expected)
 
 
-def _while_they_show(arrays: Sequence[ExpectedArray], draws: Iterator[Arrays | None]) -> Iterator[Arrays]:
-    """Large results get further draws only if the first pair shows a jump."""
-    is_worthwhile = sum(array.values.size for array in arrays) <= limits.LARGE
-    for number, jumps in enumerate(draws, 1):
-        if jumps is None:
-            return
-        yield jumps
-        is_worthwhile = is_worthwhile or any(map(np.any, jumps))
-        if number == 2 and not is_worthwhile:
-            return
+def _while_they_show(draws: Iterator[Arrays]) -> list[Arrays]:
+    """The draws that show a jump. Large results get further draws only if the first pair does."""
+    found: list[Arrays] = []
+    for number, jumps in enumerate(draws):
+        found.append(jumps)
+        if number == 1 and sum(x.size for x in jumps) > limits.LARGE and not any(x.any() for y in found for x in y):
+            break
+    return found
 
 
-def _beyond_allowance(array: ExpectedArray, change: np.ndarray) -> np.ndarray:
-    """A change that the steps explain is no jump."""
-    return magnitudes(change) * (magnitudes(change) > 2 * array.allowed + limits.SAME**2 * array.ordinary)
+def _under_noise(expected: Expected, perturbed: Perturbed, model: Model) -> Iterator[Arrays]:
+    """For each draw and result, by how much each element jumps. A change that the steps explain is no jump."""
+    least = [2 * array.allowed + limits.SAME**2 * array.ordinary for array in expected.arrays]
+    return filter(None, (perturbed.jumps(model, draw, least) for draw in range(limits.CHOICE_DRAWS)))
 
 
-def _reordered(expected: Expected, perturbed: Perturbed, standard: Standard) -> Iterator[Arrays | None]:
-    """For each draw and result, by how much each element jumps."""
-    arrays = expected.arrays
+def _reordered(expected: Expected, perturbed: Perturbed, standard: Standard) -> Iterator[Arrays]:
+    """The same, with noise only on the values that are put in order. It reaches underflow and ties of the inputs."""
     dtype = dtypes.accumulator(standard.precision) if standard.given("rounds") == ONCE else standard.precision
     noise = max(limits.ORDER_ULPS[dtype == dtypes.accumulator(dtype)] * dtypes.limits(dtype).eps, limits.FAINTEST)
 
-    def run(amplitude: float, draw: int) -> Arrays | None:
+    def run(amplitude: float, draw: int, least: float = 0.0) -> Arrays | None:
         # A forward may put equal inputs in any order. In a derivative they are a kink.
-        least, share = (
-            flushed(dtype) / noise * (amplitude == noise),
-            None if expected.order else limits.FAINTEST / amplitude,
-        )
+        share = None if expected.order else limits.FAINTEST / amplitude
         return perturbed.reordered(Reordering(amplitude * (-1) ** draw, draw // 2, least, share))
 
     def jump(array: ExpectedArray, far: np.ndarray, near: np.ndarray) -> np.ndarray:
-        change = (far * 1.0 - near).ravel()
+        # Ties that faint noise breaks too are kinks in a derivative, and a tied index is held to its tie.
+        near = np.where(expected.order or array.ranged.get(TIE, False), near.ravel(), array.values.ravel())
         # To choose a value that is nearly equal moves a result by no more than a few times the noise.
-        least = (
-            limits.MARGIN * noise * magnitudes(near) + limits.SAME * array.ordinary if near.dtype.kind in "fc" else 0
-        )
-        return np.where(magnitudes(change) > least, change, 0)
+        least = limits.MARGIN * noise * magnitudes(near) + limits.SAME * array.ordinary
+        change = far.ravel() * 1.0 - near
+        return np.where(magnitudes(change) > (least if near.dtype.kind in "fc" else 0), change, 0)
 
     for draw in range(limits.CHOICE_DRAWS):
-        if (far := run(noise, draw)) is None:
+        if (far := run(noise, draw, flushed(dtype) / noise)) is None:
             return
-        jumps = [jump(array, x, array.values) for array, x in zip(arrays, far, strict=True)]
-        if any(map(np.any, jumps)):
-            apart = list(map(jump, arrays, far, run(limits.FAINTEST, draw) or far))
-            # An index that is known to lie at a tie of the inputs is held to the places of that tie.
-            jumps = [
-                np.where(expected.order or x.ranged.get(TIE, False), *pair)
-                for x, *pair in zip(arrays, apart, jumps, strict=True)
-            ]
-        yield jumps
+        jumps = [jump(array, x, array.values) for array, x in zip(expected.arrays, far, strict=True)]
+        near = run(limits.FAINTEST, draw) if any(map(np.any, jumps)) else None
+        yield list(map(jump, expected.arrays, far, near)) if near else jumps
 
 
 def _along_lines(array: ExpectedArray, actual: np.ndarray, changes: np.ndarray, by_line: bool) -> np.ndarray:
     """How far another order may move each element. Lines run along the last axis."""
+    if not changes.any():
+        return np.zeros(actual.size)
     values = np.atleast_1d(array.values)
     changes = changes.reshape(-1, *values.shape)
-    sizes = np.abs(changes)
-    room = sizes.max(0)
+    room = np.abs(changes).max(0)
     if by_line:
         # A call between two values goes the other way in half of the draws at most.
-        undecided = 2 * sizes.any(-1, keepdims=True).sum(0) > len(sizes)
+        undecided = 2 * changes.any(-1, keepdims=True).sum(0) > len(changes)
         room = np.maximum(room, 2 * room.max(-1, keepdims=True) * undecided)
     if values.dtype.kind not in "iu":
         # Where every choice gives a line the same sum, to take both or neither of two candidates is wrong.
         allowed = array.allowed.reshape(values.shape).sum(-1) + limits.MARGIN * np.abs(changes.sum(-1)).max(0)
         room = room * ~(np.abs((actual.reshape(values.shape) * 1.0 - values).sum(-1)) > allowed)[..., None]
     return room.ravel()
-
-
-def _widened(array: ExpectedArray, extra: np.ndarray) -> ExpectedArray:
-    if array.values.dtype.kind not in "fc":
-        return array.excusing(TIE, extra > 0)
-    return array.widened(TIE, extra * (1 + array.resolution), extra > 0) if extra.any() else array

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from optest.arrays import norm
+from optest.arrays import magnitudes, norm, thin
 from optest.truth import limits
 from optest.truth.limits import EPS, FIRST_STEP, MARGIN, STEP_RATIO
 from optest.truth.surface import Surface
@@ -35,6 +36,12 @@ class Slopes(NamedTuple):
     # Two steps that cannot have strode over a feature were compared, so the errors are firm enough to refute a claim.
     is_firm: bool = False
 
+    @property
+    def size(self) -> np.ndarray:
+        """What the error of each slope is held against."""
+        sizes = magnitudes(self.slope * (np.abs(self.slope) > MARGIN * self.error))
+        return sizes + min(float(thin(sizes).mean()) if sizes.any() else 1.0, 1.0)
+
 
 def stencil(surface: Surface, direction: np.ndarray, step: float, points: int = 4) -> Slopes | None:
     """Central where the bounds leave room, else one-sided, else None. Its error is that of rounding alone."""
@@ -49,12 +56,9 @@ def stencil(surface: Surface, direction: np.ndarray, step: float, points: int = 
         slope, gap, gain = (8 * (a - b) - (far[0] - far[1])) / 12, np.abs(4 * (a + b) - (far[0] + far[1])) / 4, 1
     else:
         # With one side only, the gap is what no cubic explains.
-        slope, gap, gain = (
-            (48 * a - 36 * b + 16 * far[0] - 3 * far[1]) / 12,
-            np.abs(6 * b + far[1] - 4 * (a + far[0])),
-            6,
-        )
-    change = sum(map(np.abs, far or (a, b)))
+        slope, gain = (48 * a - 36 * b + 16 * far[0] - 3 * far[1]) / 12, 6
+        gap = np.abs(6 * b + far[1] - 4 * (a + far[0]))
+    change = np.abs(far or [a, b]).sum(0)
     rounding = ((np.abs(surface.value) + change) * EPS + surface.error) * (gain / step)
     return Slopes(slope / step, rounding, gap / step, change != 0)
 
@@ -72,6 +76,13 @@ def slopes(surface: Surface, direction: np.ndarray) -> Iterator[Slopes]:
     yield from _longer_steps(surface, direction, first, best)
 
 
+def along_tangents(surface: Surface, tangents: np.ndarray) -> Iterator[Slopes]:
+    """Tangents point out of the bounds as well as in, so steps along them ignore the bounds."""
+    direction, unit = surface.scaled(tangents)
+    for each in slopes(replace(surface, bounds=None), direction):
+        yield each._replace(slope=each.slope / unit, error=each.error / unit, gap=each.gap / unit)
+
+
 def _shorter_steps(surface: Surface, direction: np.ndarray, coarse: Slopes, best: Slopes) -> Iterator[Slopes]:
     step, growing, is_settled = FIRST_STEP, np.zeros(coarse.slope.shape, int), False
     while not is_settled:
@@ -81,9 +92,8 @@ def _shorter_steps(surface: Surface, direction: np.ndarray, coarse: Slopes, best
         new = _from_pair(coarse, fine)
         is_better = _cost(new) < _cost(best)
         # An output that stops moving may only have sunk below its rounding, so it must not contradict.
-        best = _taking(
-            new, best, np.where(_is_trusted(best), _agree(new, best) & is_better, _is_trusted(new) | is_better)
-        )
+        is_taken = np.where(_is_trusted(best), _agree(new, best) & is_better, _is_trusted(new) | is_better)
+        best = _taking(new, best, is_taken)
         size, before = np.abs(fine.slope) + fine.gap, np.abs(coarse.slope) + coarse.gap
         growing = np.where((size > limits.DIVERGING * before) & (size > 2 * MARGIN * fine.error), growing + 1, 0)
         is_exact = (best.error <= MARGIN * fine.error) | (best.error <= limits.EXACT * (np.abs(best.slope) + best.gap))
@@ -134,4 +144,5 @@ def _agree(one: Slopes, other: Slopes) -> np.ndarray:
 
 
 def _taking(new: Slopes, old: Slopes, where: np.ndarray) -> Slopes:
-    return Slopes(*(np.where(where, *pair) for pair in zip(new[:4], old[:4], strict=True)), *old[4:])  # type: ignore[arg-type]
+    fields = ("slope", "error", "gap", "moved")
+    return old._replace(**{name: np.where(where, getattr(new, name), getattr(old, name)) for name in fields})

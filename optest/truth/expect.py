@@ -13,30 +13,23 @@ from optest import dtypes
 from optest.arrays import Arrays, magnitudes
 from optest.errors import tried
 from optest.judge import Comparison, Expected, compare
-from optest.judge.expected import INEXACT, KINK, OVERFLOW, SINGULAR
-from optest.results.tolerance import POLICIES, Standard
+from optest.judge.expected import KINK, SINGULAR
+from optest.results.tolerance import Standard
 from optest.samples.point import Point
 from optest.truth import close_calls, inexact, kinks, limits, measured
 from optest.truth.allowance import Allowances
 from optest.truth.derivative import Derivative
 from optest.truth.extremes import Extremes
-from optest.truth.levels import Level
+from optest.truth.levels import STRICTER
 from optest.truth.limits import EFFORTS
 from optest.truth.perturb import Perturbed
 from optest.truth.sources import Source, Sources
 from optest.truth.surface import Coordinates, Surface
-from optest.truth.tied_indices import with_choices
 
 Kept = TypeVar("Kept")
-
-_COARSE = (
-    "the reference rounds to float32 inside, which is too coarse to verify this result; compute it in float64, or "
-    "write it in a framework and name that in reference_backend, which lifts such casts"
-)
-_SHORT_CONSTANTS = (
-    "the reference has constants that JAX rounded to float32, which is too coarse for a float64 result; cast to "
-    "jnp.promote_types(x.dtype, jnp.float32) instead"
-)
+# Each takes an effort.
+Expect = Callable[[int], Expected]
+Appeal = Callable[[Comparison, int], Comparison]
 
 
 class NoTruth(Exception):
@@ -53,156 +46,69 @@ class Truth:
         self.is_refuted = False
         self._kept: dict[Any, Any] = {}
 
-    def _once(self, key: Any, make: Callable[[], Kept]) -> Kept:
-        if key not in self._kept:
+    def _once(self, key: Any, make: Callable[[], Kept], is_worth_keeping: bool = True) -> Kept:
+        if key not in self._kept and is_worth_keeping:
             self._kept[key] = make()
-        return self._kept[key]
+        return self._kept[key] if is_worth_keeping else make()
 
     def clear(self) -> None:
         self._kept.clear()
 
-    def compared(
-        self, order: int, backend: str, actual: Arrays, standard: Standard, is_reverse: bool = True
-    ) -> Comparison:
+    def compared(self, order: int, backend: str, actual: Arrays, standard: Standard, is_reverse: bool) -> Comparison:
         """Hold results to the truth. Unless they come from reverse mode alone, they may choose another subgradient."""
-        compared = partial(self._compared, order, backend, actual, is_reverse=is_reverse)
-        comparison, program = compared(standard), self.forward.perturbed.program
+        compared = partial(self._of_derivative, order, backend, is_reverse) if order else self.widening
+        comparison, program = compared(actual, standard), self.forward.perturbed.program
         casts_itself = self.sources.reference.own and program.lifted
         if not comparison.passes and standard.precision == "float64" and (casts_itself or program.short_constants):
-            comparison = compared(standard.no_finer_than("float32"))
+            comparison = compared(actual, standard.no_finer_than("float32"))
             oracle = f"{comparison.expected.oracle}, at the tolerance of the float32 that it casts to"
-            changes = {"oracle": oracle} if casts_itself else {"doubt": _SHORT_CONSTANTS}
-            return replace(comparison, expected=replace(comparison.expected, **changes))  # type: ignore[arg-type]
+            return comparison.saying(oracle=oracle) if casts_itself else comparison.saying(doubt=inexact.CONSTANTS)
         if comparison.passes and self.point.sample.is_base and comparison.expected.resolution >= 1:
-            # Rounding could hide a wrong result here. One that meets a stricter level is measured to be right.
-            stricter = (compared(standard.overriding(rounds=level.value)) for level in (Level.ONCE, Level.FUSED))
-            exact = (compared(standard, most=0) for _ in range(1))
-            return next(
-                (x for each in (stricter, exact) for x in each if x.passes and x.expected.resolution < 1), comparison
-            )
+            # Rounding could hide a wrong result here. One that meets a stricter standard is measured to be right.
+            stricter = (compared(actual, standard.overriding(**changes)) for changes in STRICTER)
+            return next((each for each in stricter if each.passes and each.expected.resolution < 1), comparison)
         return comparison
 
-    def _compared(
-        self,
-        order: int,
-        backend: str,
-        actual: Arrays,
-        standard: Standard,
-        is_reverse: bool,
-        most: int = len(EFFORTS) - 1,
-    ) -> Comparison:
-        if not order:
-            return self.widening(actual, standard, partial(self.expected_forward, standard), most)
-        if self.point.sample.cotangents == "everywhere":
-            expect = self._at_infinite_outputs(backend, standard)
-            return self._widening(actual, standard, expect, lambda comparison, _: comparison, most)
-        derivative = self._derivative(order, backend, _exactness(standard))
-        if derivative is None:
-            return compare(actual, self._doubted(self._by_slopes(order, backend, actual, standard), standard))
-
-        def adjusted(expected: Expected) -> Expected:
-            if order == 2 and is_reverse and any(KINK in array.excused for array in expected.arrays):
-                # The kernel of a narrower dtype need not choose as that of float64 does.
-                is_narrow = standard.precision != "float64"
-                kernels = [
-                    x for narrow in {False, is_narrow} for x in self.sources.kernels(self.point, 1, backend, narrow)
-                ]
-                expected = kinks.held_to_choice(
-                    expected, actual, self.point, derivative.values if is_narrow else None, kernels
-                )
-            is_coarse = derivative.program.rounds_to == "float32" or not (
-                derivative.source.traced or derivative.is_smooth
-            )
-            return self._doubted(expected, standard, derivative) if is_coarse else expected
-
-        def appeal(comparison: Comparison, effort: int) -> Comparison:
-            expected = adjusted(derivative.appeal(comparison, standard, effort).expected)
-            below = (
-                max((magnitudes(x).max(initial=0.0) for x in derivative.lower.values), default=0)
-                if derivative.lower
-                else 0
-            )
-            if below > dtypes.limits(standard.precision).largest / 2:
-                # The order below overflows the dtype, and what is computed from that is no number.
-                expected = expected.excusing(OVERFLOW, [~np.isfinite(result).ravel() for result in actual])
-            return _with_close_calls(compare(actual, expected), derivative.allowances, standard)
-
-        expect = partial(self._small_once, derivative, partial(derivative.expected, standard), standard)
-        return self._widening(actual, standard, lambda effort: adjusted(expect(effort)), appeal, most)
-
-    def _widening(
-        self,
-        actual: Arrays,
-        standard: Standard,
-        expect: Callable[[int], Expected],
-        appeal: Callable[[Comparison, int], Comparison],
-        most: int,
-    ) -> Comparison:
+    def _widening(self, actual: Arrays, standard: Standard, expect: Expect, appeal: Appeal | None) -> Comparison:
         """Spend more effort until the results pass or cannot. Only then look closer at the elements that are wrong."""
-        is_cheap = standard.precision != "float64" and sum(array.size for array in actual) <= limits.LARGE
+        is_cheap = standard.precision != "float64" and self._is_small
         first = (limits.STEADY_EFFORT if is_cheap else 1) if self.point.sample.is_base else 0
-        for effort in range(min(first, most), most + 1):
+        for effort in range(first, len(EFFORTS)):
             comparison = compare(actual, expect(effort))
-            if not comparison.passes and (comparison.used > EFFORTS[effort].hopeless or effort == len(EFFORTS) - 1):
+            if appeal and comparison.used > EFFORTS[effort].hopeless:
                 comparison = appeal(comparison, effort)
             if comparison.passes or comparison.used > EFFORTS[effort].hopeless:
                 break
-        return replace(comparison, expected=replace(comparison.expected, is_measured=effort > 0 or not most))
+        return comparison.saying(is_measured=effort > 0)
 
-    def _small_once(
-        self, owner: object, expect: Callable[[int], Expected], standard: Standard, effort: int
-    ) -> Expected:
-        """Routes and backends share what is expected, unless it takes much memory."""
-        is_small = sum(array.size for array in self.point.stage(0).arguments) <= limits.LARGE
-        return self._once((owner, standard, effort), partial(expect, effort)) if is_small else expect(effort)
-
-    # The forward
+    @cached_property
+    def _is_small(self) -> bool:
+        return sum(array.size for array in self.point.outputs + self.point.stage(0).arguments) <= 2 * limits.LARGE
 
     @cached_property
     def forward(self) -> Allowances:
-        point = self.point
-        return Allowances(
-            Perturbed(self.sources.forward(point.stage(0).wide, point.sample.shared), point, 0, point.outputs)
-        )
+        program = self.sources.forward(self.point.stage(0).wide, self.point.sample.shared)
+        return Allowances(Perturbed(program, self.point, 0, self.point.outputs))
 
     def expected_forward(self, standard: Standard, effort: int) -> Expected:
-        def expect(effort: int) -> Expected:
-            expected = Expected(self.forward.arrays(standard, effort), oracle=self.sources.reference.label)
-            extremes = self.point.sample.extreme and self._once(Extremes, partial(Extremes, self.forward.perturbed))
-            return extremes.apply(expected) if extremes else expected
+        def expect() -> Expected:
+            outputs, extreme = self.point.outputs, self.point.sample.extreme
+            if extreme != "nan" and any(x.size for x in outputs) and all(np.isnan(x).all() for x in outputs):
+                raise NoTruth("the reference gives nothing but NaN; declare bounds that keep the inputs in its domain")
+            found = Expected(self.forward.arrays(standard, effort), oracle=self.sources.reference.label)
+            return self._once(Extremes, partial(Extremes, self.forward.perturbed)).apply(found) if extreme else found
 
-        outputs = self.point.outputs
-        if (
-            self.point.sample.extreme != "nan"
-            and any(x.size for x in outputs)
-            and all(np.isnan(x).all() for x in outputs)
-        ):
-            raise NoTruth("the reference gives nothing but NaN; declare bounds that keep the inputs in its domain")
-        return self._small_once(None, expect, standard, effort)
+        return self._once((standard, effort), expect, self._is_small)
 
-    def widening(
-        self, actual: Arrays, standard: Standard, expect: Callable[[int], Expected], most: int = len(EFFORTS) - 1
-    ) -> Comparison:
-        """For a forward, with `expected_forward` or something made of it."""
+    def widening(self, actual: Arrays, standard: Standard, expect: Expect | None = None) -> Comparison:
+        """For a forward. `expect` may stand in for `expected_forward`."""
 
         def appeal(comparison: Comparison, _: int) -> Comparison:
-            expected = with_choices(comparison.expected, self.forward.perturbed)
-            arrays = list(expected.arrays)
-            for which, (array, error) in enumerate(zip(arrays, self._errors, strict=True)):
-                if (
-                    array.values.dtype.kind in "fc"
-                    and (is_blurred := limits.INEXACT_MARGIN * error > array.allowed).any()
-                ):
-                    arrays[which] = array.widened(INEXACT, limits.INEXACT_MARGIN * error, is_blurred)
-            doubt = _COARSE if any(INEXACT in array.ranged for array in arrays) and self.roughness else ""
-            return _with_close_calls(
-                compare(actual, replace(expected, arrays=arrays, doubt=doubt)), self.forward, standard
-            )
+            expected = close_calls.with_tied_indices(comparison.expected, self.forward.perturbed)
+            expected = inexact.allowing(expected, self.roughness, self.point.outputs)
+            return close_calls.appeal(compare(actual, expected), self.forward, standard)
 
-        return self._widening(actual, standard, expect, appeal, most)
-
-    def _evaluate(self, inputs: Arrays, smooth: bool = False) -> Arrays:
-        return self.sources.evaluate(inputs, self.point.sample.shared, smooth)
+        return self._widening(actual, standard, expect or partial(self.expected_forward, standard), appeal)
 
     @cached_property
     def roughness(self) -> float:
@@ -210,72 +116,67 @@ class Truth:
         inputs, slots = self.point.stage(0).wide, self.point.case.signature.slots
         moved = [at for at, x in enumerate(inputs) if dtypes.is_floating(x)]
         least = dtypes.limits("float32").eps * all(slots[at].name in self.sources.reference.narrowed for at in moved)
-        return max(least, inexact.roughness(self._evaluate, inputs, moved, self.point.outputs))
+        evaluate = partial(self.sources.evaluate, shared=self.point.sample.shared)
+        return max(least, inexact.roughness(evaluate, inputs, moved, self.point.outputs))
 
-    @cached_property
-    def _errors(self) -> list[np.ndarray]:
-        """The reference's own error in each output."""
-        point, perturbed = self.point, self.forward.perturbed
-        function = point.transform(0).sharing(self.sources.function)
-        lost = self.sources.reference.backend == "numpy" and inexact.lost_digits(
-            function, point.stage(0).wide, point.outputs
-        )
-        lost = lost or [error / POLICIES["float64"].conditioning for error in perturbed.own_error]
-        lost = [error * (error > limits.EXACT * sizes) for error, sizes in zip(lost, perturbed.sizes, strict=True)]
-        return list(map(np.maximum, inexact.spread(self.roughness, point.outputs), lost))
+    def _of_derivative(
+        self, order: int, backend: str, is_reverse: bool, actual: Arrays, standard: Standard
+    ) -> Comparison:
+        if self.point.sample.cotangents == "everywhere":
+            return self._widening(actual, standard, self._at_infinite_outputs(backend, standard), None)
+        if (derivative := self._derivative(order, backend, _exactness(standard))) is None:
+            return self._doubted(compare(actual, self._by_slopes(order, backend, actual, standard)), standard)
 
-    # Derivatives
+        def expect(effort: int) -> Expected:
+            key = derivative, standard, effort
+            return self._once(key, partial(derivative.expected, standard, effort), self._is_small)
+
+        comparison = self._widening(actual, standard, expect, partial(derivative.appeal, standard))
+        if order == 2 and is_reverse and comparison.passes:
+            comparison = kinks.held_to_choice(comparison, self.sources, self.point, backend, standard)
+        casts = derivative.program.rounds_to == "float32"
+        is_exact = not casts and (derivative.source.traced or derivative.is_smooth)
+        return comparison if is_exact else self._doubted(comparison, standard, casts)
+
+    def _doubted(self, comparison: Comparison, standard: Standard, casts: bool = False) -> Comparison:
+        """Slopes of a reference that rounds to float32 can show a gross fault, but cannot confirm a finer result."""
+        is_fine = standard.policy().rtol < limits.ROUGH and standard.precision in ("float32", "float64")
+        return comparison.saying(doubt=inexact.COARSE) if is_fine and (casts or self.roughness) else comparison
 
     def coordinates(self, order: int) -> Coordinates:
         return self._once((Coordinates, order), partial(Coordinates, self.point, order))
 
     def _derivative(self, order: int, backend: str, rtol: float) -> Derivative | None:
-        """That of the first source which finite differences confirm. For a tangent they can stand in themselves."""
+        """That of the first source which finite differences confirm."""
         lower, coordinates = self._derivative(order - 1, backend, rtol) if order > 1 else None, self.coordinates(order)
-        if order > 1 and lower is None:
-            return None
-        surface = partial(self.surface, order, lower)
 
         def confirmed(source: Source) -> Derivative | None:
             # A reference may not be traceable, and a kernel may lack float64. Its own check reports a kernel's error.
-            if (found := tried(partial(Derivative, source, coordinates, surface, lower))) is None:
-                return None
-            if found.confirm(rtol, lambda: limits.ROUGH * bool(self.roughness), self._trusted.startswith(source.label)):
+            found = tried(partial(Derivative, source, coordinates, partial(self.surface, order, lower), lower))
+            if found is None or found.confirm(rtol, lambda: self.roughness, self._trusted.startswith(source.label)):
                 return found
             self.is_refuted |= source.independent and not source.traced and not coordinates.is_tangent
             return None
 
-        for source in self.sources.derivatives(self.point, order, backend):
-            if found := self._once((order, source.label, rtol, lower), partial(confirmed, source)):
-                return found
-        if not coordinates.is_tangent:
-            return None
-        tangent = partial(
-            measured.Tangent, self.sources.reference.label, coordinates, surface, lower, self._below(lower)
-        )
-        return self._once((measured.Tangent, order, lower), tangent)
-
-    def _below(self, lower: Derivative | None) -> Callable[[Arrays], Arrays]:
-        """The function whose derivative is the order above `lower`, without the casts that make it a staircase."""
-        if lower:
-            return lambda arguments: lower.smooth.run(arguments).results
-        return partial(
-            self._evaluate,
-            smooth=self.sources.reference.backend != "numpy" and bool(self.forward.perturbed.program.rounds_to),
+        sources = self.sources.derivatives(self.point, order, backend) if lower or order == 1 else ()
+        return next(
+            filter(None, (self._once((order, x.label, rtol, lower), partial(confirmed, x)) for x in sources)), None
         )
 
     def surface(self, order: int, lower: Derivative | None, thorough: bool) -> Surface:
+        """The function whose derivative is this order, without the casts that make it a staircase."""
+        perturbed = lower.perturbed if lower else self.forward.perturbed
+        is_lifted = bool(perturbed.program.rounds_to) and (bool(lower) or self.sources.reference.backend != "numpy")
+
+        def function(arguments: Arrays) -> Arrays:
+            if lower:
+                return lower.smooth.run(arguments).results
+            return self.sources.evaluate(arguments, self.point.sample.shared, is_lifted)
+
         def make() -> Surface:
-            function, perturbed = self._below(lower), lower.perturbed if lower else self.forward.perturbed
-            is_lifted = bool(perturbed.program.rounds_to) and (bool(lower) or self.sources.reference.backend != "numpy")
             results = function(self.point.stage(order - 1).wide) if is_lifted else perturbed.values
-            errors = None
-            if isinstance(lower, measured.Tangent):
-                errors = lower.coordinates.results.gathered(np.where(lower.is_vague, 0.0, lower.error + limits.EXACT))
-            elif thorough and lower:
-                errors = inexact.spread(self.roughness, results) if not lower.source.traced and self.roughness else None
-            elif thorough and not is_lifted and any(map(np.any, self._errors)):
-                errors = self._errors
+            is_exact = not thorough or (lower.source.traced if lower else is_lifted)
+            errors = None if is_exact else inexact.errors(self.roughness, results, None if lower else perturbed)
             return self.coordinates(order).surface(function, results, errors)
 
         return self._once((Surface, order, lower, thorough), make)
@@ -283,32 +184,17 @@ class Truth:
     def _by_slopes(self, order: int, backend: str, actual: Arrays, standard: Standard) -> Expected:
         coordinates, label = self.coordinates(order), self.sources.reference.label
         lower = self._derivative(order - 1, backend, _exactness(standard)) if order > 1 else None
-        if lower or order == 1:
-            expected = measured.gradient(coordinates, self.surface(order, lower, True), actual, standard)
-            expected = replace(expected, oracle=f"numeric slopes of {lower.source.label if lower else label}")
-        elif order == 2 and (
-            surface := measured.second_differences(self.coordinates(1), coordinates, self.surface(1, None, True))
-        ):
-            expected = measured.gradient(coordinates, surface, actual, standard, weights=np.ones(surface.value.size))
-            expected = replace(expected, oracle=f"second numeric slopes of {label}")
-        else:
+        surface = self.surface(order, lower, True) if lower or order == 1 else None
+        oracle = f"numeric slopes of {lower.source.label if lower else label}"
+        if order == 2 and not lower:
+            surface = measured.first_order(self.coordinates(1), coordinates, self.surface(1, None, True))
+            oracle = f"second {oracle}"
+        if surface is None:
             raise NoTruth(f"no float64 gradient of order {order - 1} could be verified")
-        # Order 2 ends with the gradients of the cotangents, which are the outputs' slopes. A NaN has none.
-        undefined = [np.isnan(self.point.outputs[at]).ravel() for at in self.point.stage(0).differentiable] * (
-            order == 2
-        )
-        return expected.excusing(
-            SINGULAR, [*(np.zeros(x.size, bool) for x in actual[: len(actual) - len(undefined)]), *undefined]
-        )
+        measure = measured.tangent if coordinates.is_tangent else measured.gradient
+        return replace(measure(coordinates, surface, actual, standard), oracle=oracle)
 
-    def _doubted(self, expected: Expected, standard: Standard, derivative: Derivative | None = None) -> Expected:
-        """Slopes of a reference that rounds to float32 can show a gross fault, but cannot confirm a finer result."""
-        casts = derivative is not None and derivative.program.rounds_to == "float32"
-        if standard.policy().rtol >= limits.ROUGH or dtypes.accumulator(standard.precision) != standard.precision:
-            return expected
-        return replace(expected, doubt=_COARSE) if casts or self.roughness else expected
-
-    def _at_infinite_outputs(self, backend: str, standard: Standard) -> Callable[[int], Expected]:
+    def _at_infinite_outputs(self, backend: str, standard: Standard) -> Expect:
         """No slope shows where the cotangent of an infinite output goes: it may follow the reference, or be dropped."""
         dropped = Truth(self.sources, self.point.plain())._derivative(1, backend, limits.GOOD_ENOUGH)
         if dropped is None or not dropped.source.independent:
@@ -331,16 +217,6 @@ class Truth:
 def _exactness(standard: Standard) -> float:
     """How exact a derivative must be to serve as the truth."""
     policy = standard.policy()
-    return (
-        max(policy.rtol, policy.scale)
-        if standard.precision == "float64"
-        else max(limits.GOOD_ENOUGH, limits.SECOND_OPINION**2 * policy.rtol)
-    )
-
-
-def _with_close_calls(comparison: Comparison, allowances: Allowances, standard: Standard) -> Comparison:
-    if comparison.by_element <= 1 and comparison.by_sum <= 1:
-        return comparison
-    return compare(
-        comparison.actual, close_calls.allowing(comparison.expected, comparison.actual, allowances, standard)
-    )
+    if standard.precision == "float64":
+        return max(policy.rtol, policy.scale)
+    return max(limits.GOOD_ENOUGH, limits.SECOND_OPINION**2 * policy.rtol)

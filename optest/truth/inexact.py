@@ -1,68 +1,65 @@
-"""A reference's own error, where that is more than float64's rounding."""
+"""A reference's own error, where that is more than float64's rounding of its results."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import numpy as np
 
 from optest import dtypes
-from optest.arrays import Arrays, magnitudes
+from optest.arrays import Arrays, magnitudes, quantile
 from optest.errors import tried
+from optest.judge.expected import INEXACT, Expected
+from optest.results.tolerance import POLICIES
 from optest.truth import limits
+from optest.truth.perturb import Perturbed
 
+COARSE = (
+    "the reference rounds to float32 inside, which is too coarse to verify this result; compute it in float64, or "
+    "write it in a framework and name that in reference_backend, which lifts such casts"
+)
+CONSTANTS = (
+    "the reference has constants that JAX rounded to float32, which is too coarse for a float64 result; cast to "
+    "jnp.promote_types(x.dtype, jnp.float32) instead"
+)
 _SINGLE = dtypes.limits("float32").eps
 # The weights of a sixth difference, scaled so that it is a few times the noise, at points that lie a rounding or two of
 # float32 apart and clear of a singularity at the inputs themselves.
 _WEIGHTS, _FACTORS = np.array([1, -6, 15, -20, 15, -6, 1]) / 4, 1 - 1.3 * _SINGLE * np.arange(1000, 1007)
-# On Windows and on Apple's processors, `longdouble` is float64.
-HAS_EXTENDED = bool(np.finfo(np.longdouble).eps < np.finfo(np.float64).eps)
 
 
 def roughness(evaluate: Callable[[Arrays], Arrays], inputs: Arrays, moved: Collection[int], outputs: Arrays) -> float:
-    """Its error as a share of the outputs' size, if it rounds to float32 inside, which a high difference shows.
+    """Its error as a share of the outputs' size, if it rounds to float32 inside, which a high difference shows."""
 
-    All inputs are scaled alike, so that ties stay ties and zeros stay zeros, and all one way, past any kink.
-    """
-
-    def share(which: int, runs: list[Arrays]) -> float:
-        difference = sum(weight * dtypes.widen(run[which]) for weight, run in zip(_WEIGHTS, runs, strict=True))
-        size = magnitudes(dtypes.widen(outputs[which]))
+    def share(output: np.ndarray, *nearby: np.ndarray) -> float:
+        difference, sizes = np.tensordot(_WEIGHTS, list(map(dtypes.widen, nearby)), 1), magnitudes(output)
         # A kink or a jump close to the point shows too, but in a few elements only.
-        return (
-            float(np.median((magnitudes(np.asarray(difference)) / (size + np.median(size)))[size > 0]))
-            if size.any()
-            else 0.0
-        )
+        return quantile((magnitudes(difference) / (sizes + quantile(sizes, 1 / 2)))[sizes > 0], 1 / 2)
 
     def shares() -> list[float]:
-        runs = [
-            evaluate([np.asarray(x * factor) if at in moved else x for at, x in enumerate(inputs)])
-            for factor in _FACTORS
-        ]
-        return [share(which, runs) for which, output in enumerate(outputs) if dtypes.is_floating(output)]
+        # All inputs are scaled alike, so that ties stay ties and zeros stay zeros, and all one way, past any kink.
+        runs = [evaluate([np.asarray(x * by) if at in moved else x for at, x in enumerate(inputs)]) for by in _FACTORS]
+        return [share(*each) for each in zip(outputs, *runs, strict=True) if dtypes.is_floating(each[0])]
 
-    found = [x for x in (moved and tried(shares)) or () if limits.LEAST_ROUGHNESS < x < limits.MOST_ROUGHNESS]
+    found = [x for x in (tried(shares) if moved else None) or () if limits.LEAST_ROUGHNESS < x < limits.MOST_ROUGHNESS]
     return max(*found, _SINGLE) if found else 0.0
 
 
-def spread(share: float, outputs: Arrays) -> list[np.ndarray]:
-    """That roughness as an error in each element."""
-    sizes = [magnitudes(output) for output in outputs]
-    return [share * (size + np.minimum(size.mean(), 1 + np.median(size))) if size.size else size for size in sizes]
+def errors(roughness: float, outputs: Arrays, perturbed: Perturbed | None = None) -> list[np.ndarray] | None:
+    """That roughness as an error in each element, or what a `perturbed` program loses where its terms cancel."""
+    found = []
+    for which, sizes in enumerate(map(magnitudes, outputs)):
+        lost = perturbed.own_error[which] / POLICIES["float64"].conditioning if perturbed else 0.0
+        rough = roughness * (sizes + min(sizes.sum() / max(sizes.size, 1), 1 + quantile(sizes, 1 / 2)))
+        found.append(np.maximum(rough, lost * (lost > limits.EXACT * sizes)))
+    return found if any(map(np.any, found)) else None
 
 
-def lost_digits(function: Callable[..., Arrays], inputs: Arrays, outputs: Arrays) -> list[np.ndarray] | None:
-    """The error of each element of a numpy function, as extended precision shows it. That is slow, and often missing."""
-    extended = {"f": np.longdouble, "c": np.clongdouble}
-
-    def errors() -> list[np.ndarray]:
-        finer = map(
-            np.asarray, function(*(array.astype(extended.get(array.dtype.kind, array.dtype)) for array in inputs))
-        )
-        pairs = zip(finer, outputs, strict=True)
-        return [
-            magnitudes(dtypes.widen(x) - y) if x.dtype.type in extended.values() else np.zeros(y.size) for x, y in pairs
-        ]
-
-    return tried(errors) if HAS_EXTENDED and sum(array.size for array in inputs) <= limits.LARGE else None
+def allowing(expected: Expected, roughness: float, outputs: Arrays) -> Expected:
+    """A forward may be off by the reference's roughness. Where that is the more, a pass proves too little."""
+    for which, error in enumerate(errors(roughness, outputs) or ()):
+        array, bound = expected.arrays[which], limits.INEXACT_MARGIN * error
+        if array.values.dtype.kind in "fc" and (is_blurred := bound > array.allowed).any():
+            expected = replace(expected.replacing(which, array.widened(INEXACT, bound, is_blurred)), doubt=COARSE)
+    return expected

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from optest import dtypes
 from optest.backends.noise import Amplitudes, Kind, Step
@@ -13,6 +13,7 @@ from optest.results.tolerance import POLICIES, Standard
 from optest.truth import limits
 
 _POLICY_OF = {dtypes.roundoff(name): policy for name, policy in POLICIES.items()}
+_LIKE = {Kind.MATRIX_PRODUCT: Kind.SUM, Kind.RESAMPLING: Kind.COMPOUND}
 _SINGLE = dtypes.roundoff("float32")
 
 
@@ -29,11 +30,16 @@ class Level(Enum):
     EACH_STEP = "each step"
 
 
+# Overrides that are tried in turn, to show that a result is accurate.
+STRICTER: tuple[dict[str, Any], ...] = ({"rounds": "once"}, {"rounds": "fused"}, {"rounds": "fused", "conditioning": 0})
+
+
 class Model(NamedTuple):
     level: Level
-    # The unit roundoff of the finest step, and that of the finest step of unfused code.
+    # The unit roundoff of the finest step, and of the finest and the coarsest step of unfused code.
     finest: float
     finest_unfused: float
+    coarsest: float
     # An override of `conditioning`: its share of the default up to 1, and the error that it gives every operand.
     strength: float = 1.0
     of_operands: float = 0.0
@@ -41,7 +47,7 @@ class Model(NamedTuple):
     def roundoff(self, step: Step) -> float:
         written, unfused, is_seen = step.precision
         if self.level is Level.EACH_STEP or (self.level is Level.WIDE and step.kind is Kind.MATRIX_PRODUCT):
-            return max(unfused, self.finest_unfused)
+            return max(min(unfused, self.coarsest), self.finest_unfused, written if is_seen else 0.0)
         is_as_written = self.level is Level.WIDE or (self.level is Level.ONCE and is_seen)
         return max(written, self.finest) if is_as_written else self.finest
 
@@ -59,9 +65,14 @@ class Model(NamedTuple):
             Kind.ELEMENTARY: (limits.OF_ADDENDS * inner, error, 0.0),
             Kind.SUM: (max(limits.OF_TERMS * error, lost), max(error, lost_in_run), 0.0),
             Kind.COMPOUND: (max(error, lost), limits.HIDDEN_STEPS * error, error),
-        }[Kind.SUM if step.kind is Kind.MATRIX_PRODUCT else step.kind]
+        }[_LIKE.get(step.kind, step.kind)]
+        # Weights that come from positions are off by the rounding of the last position.
+        across = self.finest * step.terms if step.kind is Kind.RESAMPLING else 0.0
+        # A kernel may normalise by a logsumexp, which is rounded at the size of the maximum.
+        shift = inner if step.kind is Kind.SUM else 0.0
         factor = scale * self.strength
-        return Amplitudes(max(factor * operands, scale * self.of_operands), factor * result, factor * line)
+        operands = scale * max(self.strength * operands, self.of_operands)
+        return Amplitudes(operands, factor * result, factor * line, across=factor * across, shift=factor * shift)
 
     def rounding(self, step: Step) -> Amplitudes:
         """Real rounding, for a step that rounds to a half precision."""
@@ -85,7 +96,7 @@ def model_for(standard: Standard, dtype: str, arguments: Sequence[str], sources:
     finest = dtypes.roundoff(dtypes.accumulator(dtype if is_wide else standard.precision))
     # If nothing shows where the call comes to its coarsest dtype, it may do so at once.
     is_shown = casts or dtypes.coarsest(arguments) == standard.precision
-    model = Model(level, finest, finest if is_shown else coarsest)
+    model = Model(level, finest, finest if is_shown else coarsest, coarsest)
     if (conditioning := standard.given("conditioning")) is None:
         return model
     default = POLICIES[standard.precision].conditioning

@@ -42,8 +42,8 @@ LARGE = 2**16
 # The noise of a step. Operands of an addition get this share of its error, since another order of adding has other
 # partial sums. Those of a sum or a matrix product get this share, since it may be added up in parts that are stored.
 OF_ADDENDS, OF_TERMS = 0.5, 0.7
-# A running sum of n terms loses about sqrt(n) times this many roundoffs of its accumulator. Beyond so many terms kernels
-# add in blocks, and only the error in proportion to the terms grows further.
+# A running sum of n terms loses about sqrt(n) times this many roundoffs of its accumulator. Beyond so many terms
+# kernels add in blocks, and only the error in proportion to the terms grows further.
 RUNNING_SUM, LONGEST_RUN = 0.75, 1024
 # The result of a step that hides its own steps gets the error of this many.
 HIDDEN_STEPS = 2
@@ -59,8 +59,9 @@ OF_DRAWS, OF_UNFUSED = 3, 2
 # The RMS error may be this many times that of unfused code, forward and in a derivative. Fused kernels measure 0.6 to
 # 1.4, and other formulas up to 2; a half-precision accumulator over 32 blocks measures 4.5.
 RMS_RATIO = (2.0, 2.5)
-# Noise has about twice the RMS of real rounding: it is the worst case of each binade, and reaches operands too.
-REAL_OVER_NOISE = 0.5
+# Noise is the worst case of each binade, and reaches operands too. Real rounding has this share of its RMS, and up to
+# the second share of its spread in a mean.
+REAL_OVER_NOISE, REAL_SPREAD = 0.5, 0.7
 # A statistic may be this many standard deviations off, as so many draws estimate them.
 DEVIATIONS, STEADY_DRAWS = 5, 16
 # All elements may share this much of a roundoff, as from a constant. Truncation shares 0.7.
@@ -73,7 +74,7 @@ VANISHED = 1e-13
 # No floor is taken from more than this many times an array's typical size.
 FLOOR_REACH = 4
 # An element that is this many times smaller than its array on all ordinary inputs is small by design.
-BY_DESIGN = 64
+BY_DESIGN = 32
 # Steps among float16's subnormal numbers each lose up to one of the smallest.
 SUBNORMAL_STEPS = 16
 # Where no run of the reference can measure an allowance, it is this many times `rtol`.
@@ -89,21 +90,17 @@ ONLY_EVIDENCE, SECOND_OPINION = 1e-5, 1e-2
 MARGIN = 4
 # Steps: for two points and for four, where truncation meets float64's rounding; the ratio of successive steps; the
 # shortest; the longest that cannot stride over a feature of the function; and the longest of all.
-TWO_POINT_STEP, FIRST_STEP, STEP_RATIO, SHORTEST, LONGEST_SAFE, LONGEST = (
-    2.0**-17,
-    2.0**-12,
-    8,
-    2.0**-39,
-    2.0**-3,
-    2.0**24,
-)
+TWO_POINT_STEP, FIRST_STEP, STEP_RATIO = 2.0**-17, 2.0**-12, 8
+SHORTEST, LONGEST_SAFE, LONGEST = 2.0**-39, 2.0**-3, 2.0**24
+# The share of its terms that float64's rounding may leave in a slope.
+OF_FLOAT64_TERMS = 64 * EPS
 # An estimate whose error is below this share is trusted against those of shorter steps, which may sit on a stair.
 TRUSTED = 1e-2
 # A step of 1 moves a coordinate by at most this many times its size or its distance from a bound, and at least by this
 # share of its size, or short steps would be rounded away.
 MOST_REACH, LEAST_REACH = 16, 2.0**-8
-# A point that is not smooth is confirmed this step away, where its ties and zeros are gone.
-ASIDE = 2.0**-10
+# A point that is not smooth is confirmed this step away. A coordinate this near to a bound moves away from it.
+ASIDE, NEAR_BOUND = 2.0**-10, 2.0**-5
 # Coordinates whose weights differ by more than this get directions of their own, or the heavy would hide the light.
 BAND, MOST_BANDS = 2.0**7, 8
 # How many groups of coordinates are measured: at least, for a source, and with slopes alone on a probe and on the
@@ -120,13 +117,17 @@ SAME, SECANT = 1e-6, 1e-3
 DIVERGING = 1.02
 # The middle one of three tied values keeps its place in a third of all orders, so this many miss it once in 500,000.
 ORDERS = 12
-# A tangent may depend on many kinks at once, and gets this many looks before it is called wrong.
-TANGENT_LOOKS = 64
-# So many elements that fit no piece seen are measured, with so many secants each. They speak for the rest.
-APPEALS, SECANTS = 12, 40
+# A tangent may depend on many kinks at once, and gets this many moves before it is called wrong.
+TANGENT_MOVES = 32
+# So many elements that fit no piece seen are measured, and speak for the rest. So many are held to a kernel's choice.
+APPEALS, HELD = 12, 4
+# To measure one, ties are broken by this step at least, and so many secants sweep so many times as far.
+LEAST_JITTER, SECANTS, SWEEP = 2.0**-32, 80, 8
 
 # Values that are put in order move by this many ULP of a half precision, or of a wider dtype, in so many draws.
 ORDER_ULPS, CHOICE_DRAWS = (2, 16), 16
+# Equal inputs move apart by this share, which float64 just holds, and by up to so many times more.
+UNTYING, UNTYING_RANGE = 2.0**-47, 256
 
 # A reference whose sixth difference is between these shares of its size rounds to float32 inside. Below it is float64's
 # rounding, and above it is a feature of the function. Its error times the last number bounds it.
@@ -135,3 +136,7 @@ LEAST_ROUGHNESS, MOST_ROUGHNESS, INEXACT_MARGIN = 1e-10, 1e-4, 10
 EXACT = 1e-12
 # A subnormal result of at least this many of the smallest steps must keep this share of its value.
 KEPT_STEPS, KEPT_SHARE = 8, 3 / 4
+# An extreme value is one whose square does not fit float16. Other values stand in for it, to show what it reaches.
+EXTREME, IN_PLACE_OF_EXTREME, IN_PLACE_OF_NAN, IN_ANY_DOMAIN = 256, (0.7, 2.5), (0.7, 0.0, -1e30, 1e30), (1.0, 0.5, 2.0)
+# These stand for zeros, and for those that are reached last. Products of three of them are still numbers.
+BESIDE_ZERO = 1e-100, 1e-90

@@ -8,7 +8,20 @@ from functools import cached_property, partial
 import numpy as np
 
 from optest import dtypes
-from optest.arrays import Array, Arrays, count, flat, is_floating, largest, magnitudes, namespace, quantile, typical
+from optest.arrays import (
+    Array,
+    Arrays,
+    count,
+    flat,
+    is_floating,
+    largest,
+    magnitudes,
+    namespace,
+    norm,
+    quantile,
+    typical,
+    zeroed,
+)
 from optest.backends import Program
 from optest.backends.choices import Reordering
 from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step
@@ -59,7 +72,7 @@ class Perturbed:
         return self._as_one_step(noise())
 
     def _without_noise(self) -> Arrays | None:
-        """What noisy runs start from. If that is not the truth, the function has steps that the noise cannot follow."""
+        """What noisy runs start from. If that is not the truth, the function has steps that noise cannot follow."""
         if self._start is None and self.sees_steps:
             silence = Noise(lambda _: Amplitudes(), 0, self.dtypes, self._uniform)
             start = self._alike(tried(lambda: self.program.run_noisy(self._arguments, silence)))
@@ -83,9 +96,8 @@ class Perturbed:
                 x = np.clip(noise.moved(parts, amplitude), *bounds).view(x.dtype).reshape(x.shape)
             moved.append(x)
         amplitudes = noise.amplitudes(Step(Kind.COMPOUND, Precision.promoted(precisions)))
-        return (results := self.run(moved)) and [
-            noise.stored(x, amplitudes, np) if is_floating(x) else x for x in results
-        ]
+        results = self.run(moved)
+        return results and [noise.stored(x, amplitudes, np) if is_floating(x) else x for x in results]
 
     def under_noise(self, model: Model, draw: int) -> list[Array] | None:
         """The change that is linear in the noise. It is measured with faint noise, which crosses no kink."""
@@ -95,38 +107,44 @@ class Perturbed:
         if (results := self._noisy(partial(model.noise, scale=scale), draw)) is None:
             return None
         changes = list(map(_change, results, self.values))
-        if self.program.rounds_constants or self._jumps(changes, faint):
+        if self.program.rounds_constants or self._broke_tie(changes, faint):
             start = self._without_noise()
             if saw_steps and not self.sees_steps:
                 return self.under_noise(model, draw)
             changes = list(map(_change, results, start or self.values))
-        if self._jumps(changes, faint):
-            # The noise broke an exact tie. That is a kink, and no rounding.
+        if self._broke_tie(changes, faint):
+            # That is a kink, and no rounding.
             twin = self._noisy(partial(model.noise, scale=scale * limits.TWIN), draw)
             changes, scale = list(map(_change, twin or results, results)), scale * (limits.TWIN - 1)
         return [change / scale for change in changes]
 
-    def _jumps(self, changes: list[Array], faint: float) -> bool:
-        triples = zip(changes, self.sizes, self.typical, strict=True)
-        return any(
-            largest(magnitudes(change) - limits.JUMP * faint * (sizes + size)) > 0 for change, sizes, size in triples
-        )
+    def _broke_tie(self, changes: list[Array], faint: float) -> bool:
+        most = (limits.JUMP * faint * (sizes + size) for sizes, size in zip(self.sizes, self.typical, strict=True))
+        return any(largest(magnitudes(change) - each) > 0 for change, each in zip(changes, most, strict=True))
 
     def unfused(self, model: Model) -> list[Array] | None:
-        """The errors when each step is really rounded. Equal values and constants err alike then, unlike under noise."""
+        """The errors when each step is really rounded. Unlike under noise, equal values and constants err alike."""
         rounds = model.rounding(Step(Kind.ARITHMETIC, Precision.promoted(map(Precision.of, self.dtypes)))).rounding
         results = self._noisy(model.rounding, 0) if self.sees_steps and (rounds or not self._uniform) else None
-        return results and list(map(_change, results, self.values))
+        return list(map(_change, results, self.values)) if results else None
 
-    def under_strong_noise(self, model: Model, draw: int) -> list[Array] | None:
-        """The change under noise that is strong enough to cross a threshold. Draws come in opposite pairs.
+    def jumps(self, model: Model, draw: int, least: list[Array]) -> list[Array] | None:
+        """The changes beyond `least`, under noise that is strong enough to cross a threshold.
 
-        Faint noise of the same pattern breaks exact ties in the same way, so those do not show.
+        Draws come in opposite pairs. Faint noise of the same pattern breaks exact ties alike, so those do not show.
         """
-        strong = limits.OF_DRAWS * (-1) ** draw
-        faint = strong * min(limits.FAINTEST / model.finest, limits.FAINT**0.5)
-        far, near = (self._noisy(partial(model.noise, scale=x), draw // 2, may_branch=True) for x in (strong, faint))
-        return far and near and list(map(_change, far, near))
+
+        def run(scale: float) -> Arrays | None:
+            return self._noisy(partial(model.noise, scale=limits.OF_DRAWS * (-1) ** draw * scale), draw // 2, True)
+
+        def beyond(start: Arrays) -> list[Array]:
+            changes = map(_change, far or start, start)
+            return [zeroed(change, magnitudes(change) <= each) for change, each in zip(changes, least, strict=True)]
+
+        far = run(1.0)
+        if not any(map(norm, found := beyond(self.values))):
+            return found
+        return beyond(near) if (near := run(min(limits.FAINTEST / model.finest, limits.FAINT**0.5))) else None
 
     def reordered(self, reordering: Reordering) -> Arrays | None:
         """The results, with noise on the values that the program puts in order."""
@@ -136,14 +154,14 @@ class Perturbed:
         """The magnitudes of the results for other inputs of the declared kind."""
         inputs = tried(lambda: stand_ins(self.point.sampler, self.point.sample, number))
         results = None if inputs is None else self.run([*inputs, *self._arguments[len(inputs) :]])
-        return results and [magnitudes(result) for result in results]
+        return list(map(magnitudes, results)) if results else None
 
     @cached_property
     def own_error(self) -> list[Array]:
         """How far float64's rounding may have moved the values themselves, with a wide margin."""
         errors = [sizes * 0 for sizes in self.sizes]
         for draw in range(2):
-            changes = self.under_noise(Model(Level.FUSED, _DOUBLE, _DOUBLE), draw) or errors
+            changes = self.under_noise(Model(Level.FUSED, _DOUBLE, _DOUBLE, _DOUBLE), draw) or errors
             errors = [namespace(x).maximum(x, magnitudes(change)) for x, change in zip(errors, changes, strict=True)]
         return errors
 

@@ -46,51 +46,43 @@ class Neighbours:
     """What a derivative's program gives beside the point. A move has a number up to 1 for each input coordinate."""
 
     def __init__(self, perturbed: Perturbed, coordinates: Coordinates, surface: Surface) -> None:
-        self._perturbed, self._coordinates, self._surface = perturbed, coordinates, surface
-        self.raw, self.ordinary = (
-            coordinates.results.pack(perturbed.values),
-            coordinates.results.repeated(perturbed.ordinary),
-        )
-        self.count, self.rng = coordinates.of_inputs, np.random.default_rng(0)
+        self._perturbed, self.coordinates, self.surface = perturbed, coordinates, surface
+        self.raw = coordinates.results.pack(perturbed.values)
+        self.ordinary = coordinates.results.repeated(perturbed.ordinary)
+        self.count, self._rng = coordinates.of_inputs, np.random.default_rng(0)
         x, bounds = surface.point, surface.bounds
         self._inward = (np.zeros(x.size) if bounds is None else (x <= bounds[0]) * 1.0 - (x >= bounds[1]))[: self.count]
 
-    def along(self, move: np.ndarray, side: float = 1.0, unsigned: bool = False) -> np.ndarray:
-        """A coordinate on a bound moves inward, or outward on the negative `side`. `unsigned` is for the tangents."""
-        moved, coordinates = self._surface.point.copy(), self._coordinates
+    def along(self, move: np.ndarray, side: float = 1.0) -> np.ndarray:
+        """A coordinate on a bound moves inward, or outward on the negative `side`."""
+        moved, coordinates = self.surface.point.copy(), self.coordinates
         move = np.where(self._inward == 0, move, side * self._inward * np.abs(move))
-        moved[: self.count] += limits.NEAR * self._surface.reach[: self.count] * move
-        arguments, inputs = coordinates.arguments(moved, coordinates.order), len(coordinates.point.sample.arrays)
-        arguments[inputs:] = [np.asarray(np.abs(x), x.dtype) if unsigned else x for x in arguments[inputs:]]
-        results = self._perturbed.run(arguments)
+        moved[: self.count] += limits.NEAR * self.surface.reach[: self.count] * move
+        results = self._perturbed.run(coordinates.arguments(moved, coordinates.order))
         return np.full(self.raw.size, math.nan) if results is None else coordinates.results.pack(results)
 
     def at_random(self) -> np.ndarray:
-        return self.rng.uniform(0.25, 1, self.count) * self.rng.choice((-1, 1), self.count)
+        return self._rng.uniform(0.25, 1, self.count) * self._rng.choice((-1, 1), self.count)
 
     def around(self, moves: Arrays) -> list[np.ndarray]:
-        """Along and against each move. Only a point past a bound tells relu at 0 from a product at 0, which has no kink."""
+        """Along and against each move, and past a bound: only that tells relu at 0 from a product, which is smooth."""
         seen = [self.along(side * move) for move in moves for side in (1, -1)]
         return [*seen, self.along(moves[0], -1.0)] if self._inward.any() else seen
 
     def differ(self, seen: Arrays) -> bool:
         return not (np.ptp([self.raw, *seen], axis=0) <= SAME * (np.abs(self.raw) + self.ordinary)).all()
 
-    def pieces(self, seen: Arrays, first: np.ndarray, unsigned: bool = False) -> Pieces:
+    def pieces(self, seen: Arrays, first: np.ndarray) -> Pieces:
         """What some points show, of which the first two are along the move `first` and against it."""
-        near, far = (
-            np.stack(seen),
-            np.stack([self.along(side * limits.FARTHER * first, 1, unsigned) for side in (1, -1)]),
-        )
+        near, far = np.stack(seen), np.stack([self.along(side * limits.FARTHER * first) for side in (1, -1)])
         is_infinite = np.isinf(near).any(0)
         # A point outside the domain shows nothing, and its opposite stands for it.
         every, far = (np.where(np.isfinite(each), each, math.nan) for each in (near, far))
         near, far = (np.where(np.isnan(pair), pair[::-1], pair) for pair in (every[:2], far))
         low, high = np.fmin.reduce(every), np.fmax.reduce(every)
         largest, size = np.abs(near).max(0), np.fmax(np.abs(low), np.abs(high)) + self.ordinary
-        singular = (
-            np.isnan(low) | is_infinite | (largest > np.maximum(limits.DIVERGING * np.abs(far).max(0), self.ordinary))
-        )
+        diverges = largest > np.maximum(limits.DIVERGING * np.abs(far).max(0), self.ordinary)
+        singular = np.isnan(low) | is_infinite | diverges
         # What an infinite slope is multiplied into is no number either.
         singular |= singular.any() & ~np.isfinite(self.raw)
         span = np.nan_to_num(np.abs(far[0] - far[1]))

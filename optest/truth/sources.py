@@ -94,18 +94,17 @@ class Sources:
                 independent=not reference.own,
                 traced=is_numpy and not reference.own,
             )
-        for name in () if stage.tangents else dict.fromkeys(("numpy", backend)):
+        for name in dict.fromkeys(("numpy", backend)):
             yield from self.kernels(point, order, name)
 
-    def kernels(self, point: Point, order: int, backend: str, narrow: bool = False) -> Iterator[Source]:
-        """The gradients of the code under test on each of a backend's routes: in float64, or as it is tested."""
-        stage = point.stage(order)
-        case = self.case
-        for route in ("kernel", "composite")[: 1 + case.check_prim] if backend in case.python_api else ():
-            for variant in variants(case, backends.for_run(backend, self._options.device), route, order):
-                yield self._kernel(
-                    backend, route, variant, point.transform(order), stage.arguments if narrow else stage.wide
-                )
+    def kernels(self, point: Point, order: int, name: str, narrow: bool = False) -> Iterator[Source]:
+        """The derivatives of the code under test on each of a backend's routes: in float64, or as it is tested."""
+        case, stage, transform = self.case, point.stage(order), point.transform(order)
+        routes = ["jvp"] if stage.tangents else ["kernel", "composite"] if case.check_prim else ["kernel"]
+        for route in routes if name in case.python_api else ():
+            offered = variants(case, backends.for_run(name, self._options.device), route, order)
+            for variant in offered[:1] if stage.tangents else offered:
+                yield self._kernel(name, route, variant, transform, stage.arguments if narrow else stage.wide)
 
     def _kernel(self, name: str, route: str, variant: str, transform: Transform, arguments: Arrays) -> Source:
         label = " ".join(filter(None, ("the float64", name, route, variant and f"({variant})")))

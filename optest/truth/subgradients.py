@@ -17,43 +17,29 @@ from optest.truth import limits
 from optest.truth.surface import Surface
 
 
-def is_subgradient(
-    surface: Surface,
-    weights: np.ndarray,
-    direction: np.ndarray,
-    claimed: float,
-    tolerance: float,
-    size: float,
-    rounding: float,
-) -> bool:
-    """`claimed` is a slope of `weights @ outputs` of about this `size`, and `rounding` is the error of that sum."""
+def is_subgradient(surface: Surface, direction: np.ndarray, claimed: float, tolerance: float, size: float) -> bool:
+    """`claimed` is a slope of the weighted outputs, of about this `size`."""
+    weights, rounding, bend = surface.weights, surface.rounding, limits.SECANT * size
     # As small as rounding lets secants be measured, so that a kink that is only nearby excuses nothing.
-    jitter = float(np.clip(rounding / (limits.SAME * size or 1), limits.NEAR * 16, limits.TWO_POINT_STEP))
-    noise, low, high = 8 * rounding / jitter, np.full(weights.size, np.inf), np.full(weights.size, -np.inf)
+    jitter = float(np.clip(rounding / (limits.SAME * size or 1), limits.LEAST_JITTER, limits.TWO_POINT_STEP))
+    span, low, high = limits.SWEEP * jitter, np.full(weights.size, np.inf), np.full(weights.size, -np.inf)
     shifts = [jitter * surface.reach * irregular(direction.size, 997 * draw) for draw in range(4)]
     # A narrow piece, such as the dip of min(|a|, |b|) around a = 0, lies on the coordinate's own value.
     for shift in (0.0, shifts[0] * (direction == 0), *shifts[1:]):
         start = surface.point + shift if surface.bounds is None else np.clip(surface.point + shift, *surface.bounds)
-        secants = _secants(
-            surface, np.abs(weights), start, 8 * jitter * direction, jitter * limits.SECANT * size + 8 * rounding
-        )
-        for secant in islice(secants, 2 * limits.SECANTS):
+        least = jitter * bend + limits.SWEEP * rounding
+        for secant in islice(_secants(surface, start, span * direction, least), limits.SECANTS):
             # A side that lies outside the function's domain is flat.
-            secant = np.nan_to_num(secant / (8 * jitter), nan=0.0)
+            secant = np.nan_to_num(secant / span, nan=0.0)
             low, high = np.minimum(low, secant), np.maximum(high, secant)
             centre, width = weights @ (low + high) / 2, np.abs(weights) @ (high - low) / 2
             # A narrow hull is only curvature, and must not hide a small error.
-            if (
-                width > 2 * limits.SECANT * size + noise
-                and abs(claimed - centre) <= width + tolerance + limits.SECANT * size
-            ):
+            if width > bend + least / jitter and abs(claimed - centre) <= width + tolerance + bend:
                 return True
     return False
 
 
-def _secants(
-    surface: Surface, weights: np.ndarray, start: np.ndarray, span: np.ndarray, least: float
-) -> Iterator[np.ndarray]:
+def _secants(surface: Surface, start: np.ndarray, span: np.ndarray, least: float) -> Iterator[np.ndarray]:
     """Along `start` plus or minus `span`. Stretches are halved where they bend by more than `least`, the most first."""
     values = {step: surface.at(start + step * span) for step in (-1.0, -0.5, 0.0, 0.5, 1.0)}
     steps, waiting = list(values), list[tuple[float, float, float]]()
@@ -61,8 +47,8 @@ def _secants(
         whole = (values[steps[-1]] - values[steps[0]]) / (steps[-1] - steps[0])
         for left, right in pairwise(steps):
             yield (secant := (values[right] - values[left]) / (right - left))
-            if (bend := float(weights @ np.abs(secant - whole)) * (right - left)) > least * (right - left):
-                heapq.heappush(waiting, (-bend, left, right))
+            if (bend := float(np.abs(surface.weights) @ np.abs(secant - whole))) > least:
+                heapq.heappush(waiting, (-bend * (right - left), left, right))
         if not waiting:
             return
         _, left, right = heapq.heappop(waiting)

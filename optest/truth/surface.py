@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from optest import dtypes
-from optest.arrays import Arrays, thin
+from optest.arrays import Arrays, norm, quantile, thin
 from optest.backends.noise import irregular
 from optest.errors import tried
 from optest.samples.point import Point
@@ -27,6 +27,11 @@ class Packing:
         self.shapes, self.complex = [array.shape for array in arrays], [array.dtype.kind == "c" for array in arrays]
         ends = np.cumsum([0, *(array.size * (1 + twice) for array, twice in zip(arrays, self.complex, strict=True))])
         self.spans, self.size = list(map(slice, ends.tolist(), ends[1:].tolist())), int(ends[-1])
+
+    def fits(self, arrays: Arrays) -> bool:
+        return [x.shape for x in arrays] == self.shapes and [x.dtype.kind for x in arrays] == [
+            "fc"[x] for x in self.complex
+        ]
 
     def pack(self, arrays: Arrays) -> np.ndarray:
         parts = [
@@ -94,7 +99,8 @@ class Coordinates(Packing):
             lambda x: packed(function(self.arguments(x, self.order - 1))),
             self.pack([lower.wide[position] for position in lower.wrt]),
             value := packed(results),
-            ~np.isfinite(value) if self.is_tangent else ~np.isfinite(value) | (self.given == 0),
+            weights := np.ones(value.size) if self.is_tangent else self.given,
+            ~np.isfinite(value) | (weights == 0),
             self.spans,
             None if is_free else (self.repeated(low), self.repeated(high)),
             0.0 if errors is None else self.outputs.spread([errors[position] for position in lower.differentiable]),
@@ -108,6 +114,8 @@ class Surface:
     function: Callable[[np.ndarray], np.ndarray]
     point: np.ndarray
     results: np.ndarray
+    # A gradient is that of `weights @ results`.
+    weights: np.ndarray
     # Outputs that are not finite at the point have no slope. They count as 0, as do those without a weight.
     ignored: np.ndarray
     # Where each argument lies in the vector, and the least and greatest value of each coordinate.
@@ -118,10 +126,12 @@ class Surface:
 
     @cached_property
     def value(self) -> np.ndarray:
-        return self._counted(self.results)
+        return np.where(self.ignored, 0.0, self.results)
 
-    def _counted(self, results: np.ndarray) -> np.ndarray:
-        return np.where(self.ignored, 0.0, results) if self.ignored.any() else results
+    @cached_property
+    def rounding(self) -> float:
+        """The error of the weighted sum of the outputs."""
+        return limits.EPS * norm(self.weights * self.value) + norm(self.weights * self.error)
 
     def raw(self, x: np.ndarray) -> np.ndarray:
         """The outputs at x, all NaN where the function rejects it."""
@@ -129,7 +139,7 @@ class Surface:
         return np.full_like(self.results, np.nan) if results is None or results.shape != self.results.shape else results
 
     def at(self, x: np.ndarray) -> np.ndarray:
-        return self._counted(self.raw(x))
+        return np.where(self.ignored, 0.0, self.raw(x))
 
     def moved_to(self, x: np.ndarray) -> Surface:
         x = x if self.bounds is None else np.clip(x, *self.bounds)
@@ -143,9 +153,14 @@ class Surface:
         """A direction with these signs, except that coordinates near a bound move away from it."""
         if self.bounds is not None:
             low, high = self.bounds
-            near = np.minimum(high - low, 1.0) / 32
+            near = np.minimum(high - low, 1.0) * limits.NEAR_BOUND
             signs = np.where(self.point - low < near, 1.0, np.where(high - self.point < near, -1.0, signs))
         return np.copysign(self._speeds, signs)
+
+    def scaled(self, tangents: np.ndarray) -> tuple[np.ndarray, float]:
+        """Tangents as a direction of the usual reach, and the power of two that they were multiplied by."""
+        unit = 2.0 ** np.floor(np.log2(quantile(self.reach[self.reach > 0], 1 / 2) or 1.0))
+        return tangents * unit * (self.reach > 0), unit
 
     def room(self, direction: np.ndarray) -> tuple[float, float]:
         """The longest steps forward and backward that stay inside the bounds."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import optest
@@ -11,9 +11,10 @@ from optest import CheckError, dtypes, prim
 from optest.judge import Expected, ExpectedArray, judge
 from optest.results.tolerance import POLICIES
 
-quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=25, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 seeds, precisions = st.integers(0, 2**16), st.sampled_from(list(POLICIES))
 
+FAULTS = {"float64": 2e-9, "float32": 1e-4, "float16": 0.04, "bfloat16": 0.3}
 # Each smooth function with its slope.
 SMOOTH = {
     "exp": (np.exp, np.exp),
@@ -57,7 +58,7 @@ def drawn(seed, size=8):
 
 def fault(dtype, size, wrong):
     """Factors that put one element well beyond the policy."""
-    return np.where(np.arange(size) == 3, 1 + wrong * 20 * POLICIES[dtype].rtol, 1)
+    return np.where(np.arange(size) == 3, 1 + wrong * FAULTS[dtype], 1)
 
 
 @quick

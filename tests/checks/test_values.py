@@ -244,12 +244,7 @@ def test_an_override_reaches_gradients_and_can_tighten(run, make):
     assert len(run(case(tolerance=tight), probes=("base",)).failed) == 2
 
 
-@pytest.mark.parametrize("extended", [True, False])
-def test_a_naive_reference_is_not_held_against_the_kernel(run, make, monkeypatch, extended):
-    if not extended:  # As on Windows.
-        monkeypatch.setattr(np, "longdouble", np.float64)
-        monkeypatch.setattr("optest.truth.inexact.HAS_EXTENDED", False)
-
+def test_a_naive_reference_is_not_held_against_the_kernel(run, make):
     def naive(x):
         return np.log(1 - 1 / (1 + np.exp(-x)))
 

@@ -67,7 +67,7 @@ def test_the_fault_shows_without_optest(entry):
         observed, right = evidence()
     if entry.symptom[0] in ("value", "nonfinite"):
         floating = [dtype for dtype in entry.dtype if "int" not in dtype] or ["float64"]
-        finest = min(tolerance.resolve(dtype, ()).rtol for dtype in floating)
+        finest = min(tolerance.Standard(dtype, ()).policy().rtol for dtype in floating)
         error = relative_error(observed, right, signed_zeros="sign of zero" in entry.message)
         assert error > finest and (
             error < np.inf or "nonfinite" in entry.symptom or not np.isfinite(plain(right)).all()

@@ -37,7 +37,7 @@ def test_strength_tells_a_weak_case_from_a_strong_one(project):
 def test_a_blind_judge_misses_what_exceeds_the_policy():
     result = np.linspace(1, 2, 12).reshape(3, 4)
     stage = Stage(0, [result], ["x"], (0,), (0,), ["out"], [result.shape], ["float64"])
-    policy = tolerance.resolve("float64", ())
+    policy = tolerance.POLICIES["float64"]
     blind, keen = (strength.measure([result], stage, policy, lambda _, sees=sees: sees) for sees in (False, True))
     assert blind["missed"] == blind["excess"] == len(blind["survivors"]) == keen["seen"] > 0
     assert not keen["missed"] and not keen["survivors"]

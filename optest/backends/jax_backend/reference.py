@@ -72,7 +72,7 @@ class ReferenceProgram(Program):
         return self._target.run(compiled, [*numbers, *arrays], False).results
 
     def _as_written(self, arrays: Arrays, noise: Noise) -> _Noisy | None:
-        """A trace in the real dtypes shows them. It is run in float64, which a loop or a kernel in it would not allow."""
+        """A trace in the real dtypes shows them. It runs in float64, which a loop or a kernel in it would prevent."""
         with self._target.entered():
             closed = _traced(self._request, list(map(dtypes.round_to, arrays, noise.arguments)))
             if self.rounds_to or any(

@@ -12,7 +12,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.jax_backend import private
-from optest.backends.noise import Kind, Noise, Precision, Step, kinds, split_rounded, splitter
+from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step, kinds, shifted, split_rounded, splitter
 
 # All other primitives move, choose or compare values.
 KINDS = kinds(
@@ -79,14 +79,14 @@ def _terms(equation: Any, kind: Kind) -> int:
 
 
 def amplitudes_of(steps: Sequence[Step], noise: Noise | None) -> np.ndarray:
-    """A row for each step: the amplitudes of its operands, its result and its lines, and the splitter that rounds it."""
-    found = [noise.amplitudes(step) if noise else (0.0, 0.0, 0.0, 0.0) for step in steps]
-    return np.array([(*each[:3], splitter(each[3])) for each in found]).reshape(-1, 4)
+    """A row for each step: the amplitudes of its operands, result, lines and shift, and the splitter that rounds it."""
+    found = [noise.amplitudes(step) if noise else Amplitudes() for step in steps]
+    return np.array([(x.operands, x.result, x.line, x.shift, splitter(x.rounding)) for x in found]).reshape(-1, 5)
 
 
 def noisy(closed: Any, apply: Callable[[Any, list[Any]], Sequence[Any]], table: Any, amplitudes: Any) -> Any:
     """The jaxpr as a function with noise. One compiled program serves all draws, whose numbers are its arguments."""
-    numbers, turns = count(), count()
+    numbers, turns, maxima = count(), count(), list[Any]()
 
     def moved(value: Any, amplitude: Any, shape: tuple[int, ...] | None = None) -> Any:
         return value * (1 + amplitude * table[places(jnp.shape(value) if shape is None else shape, next(turns))])
@@ -95,8 +95,10 @@ def noisy(closed: Any, apply: Callable[[Any, list[Any]], Sequence[Any]], table: 
         if body := private.plain_body(equation):
             return private.interpreted(body, step)(*operands)
         if not (kind := _kind(equation)):
-            return apply(equation, operands)
-        of_operands, of_result, of_line, split = amplitudes[next(numbers)]
+            results = apply(equation, operands)
+            maxima[:] = results if equation.primitive.name == "reduce_max" else maxima
+            return results
+        of_operands, of_result, of_line, of_shift, split = amplitudes[next(numbers)]
         # An exponent that is off would make the power of a negative number NaN.
         for at, x in enumerate(equation.invars[: 1 if equation.primitive.name == "pow" else None]):
             if not private.is_literal(x) and _is_double(operands[at]):
@@ -105,6 +107,8 @@ def noisy(closed: Any, apply: Callable[[Any, list[Any]], Sequence[Any]], table: 
         def stored(result: Any) -> Any:
             if kind is Kind.COMPOUND and result.ndim:
                 result = moved(result, of_line, (*result.shape[:-1], 1))
+            if kind is Kind.SUM and maxima:
+                result = shifted(result, maxima.pop(), of_shift * table[places(result.shape, next(turns))], jnp)
             result = moved(result, of_result)
             return (
                 result if jnp.iscomplexobj(result) else jnp.where(split == 1, result, split_rounded(result, split, jnp))

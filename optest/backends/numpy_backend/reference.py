@@ -148,7 +148,7 @@ class ReferenceProgram(Program):
 
 
 class _Noisy:
-    """Runs the steps of a trace with noise. Dtypes are not seen, so each step gets those of the arguments that reach it.
+    """Runs the steps of a trace with noise. Dtypes are not seen, so a step gets those of the arguments that reach it.
 
     While a function is traced, a step runs several times. With `repeats`, it gets the same errors each time.
     """
@@ -168,7 +168,9 @@ class _Noisy:
         assert node.primitive is not None
         name = node.primitive.name
         if (kind := _KINDS.get(name, Kind.COMPOUND)) is Kind.EXACT or node.results[0].dtype.kind not in "fc":
-            return function(*operands)
+            result = function(*operands)
+            self._noise.maximum = result if name == "max" else self._noise.maximum
+            return result
         noise = replace(self._noise) if self._repeats else self._noise
         terms = _terms(name, kind, operands[0].shape if operands else (), node.results[0].shape)
         amplitudes = noise.amplitudes(Step(kind, self._precisions.get(node.number, self._of_all), terms))

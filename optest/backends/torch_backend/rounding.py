@@ -54,8 +54,13 @@ class Noisy:
         kind = KINDS.get(name, Kind.COMPOUND)
         if name == "index_put":
             kind = Kind.SUM if args[3:] and args[3] else Kind.EXACT
+        elif name.startswith(("upsample_", "grid_sampler_")) and "nearest" not in name:
+            kind = Kind.RESAMPLING
         if op.is_view or draws or kind is Kind.EXACT:
-            return self._lifting(op, args, kwargs)
+            result = self._lifting(op, args, kwargs)
+            if name in ("amax", "max"):
+                self.noise.maximum = (result[0] if isinstance(result, tuple) else result).double()
+            return result
         if name in _OPENED and op in private.rules():
             with private.intercept(partial(self.step, precision._replace(written=0.0))):
                 result = private.rules()[op](*args, **kwargs)
@@ -91,6 +96,9 @@ def _is_double(value: Any) -> bool:
 def _terms(name: str, kind: Kind, args: Sequence[Any]) -> int:
     """How many terms an element of the result adds up, or an estimate from the longest axis."""
     tensors = [x for x in args if _is_double(x)]
+    if kind is Kind.RESAMPLING:
+        sizes = [size for x in args if isinstance(x, list) for size in x[2:] or x if isinstance(size, int)]
+        return max([1, *sizes, *(size for x in tensors for size in x.shape[2:])])
     if kind not in (Kind.SUM, Kind.MATRIX_PRODUCT, Kind.COMPOUND) or not tensors:
         return 1
     if name == "convolution":
@@ -113,8 +121,8 @@ class _Shadow(NamedTuple):
 class Shadowed:
     """Lets a function run on tensors of its real dtypes, and computes each step on their float64 shadows.
 
-    A function that gets float64 tensors shows no dtypes: `h.to(x.dtype)` does nothing there. Shadows belong to storages,
-    so views and writes in place need no care.
+    A function that gets float64 tensors shows no dtypes: `h.to(x.dtype)` does nothing there. Shadows belong to
+    storages, so views and writes in place need no care.
     """
 
     def __init__(self, noisy: Noisy, is_derivative: bool) -> None:
