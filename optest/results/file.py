@@ -121,6 +121,9 @@ _DEFAULTS: dict[str, Any] = {
 }
 _OMITTED = [MISSING if name in ("message", "seconds") else default for name, default in _DEFAULTS.items()]
 _NESTED = (dict, list)
+_NUMBERS = (int, float)
+# Measured errors stop here, so that they can be rounded and stay finite.
+_LARGEST = 1e308
 _values_of = attrgetter(*_DEFAULTS)
 # ASCII escapes keep lone surrogates and the separators that some readers take for line ends.
 _ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
@@ -329,4 +332,17 @@ class _Reader:
         names = (record.case, record.op, record.backend, record.dtype, record.route, record.probe, record.message)
         if record.status not in STATUSES or type(record.order) is not int or set(map(type, names)) != {str}:
             raise ValueError("not a result")
+        if record.accuracy is not None and not all(map(_is_measurement, record.accuracy.values())):
+            raise ValueError("not an accuracy")
         return record
+
+
+def _is_measurement(found: dict[str, Any]) -> bool:
+    worst, rms = found["worst"], found["rms"]
+    return (
+        type(worst) in _NUMBERS
+        and type(rms) in _NUMBERS
+        and 0 <= worst <= _LARGEST
+        and 0 <= rms <= _LARGEST
+        and type(found["level"]) is type(found["term"]) is str
+    )
