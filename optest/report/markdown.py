@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from optest.report import failures, strength
+from optest.report import accuracy, failures, strength
 from optest.report.coverage import Tally, percent
 from optest.report.digest import Digest, declared_detail, figures, gaps_detail, known_counts, listed, scope_notes
 from optest.report.marks import MARKS
 from optest.report.tables import Table, tables
-from optest.report.text import clip, counted, describe, headline, one_line, visible
+from optest.report.text import clip, counted, describe, headline, one_line, order_name, visible
 
 # The most that GitHub shows as a job summary.
 MOST_BYTES = 1024 * 1024
 _MOST_FAILURES = 100
+# Enough for the heading of the last section, and to say that the rest of it is left out.
+_LEAST_ROOM = 100
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;"}
 # Punctuation that GitHub reads as markup or as the start of a link. An underscore within a word is neither.
@@ -29,13 +31,21 @@ _LEGEND = (
 
 
 def render(digest: Digest, most_bytes: int = MOST_BYTES) -> str:
+    """Accuracy comes last and takes the room that is left, so that its figures never move a line of the rest."""
+    by_backend, measured = tables(digest.coverage), accuracy.tables(digest.coverage.verdicts)
+    text = _fitted(digest, lambda page: page.blocks(by_backend), most_bytes - _LEAST_ROOM * bool(measured))
+    if not measured:
+        return text
+    return text + "\n" + _fitted(digest, lambda page: page.accuracy(measured), most_bytes - len(text.encode()) - 1)
+
+
+def _fitted(digest: Digest, blocks: Callable[[_Page], Iterable[str]], most_bytes: int) -> str:
     """Leave out rows, the least alarming first, until the text fits."""
-    by_backend = tables(digest.coverage)
     # No table can hold more rows than this and fit, since a row takes at least 16 bytes.
     limit = most_bytes // 16
     while True:
-        page = _Page(digest, by_backend, limit)
-        data = ("\n\n".join(page.blocks()) + "\n").encode()
+        page = _Page(digest, limit)
+        data = ("\n\n".join(blocks(page)) + "\n").encode()
         if len(data) <= most_bytes:
             return data.decode()
         if limit == 0:
@@ -73,26 +83,53 @@ def _cell(cell: Tally | None) -> str:
     return _state(cell.mark) + (f" ({cell.passed}/{cell.checks} passed)" if some_passed else "")
 
 
+def _errors(cell: accuracy.Figures | None) -> str:
+    if cell is None:
+        return ""
+    if cell.worst is None or cell.rms is None:
+        return "wrong"
+    return (f"{_ulps(cell.worst)} / {_ulps(cell.rms)}" if cell.worst else "exact") + ", some wrong" * cell.wrong
+
+
+def _ulps(number: float) -> str:
+    """One decimal, and two digits at most. Further ones differ between machines and seeds."""
+    return f"{number:.1f}" if number < 9.95 else f"{float(f'{number:.2g}'):g}"
+
+
 class _Page:
     """The blocks of the page, with at most `limit` rows in each table."""
 
-    def __init__(self, digest: Digest, by_backend: dict[str, list[Table]], limit: int) -> None:
+    def __init__(self, digest: Digest, limit: int) -> None:
         self.digest = digest
-        self.by_backend = by_backend
         self.limit = limit
         self.longest = 0
 
-    def blocks(self) -> Iterator[str]:
+    def blocks(self, by_backend: dict[str, list[Table]]) -> Iterator[str]:
         yield from self._summary()
         yield from self._trouble()
-        if self.by_backend:
-            yield from self._legend()
-        for backend, own in self.by_backend.items():
+        if by_backend:
+            yield from self._legend(by_backend)
+        for backend, own in by_backend.items():
             yield f"## {_name(backend)}"
             for table in own:
                 yield from self._matrix(table)
         yield from self._coverage()
         yield from self._allowances()
+
+    def accuracy(self, measured: dict[str, accuracy.Table]) -> Iterator[str]:
+        yield "## Accuracy"
+        yield accuracy.LEGEND
+        for backend, table in measured.items():
+            rows = (
+                (
+                    _name(row.entry),
+                    _name(f"{row.route} {order_name(row.order, row.route)}"),
+                    *(_errors(cells.get(dtype)) for dtype in table.dtypes),
+                )
+                for row, cells in table.rows.items()
+            )
+            header = ("op", "worst / RMS of", *map(_name, table.dtypes))
+            yield from self._table(f"### Accuracy on {_name(backend)}", header, rows, len(table.rows))
 
     def _table(
         self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], count: int, most: int | None = None
@@ -118,8 +155,8 @@ class _Page:
         yield from (f"> [!NOTE]\n> {_prose(note)}" for note in scope_notes(run))
         yield f"Made by optest {_name(run.optest)} with seed {_name(run.seed)}."
 
-    def _legend(self) -> Iterator[str]:
-        rows = (row for own in self.by_backend.values() for table in own for row in table.rows.values())
+    def _legend(self, by_backend: dict[str, list[Table]]) -> Iterator[str]:
+        rows = (row for own in by_backend.values() for table in own for row in table.rows.values())
         used = {cell.mark for row in rows for cell in row.values()}
         yield _LEGEND
         yield "\n".join(f"- {_state(state)}: {mark.meaning}" for state, mark in MARKS.items() if state in used)

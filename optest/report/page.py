@@ -8,13 +8,13 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from optest.report import failures, payload, strength, text
+from optest.report import accuracy, failures, payload, strength, text
 from optest.report.coverage import percent
 from optest.report.digest import Digest, declared_detail, figures, gaps_detail, listed, scope_notes
 from optest.report.marks import MARKS
 
 # In the order in which they use each other's names.
-_SCRIPTS = ("common.js", "map.js", "panel.js", "matrix.js", "address.js")
+_SCRIPTS = ("common.js", "map.js", "panel.js", "matrix.js", "accuracy.js", "address.js")
 # Of a known-fault entry: the evidence, then what it applies to.
 _FAULT_KEYS = (
     *("input", "observed", "right", "kind", "intermittent", "max_error"),
@@ -52,6 +52,8 @@ def render(digest: Digest) -> Iterator[str]:
         tone=_tone(digest),
         notes=scope_notes(digest.run),
         figures=figures(digest),
+        has_accuracy=any(map(accuracy.of_check, digest.coverage.verdicts)),
+        accuracy_legend=accuracy.LEGEND,
         strengths=list(strength.by("case", digest.run.records).items()),
         beyond_policy=strength.by_dtype(digest.run),
         declared_detail=declared_detail,

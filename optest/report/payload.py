@@ -7,8 +7,9 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
+from optest.report import accuracy
 from optest.report.coverage import RANK, STATES, CheckState, is_unjudged
 from optest.report.digest import Digest
 from optest.report.failures import Failure, plainest_first
@@ -32,10 +33,11 @@ _PROSE = ("status", "probe", "variant", "device", "symptom", "fault", "message",
 _CODE = ("command", "script", "file")
 _VALUES = (
     *("seconds", "used", "resolution", "judged", "excused", "strength", "worst", "wrong", "notes", "overrides"),
-    *("error_map", "abridged", "unjudged"),
+    *("error_map", "abridged", "unjudged", "accuracy"),
 )
 _FIELDS = {"prose": _PROSE, "code": _CODE, "values": _VALUES}
 _prose = attrgetter(*_PROSE)
+_Key = TypeVar("_Key")
 
 
 def index(digest: Digest) -> str:
@@ -73,9 +75,16 @@ def index(digest: Digest) -> str:
         "fields": _FIELDS,
         "starts": _starts(verdicts),
         "marks": {state: mark._asdict() for state, mark in MARKS.items()},
+        "accuracy": [_figures(verdict) for verdict in verdicts],
         "failures": [_failure(failure, positions, verdicts) for failure in digest.failures[:MOST_FAILURES]],
     }
     return _embed(line("index", values))
+
+
+def _figures(verdict: CheckState) -> list[Any] | int:
+    """A check's part in the table of accuracy: its worst and RMS error, then 1 if some was wrong. 0 if it has none."""
+    found = accuracy.of_check(verdict)
+    return [_two_digits(found.worst), _two_digits(found.rms), *[1] * found.wrong] if found else 0
 
 
 def _failure(failure: Failure, positions: dict[Check, int], verdicts: Sequence[CheckState]) -> dict[str, Any]:
@@ -134,16 +143,21 @@ def _abridged(verdicts: Iterable[CheckState]) -> set[int]:
     return {entry[-1] for entry in sorted(queue)[MOST_IN_FULL:]}
 
 
-class _Strings(dict[str, int]):
-    """Numbers each string when it is first looked up."""
+class _Numbered(dict[_Key, int]):
+    """Numbers each key when it is first looked up."""
 
-    def __missing__(self, text: str) -> int:
-        self[text] = len(self)
-        return self[text]
+    def __missing__(self, key: _Key) -> int:
+        self[key] = len(self)
+        return self[key]
 
 
 def _chunk(verdicts: Iterable[CheckState], abridged: set[int], files: dict[str, str]) -> str:
-    prose, code = _Strings(), _Strings()
+    prose, code, arrays = _Numbered[str](), _Numbered[str](), _Numbered[tuple[str, str, str]]()
+
+    def measured(name: str, found: dict[str, Any]) -> list[Any]:
+        """The place of an array's name, level and term in the chunk's list, and its errors unless it is exact."""
+        errors = [_two_digits(found["worst"]), _two_digits(found["rms"])] if found["worst"] else []
+        return [arrays[name, found["level"], found["term"]], *errors]
 
     def row(record: Record) -> list[Any]:
         # As text, or the browser would round large integers and drop the sign of a zero.
@@ -155,14 +169,25 @@ def _chunk(verdicts: Iterable[CheckState], abridged: set[int], files: dict[str, 
             *(_rounded(record.seconds), _rounded(record.used), record.resolution, record.judged),
             *(record.excused or None, record.strength, worst, record.wrong, record.notes, record.overrides),
             *(None if short else record.error_map, int(short), int(is_unjudged(record))),
+            [measured(*item) for item in (record.accuracy or {}).items()],
         ]
 
     checks = [[row(record) for record in _ordered(verdict.records)] for verdict in verdicts]
-    return line("chunk", {"checks": checks, "prose": [visible(text, block=True) for text in prose], "code": list(code)})
+    values = {
+        "checks": checks,
+        "prose": [visible(text, block=True) for text in prose],
+        "code": list(code),
+        "arrays": [[*map(visible, texts)] for texts in arrays],
+    }
+    return line("chunk", values)
 
 
 def _rounded(value: Any) -> Any:
     return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def _two_digits(number: float | None) -> float | None:
+    return number and float(f"{number:.2g}")
 
 
 def _embed(json: str) -> str:

@@ -26,6 +26,10 @@ def _record(status="passed", *, op="dot", backend="numpy", dtype="float64", rout
     return Record(op=op, backend=backend, dtype=dtype, route=route, order=order, status=status, **place)
 
 
+def _errors(level="each step", term="steps", **arrays):
+    return {name: {"worst": worst, "rms": rms, "level": level, "term": term} for name, (worst, rms) in arrays.items()}
+
+
 def _run(records, deselected=(), decomposable=None, **rest):
     plan = {record.check: False for record in deselected} | {record.check: True for record in records}
     environments = [Environment(name, "1.10", "cpu", tuple(ops)) for name, ops in (decomposable or {}).items()]
@@ -37,6 +41,12 @@ def _run(records, deselected=(), decomposable=None, **rest):
 def record():
     """Makes a record; by default a passed float64 gradient of `dot` on the declared inputs."""
     return _record
+
+
+@pytest.fixture
+def errors():
+    """Makes a record's `accuracy` from the worst and the RMS error of each array."""
+    return _errors
 
 
 @pytest.fixture

@@ -170,6 +170,57 @@ def test_any_size_limit_is_kept_and_admitted(hostile_run, most_bytes):
     assert "out for size" in source
 
 
+def test_accuracy_keeps_routes_and_orders_apart_and_takes_the_least_accurate_case(record, run_of, errors):
+    half = {"dtype": "bfloat16"}
+    records = [
+        record(order=0, accuracy=errors(out=(0, 0))),
+        record(order=0, **half, accuracy=errors(out=(0.499, 0.281))),
+        record(order=0, **half, probe="large", accuracy=errors(out=(9, 9))),
+        record(**half, accuracy=errors(x=(1.41, 0.3), y=(0.5, 0.2))),
+        record(**half, case="cases.TestOther", dynamic=True, accuracy=errors(x=(1, 0.42))),
+        record("inconclusive", **half, case="cases.TestUnsure", accuracy=errors(x=(9, 9))),
+        record(**half, order=2, accuracy=errors(x=(9, 9))),
+        record(**half, route="composite", variant="a", accuracy=errors(x=(123, 2.04))),
+        record("known", **half, route="composite", variant="b", accuracy=errors("", x=(1e9, 1e9))),
+        record("failed", route="jvp", accuracy=errors("", out=(1e9, 1e9))),
+        record(dtype="int64", order=0),
+        record(backend="torch", accuracy=errors(x=(2, 1))),
+    ]
+    text = render(run_of(records))
+    assert Rendered(text[text.index("## Accuracy") :]).rows == [
+        ["op", "worst / RMS of", "float64", "bfloat16"],
+        ["dot", "kernel forward", "exact", "0.5 / 0.3"],
+        ["dot", "kernel gradient", "", "1.4 / 0.4"],
+        ["dot", "composite gradient", "", "120 / 2.0, some wrong"],
+        ["dot", "jvp tangent", "wrong", ""],
+        ["op", "worst / RMS of", "float64"],
+        ["dot", "kernel gradient", "2.0 / 1.0"],
+    ]
+    assert text == render(run_of(records[::-1]))
+
+
+def test_accuracy_changes_no_other_line_and_is_the_first_to_go_for_size(record, run_of, errors):
+    def made(accuracy, **options):
+        return render(run_of([record(op=f"op{number}", accuracy=accuracy) for number in range(100)]), **options)
+
+    without = made(None)
+    assert "Accuracy" not in without
+    assert made(errors(x=(0.499, 0.281))) == made(errors(x=(0.487, 0.302)))
+    for room in (100, 400, 2000):
+        most = len(without.encode()) + room
+        text = made(errors(x=(3, 1)), most_bytes=most)
+        assert text.startswith(without + "\n## Accuracy")
+        assert len(text.encode()) <= most
+        assert "out for size" in text
+
+
+def test_names_in_the_accuracy_table_stay_text(record, run_of, errors, hostile):
+    records = [record(op=text, dtype=text, route=text, accuracy=errors(x=(1, 1))) for text, _ in hostile]
+    page = Rendered(render(run_of(records)))
+    assert not page.tags_in_cells
+    assert all([shown, f"{shown} gradient"] in [row[:2] for row in page.rows] for _, shown in hostile)
+
+
 def test_a_file_cut_off_mid_line_is_reported_as_incomplete(record, run_of, tmp_path):
     lines = list(results.lines(run_of([record(), record(op="pow")])))
     for text, cut in (("".join(lines), False), ("".join(lines[:-1])[:-20], True)):

@@ -330,6 +330,62 @@ def test_users_text_stays_text(show, hostile_run, hostile):
     assert page.evaluate("[window.injected, document.images.length]") == [None, 0]
 
 
+def test_accuracy_has_a_table_that_follows_the_filters_and_opens_the_checks(show, record, run_of, errors):
+    half = {"dtype": "bfloat16"}
+    records = [
+        record(**half, order=0, accuracy=errors("once", "rounding", out=(0.499, 0.281))),
+        record(**half, accuracy=errors(x=(1.41, 0.3), y=(0, 0))),
+        record(**half, case="cases.TestOther", accuracy=errors(x=(1, 0.42))),
+        record(**half, probe="large", accuracy=errors(x=(9, 9))),
+        record(**half, order=2, accuracy=errors(x=(9, 9))),
+        record(**half, route="composite", accuracy=errors(x=(3, 2))),
+        record("failed", **half, route="composite", variant="b", accuracy=errors("", x=(1e9, 1e8))),
+        record(op="pow", order=0, accuracy=errors(out=(0, 0))),
+    ]
+    page = show(run_of(records))
+    figures = "rows => rows.map(row => Array.from(row.querySelectorAll('td'), cell => cell.textContent))"
+    assert page.eval_on_selector_all("#accuracy tbody tr", figures) == [
+        ["", "0.5 / 0.28", "1.4 / 0.42"],
+        ["", "", "3 / 2 some wrong"],
+        ["exact", "", ""],
+    ]
+    for cell, said in (
+        ("0.5 / 0.28", 'out: 0.5 ULP worst, 0.28 RMS; meets the level "once"; largest term: rounding'),
+        ("some wrong", "x: 1.0e+9 ULP worst, 1.0e+8 RMS; did not pass"),
+        ("exact", "out: exact"),
+    ):
+        page.locator("#accuracy td button", has_text=cell).click()
+        expect(page.locator("dialog")).to_contain_text(said)
+        page.keyboard.press("Escape")
+    page.get_by_role("searchbox").fill("pow")
+    expect(page.locator("#accuracy td")).to_have_text(["exact"])
+    page.get_by_role("searchbox").fill("nothing")
+    expect(page.locator("#accuracy-nothing")).to_be_visible()
+    expect(show(run_of([record()])).locator("body > :not(script)", has_text="Accuracy")).to_have_count(0)
+
+
+def test_accuracy_rows_are_built_as_they_are_needed_and_names_stay_text(show, record, run_of, errors, hostile):
+    named = {text: errors(text, text, x=(1, 1))["x"] for text, _ in hostile}
+    page = show(run_of([record(op=f"{hostile[1][0]}{number}", accuracy=named) for number in range(120)]))
+    page.set_viewport_size(PHONE)
+    rows = page.locator("#accuracy tbody tr")
+    expect(rows).to_have_count(50)
+    rows.last.scroll_into_view_if_needed()
+    expect(rows).to_have_count(100)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.locator("#accuracy td button").first.click()
+    for _, shown in hostile:
+        expect(page.locator("dialog")).to_contain_text(f'{shown}: 1 ULP worst, 1 RMS; meets the level "{shown}"')
+    assert page.evaluate("[window.injected, document.images.length]") == [None, 0]
+
+
+def test_an_override_needs_no_reason(show, record, run_of):
+    page = show(run_of([record(overrides=[{"source": "case", "reason": "", "values": {"rounds": "once"}}])]))
+    assert page.locator("#overrides .item p").last.inner_html() == "<code>rounds = once</code>"
+    page.click(CELLS)
+    expect(page.locator("dialog dd", has_text="rounds")).to_have_text("rounds = once (case)")
+
+
 def test_a_large_run_is_compressed_and_built_as_it_is_needed(show, record, run_of, tmp_path):
     records = [
         record("failed", op=f"op{op:03}", probe=f"edge{probe:02}", message=f"点 {op}:{probe}\n{'wrong ' * 300}")

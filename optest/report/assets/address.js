@@ -14,6 +14,7 @@ function showView(view) {
   if (filters !== drawn) {
     setFilters(view);
     draw();
+    drawAccuracy();
     drawn = filters;
   }
   const panel = part(view, isOfPanel);

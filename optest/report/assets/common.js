@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 // A check is a position in each of the columns; `names` says what a column's numbers stand for.
-const { columns, names, fields, starts, marks, failures } = JSON.parse(byId("index").textContent);
+const { columns, names, fields, starts, marks, failures, accuracy } = JSON.parse(byId("index").textContent);
 const nameOf = (column, check) => names[column][columns[column][check]];
 const allChecks = Array.from(columns.state.keys());
 const PASSED = names.state.indexOf("passed");
@@ -75,6 +75,10 @@ async function recordsOf(check) {
     for (const name of fields.prose) record[name] = chunk.prose[row[next++]];
     for (const name of fields.code) record[name] = chunk.code[row[next++]];
     for (const name of fields.values) record[name] = row[next++];
+    record.accuracy = record.accuracy.map(([label, worst = 0, rms = 0]) => {
+      const [name, level, term] = chunk.arrays[label];
+      return { name, worst, rms, level, term };
+    });
     return record;
   });
 }

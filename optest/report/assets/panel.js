@@ -42,6 +42,13 @@ async function fillList(list, items, build, start = 0) {
 const shareOf = (record) => (typeof record.used === "string" ? Infinity : record.used);
 
 const short = (number) => (number >= 1e-3 && number < 1e5 ? String(Number(number.toPrecision(3))) : number.toExponential(1));
+
+// An error in ULP, to two digits.
+function ulps(number) {
+  if (number >= 1e5) return number.toExponential(1);
+  return number > 0 && number < 0.01 ? "<0.01" : String(Number(number.toPrecision(2)));
+}
+
 const percentage = (share) => (share > 0 && share < 0.001 ? "<0.1%" : `${Number((100 * share).toFixed(1))}%`);
 
 // What went wrong, in a word or two.
@@ -65,6 +72,12 @@ function usage(records) {
 
 const resolutionText = (resolution) =>
   resolution > 0 && `sees a relative error of ${short(resolution)} in one ordinary element`;
+
+function accuracyText({ name, worst, rms, level, term }) {
+  const error = worst ? `${ulps(worst)} ULP worst, ${ulps(rms)} RMS` : "exact";
+  const met = level ? `meets the level "${level}"` : "did not pass";
+  return `${name}: ${error}; ${met}${worst && term ? `; largest term: ${term}` : ""}`;
+}
 
 async function copy(button, source) {
   let copied = true;
@@ -102,7 +115,7 @@ function facts(record) {
   const excused = Object.entries(record.excused ?? {}).map(([why, count]) => `; ${count} excused (${why})`);
   const override = ({ source, reason, values }) => {
     const settings = Object.entries(values ?? {}).map(([name, value]) => `${name} = ${value}`);
-    return ["Tolerance override", `${settings.join(", ")} (${source}): ${reason}`];
+    return ["Tolerance override", `${settings.join(", ")} (${source})${reason?.trim() ? `: ${reason}` : ""}`];
   };
   const rows = [
     ["Worst element", worst?.index && `${worst.name ?? ""} ${worst.index}`],
@@ -112,6 +125,7 @@ function facts(record) {
     ["Wrong", wrong && `${wrong.count} of ${counted(wrong.of, "element")}`],
     ["Symptom", record.symptom],
     ["Judged", record.judged !== null && counted(record.judged, "element") + excused.join("")],
+    ["Accuracy", record.accuracy.map(accuracyText).join("\n")],
     ["Resolution", resolutionText(record.resolution)],
     ["Strength", strength?.planted && `saw ${strength.seen} of ${counted(strength.planted, "planted fault")}`],
     ...(strength?.survivors ?? []).map((fault) => ["Not seen", String(fault)]),
