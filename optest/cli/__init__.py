@@ -101,7 +101,7 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     command = add("report", stored.report, "write the reports again from stored results", options.JUDGING)
     command.add_argument("folder", nargs="?", metavar="DIR", type=Path, default=Path(options.DEFAULT_OUT))
 
-    command = add("diff", stored.diff, "list new failures, lost coverage and fixes", {})
+    command = add("diff", stored.diff, "list new failures, lost coverage, lost accuracy and fixes", {})
     command.epilog = "Exit status: 0 no regression; 1 a new failure or lost coverage; 2 a wrong call."
     command.add_argument("old", metavar="OLD", type=Path)
     command.add_argument("new", metavar="NEW", type=Path)

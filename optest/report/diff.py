@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
-from optest.report import coverage, failures
+from optest.report import coverage, drift, failures
 from optest.report.failures import WRONG
 from optest.report.text import counted, one_line, state_name, visible
 from optest.results.file import Run
@@ -22,6 +22,8 @@ class Diff:
 
     new_failures: list[str]
     lost: list[str]
+    # These still pass, so they are no regression.
+    less_accurate: list[str]
     fixed: list[str]
     gained: int
     # Coverage, with the gaps if the runs are of a suite.
@@ -54,7 +56,8 @@ def compare(old: Run, new: Run) -> Diff:
     gained = sum(state == "passed" and before.get(check) != "passed" for check, state in after.items())
     with_gaps = bool(old.suites or new.suites)
     shares = (each.total.overall if with_gaps else each.total.declared for each in (old_coverage, new_coverage))
-    return Diff(list(_new_failures(old, new)), lost, fixed, gained, with_gaps, *shares)
+    less_accurate = [_loss(each) for each in drift.losses(old_coverage.verdicts, new_coverage.verdicts)]
+    return Diff(list(_new_failures(old, new)), lost, less_accurate, fixed, gained, with_gaps, *shares)
 
 
 def _new_failures(old: Run, new: Run) -> Iterator[str]:
@@ -101,14 +104,27 @@ def _lost(before: dict[Check, str], after: dict[Check, str]) -> Iterator[str]:
             yield f"{failures.heading(check)}: passed -> {state_name(now)}"
 
 
+def _loss(loss: drift.Loss) -> str:
+    array = visible(loss.array + f" ({loss.variant})" * bool(loss.variant))
+    return f"{failures.heading(loss.check)}: RMS error of {array} {loss.before:.3g} -> {loss.after:.3g} ULP"
+
+
 def render(diff: Diff) -> str:
     blocks = []
-    for title, entries in (("New failures", diff.new_failures), ("Lost coverage", diff.lost), ("Fixed", diff.fixed)):
+    lists = {
+        "New failures": diff.new_failures,
+        "Lost coverage": diff.lost,
+        "Less accurate": diff.less_accurate,
+        "Fixed": diff.fixed,
+    }
+    for title, entries in lists.items():
         if entries:
             more = [f"... and {len(entries) - _MOST_LISTED:,} more"] if len(entries) > _MOST_LISTED else []
             blocks.append("\n  ".join([f"{title} ({len(entries):,}):", *entries[:_MOST_LISTED], *more]))
     shares = f"{coverage.percent(diff.before)} -> {coverage.percent(diff.after)}"
     ending = "This is a regression." if diff.regressed else "No regression."
+    if diff.less_accurate:
+        ending = f"{counted(len(diff.less_accurate), 'passing check')} became less accurate. {ending}"
     figure = "including gaps" if diff.with_gaps else "of declared checks"
     return "\n\n".join(
         [*blocks, f"Coverage {figure}: {shares}; {counted(diff.gained, 'check')} newly passed. {ending}"]
