@@ -40,6 +40,7 @@ def measure(actual: Array, expected: ExpectedArray, shares: Array, passes: bool)
     return {
         "worst": _short(worst),
         "rms": _short(norm(errors) / math.sqrt(count(actual))),
+        "count": count(actual),
         "level": "" if not passes else ONCE if worst <= _ROUNDED_ONCE else expected.level,
         "term": max(terms, key=terms.__getitem__, default=""),
     }

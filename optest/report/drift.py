@@ -35,9 +35,7 @@ class Loss(NamedTuple):
 class _Errors(NamedTuple):
     rms: float
     worst: float
-    # Of the record: the elements that were judged, and the arrays that they are in.
-    judged: int
-    arrays: int
+    elements: int
 
 
 def losses(old: Iterable[CheckState], new: Iterable[CheckState]) -> list[Loss]:
@@ -67,13 +65,13 @@ def _measured(verdict: CheckState) -> dict[tuple[str, str], _Errors]:
     for record in verdict.records:
         if record.probe == "base" and record.status == "passed" and record.accuracy:
             for name, array in record.accuracy.items():
-                errors = _Errors(array["rms"], array["worst"], record.judged or 0, len(record.accuracy))
+                errors = _Errors(array["rms"], array["worst"], array["count"])
                 found[record.variant, name] = max(errors, found.get((record.variant, name), errors))
     return found
 
 
 def _is_clear(old: _Errors, new: _Errors, check: Check) -> bool:
-    elements = _elements(old, new)
+    elements = min(old.elements, new.elements)
     # Equal errors are those of one element, or of copies of one, and one error may be large by chance.
     if elements <= 1 or not 0 < new.rms < new.worst:
         return False
@@ -81,18 +79,6 @@ def _is_clear(old: _Errors, new: _Errors, check: Check) -> bool:
     peak = new.worst / new.rms
     rest = new.rms * math.sqrt(max(0, elements - peak * peak) / (elements - 1))
     return rest > (_GROWTH + _CHANCE / math.sqrt(elements)) * _at_least_floor(old.rms, check)
-
-
-def _elements(*runs: _Errors) -> float:
-    """An array's size, or a cautious guess where it is one of several: a bias's gradient may have only three elements.
-
-    The worst error of a small array is never far above its RMS error.
-    """
-    share = min(each.judged / each.arrays for each in runs)
-    if all(each.arrays == 1 for each in runs):
-        return share
-    peak = max(each.worst / each.rms if each.rms else 0 for each in runs)
-    return min(share, min(peak, share) ** 4)
 
 
 def _at_least_floor(rms: float, check: Check) -> float:

@@ -344,5 +344,7 @@ def _is_measurement(found: dict[str, Any]) -> bool:
         and type(rms) in _NUMBERS
         and 0 <= worst <= _LARGEST
         and 0 <= rms <= _LARGEST
+        and type(found["count"]) is int
+        and 0 <= found["count"] <= _LARGEST
         and type(found["level"]) is type(found["term"]) is str
     )

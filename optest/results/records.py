@@ -89,8 +89,8 @@ class Record:
     excused: dict[str, int] | None = None
     # The smallest relative error in one element of ordinary size that would have been seen.
     resolution: float | None = None
-    # By array: {"worst", "rms"}, its measured error in ULP; the "level" of the error model that it met, or ""; and
-    # the "term" that made most of the allowance of the element that came closest to failing.
+    # By array: {"worst", "rms"}, its measured error in ULP; its "count" of elements; the "level" of the error model
+    # that it met, or ""; and the "term" that made most of the allowance of the element closest to failing.
     accuracy: dict[str, dict[str, Any]] | None = None
     # Under --strength: how many faults were "planted" and "seen", how many of them are in "excess" of the policy and
     # were "missed" all the same, and a description of each of the "survivors".
@@ -99,7 +99,7 @@ class Record:
     oracle: str = ""
     proof: str = ""
     notes: list[str] = field(default_factory=list)
-    # Tolerance overrides in force: {"source": str, "reason": str, "values": {field: number}}.
+    # Tolerance overrides in force: {"source": str, "reason": str, "values": {field: value}}.
     overrides: list[dict[str, Any]] = field(default_factory=list)
     # The traced program, on base records and failures.
     program: str = ""

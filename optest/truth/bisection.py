@@ -75,19 +75,21 @@ class Search:
         groups = self._bands() if in_bands else [slice(None)]
         return all(self._accept(self._read(group, is_quick=True), group) for group in groups)
 
-    def measure(self, most_groups: int, pieces: int = 1) -> None:
-        """A coarse allowance needs several `pieces` for one wrong element to stand out. It stops at the first one."""
+    def measure(self, most_groups: int, pieces: int = 1, each_array: bool = False) -> None:
+        """Stop at a wrong element, or one in `each_array`. A coarse allowance needs `pieces` for one to stand out."""
         work = max(self._surface.point.size, self._surface.value.size, 1)
         budget = int(np.clip(limits.WORK / work, limits.LEAST_GROUPS, most_groups))
         waiting = [part for band in self._bands() for part in np.array_split(band, min(pieces, budget)) if part.size]
-        odd = np.flatnonzero(~self._finite & self.unresolved)
-        budget, descents = budget + len(waiting), 2 * self.values.size.bit_length()
-        waiting += odd[:: odd.size // budget + 1, None].tolist()
-        while waiting and budget > 0 and not self.is_refuted:
-            group, budget = np.asarray(waiting.pop()), budget - 1
-            if group.size == 1:
-                self.settle(int(group[0]))
-            elif not self._accept(reading := self._read(group), group):
+        odd, is_open = np.flatnonzero(~self._finite & self.unresolved), ~self.singular
+        budget, descents = budget + len(waiting), 2 * len(self._surface.spans) * self.values.size.bit_length()
+        waiting += list(odd[:: odd.size // budget + 1, None])
+        while waiting and budget > 0 and (each_array or not self.is_refuted):
+            group = waiting.pop()
+            group, budget = group[is_open[group]], budget - int(is_open[group].any())
+            if group.size == 1 and not self.settle(int(group[0])):
+                self.is_refuted = True
+                is_open[next(span for span in self._surface.spans if group[0] < span.stop)] = False
+            elif group.size > 1 and not self._accept(reading := self._read(group), group):
                 if descents and reading.miss > reading.tolerance + MARGIN * reading.error:
                     # A clear miss is followed down at once, at no cost to the rest.
                     waiting, budget, descents = [*waiting, *np.array_split(group, 2)], budget + 2, descents - 1
@@ -151,30 +153,29 @@ class Search:
             self.unresolved[group] = False
         return reading.agrees
 
-    def settle(self, coordinate: int) -> None:
-        """Measure one coordinate as well as can be."""
+    def settle(self, coordinate: int) -> bool:
+        """Measure one coordinate as well as can be. Return False if that shows the claim to be wrong."""
         reading, is_finite = self._read(np.array([coordinate]), is_final=True), self._finite[coordinate]
         speed, slope = float(reading.direction[coordinate]), reading.slope
         has_slope = not reading.is_singular and math.isfinite(slope + reading.error)
         if not has_slope or not (is_finite or self._is_regular(coordinate)):
             self.singular[coordinate], self.unresolved[coordinate] = True, False
-            return
+            return True
         error = MARGIN * reading.error if reading.agrees else 2 * MARGIN * reading.worst_error
         allowed = reading.tolerance + error
-        is_kink = reading.width > allowed
-        if not is_finite:
-            self.is_refuted = True
-        elif not reading.agrees:
+        is_kink, is_right = reading.width > allowed, bool(is_finite)
+        if is_finite and not reading.agrees:
             if reading.miss <= allowed and not is_kink:
-                return
+                return True
             # Beside tiny outputs that moved, ordinary ones may have stood still only because they are rounded.
             hidden = math.inf if abs(slope) <= error else self._surface.rounding / limits.FIRST_STEP
             if reading.miss > (allowed := allowed + min(self._claim.residue * abs(speed), hidden)):
-                is_kink = is_subgradient(self._surface, *reading[:4])
-                slope, self.is_refuted = reading.claimed if is_kink else slope, self.is_refuted or not is_kink
+                is_kink = is_right = is_subgradient(self._surface, *reading[:4])
+                slope = reading.claimed if is_kink else slope
         self.values[coordinate] = slope / speed if abs(slope) > 2 * reading.error else 0.0
         self.bound[coordinate] = (allowed + reading.width) / abs(speed)
         self.kinked[coordinate], self.unresolved[coordinate] = is_kink, False
+        return is_right
 
     def _is_regular(self, coordinate: int) -> bool:
         """Unless its least move makes an infinite output finite, or another value of it defines one that is NaN."""

@@ -14,7 +14,7 @@ from optest.arrays import Arrays, magnitudes
 from optest.errors import tried
 from optest.judge import Comparison, Expected, compare
 from optest.judge.expected import KINK, SINGULAR
-from optest.results.tolerance import Standard
+from optest.results.tolerance import POLICIES, Standard
 from optest.samples.point import Point
 from optest.truth import close_calls, inexact, kinks, limits, measured
 from optest.truth.allowance import Allowances
@@ -105,7 +105,7 @@ class Truth:
 
         def appeal(comparison: Comparison, _: int) -> Comparison:
             expected = close_calls.with_tied_indices(comparison.expected, self.forward.perturbed)
-            expected = inexact.allowing(expected, self.roughness, self.point.outputs)
+            expected = inexact.allowing(expected, self._errors, bool(self.roughness))
             return close_calls.appeal(compare(actual, expected), self.forward, standard)
 
         return self._widening(actual, standard, expect or partial(self.expected_forward, standard), appeal)
@@ -118,6 +118,16 @@ class Truth:
         least = dtypes.limits("float32").eps * all(slots[at].name in self.sources.reference.narrowed for at in moved)
         evaluate = partial(self.sources.evaluate, shared=self.point.sample.shared)
         return max(least, inexact.roughness(evaluate, inputs, moved, self.point.outputs))
+
+    @cached_property
+    def _errors(self) -> Arrays | None:
+        """The reference's own error in each output."""
+        point, perturbed = self.point, self.forward.perturbed
+        lost: Arrays | None = [error / POLICIES["float64"].conditioning for error in perturbed.own_error]
+        if self.sources.reference.backend == "numpy" and not perturbed.sees_steps:
+            function = point.transform(0).sharing(self.sources.function)
+            lost = inexact.lost_digits(function, point.stage(0).wide, point.outputs) or lost
+        return inexact.errors(self.roughness, point.outputs, lost)
 
     def _of_derivative(
         self, order: int, backend: str, is_reverse: bool, actual: Arrays, standard: Standard
@@ -176,7 +186,7 @@ class Truth:
         def make() -> Surface:
             results = function(self.point.stage(order - 1).wide) if is_lifted else perturbed.values
             is_exact = not thorough or (lower.source.traced if lower else is_lifted)
-            errors = None if is_exact else inexact.errors(self.roughness, results, None if lower else perturbed)
+            errors = None if is_exact else inexact.errors(self.roughness, results) if lower else self._errors
             return self.coordinates(order).surface(function, results, errors)
 
         return self._once((Surface, order, lower, thorough), make)

@@ -11,9 +11,7 @@ from optest import dtypes
 from optest.arrays import Arrays, magnitudes, quantile
 from optest.errors import tried
 from optest.judge.expected import INEXACT, Expected
-from optest.results.tolerance import POLICIES
 from optest.truth import limits
-from optest.truth.perturb import Perturbed
 
 COARSE = (
     "the reference rounds to float32 inside, which is too coarse to verify this result; compute it in float64, or "
@@ -23,6 +21,7 @@ CONSTANTS = (
     "the reference has constants that JAX rounded to float32, which is too coarse for a float64 result; cast to "
     "jnp.promote_types(x.dtype, jnp.float32) instead"
 )
+_EXTENDED = {"f": np.longdouble, "c": np.clongdouble}
 _SINGLE = dtypes.limits("float32").eps
 # The weights of a sixth difference, scaled so that it is a few times the noise, at points that lie a rounding or two of
 # float32 apart and clear of a singularity at the inputs themselves.
@@ -46,20 +45,31 @@ def roughness(evaluate: Callable[[Arrays], Arrays], inputs: Arrays, moved: Colle
     return max(*found, _SINGLE) if found else 0.0
 
 
-def errors(roughness: float, outputs: Arrays, perturbed: Perturbed | None = None) -> list[np.ndarray] | None:
-    """That roughness as an error in each element, or what a `perturbed` program loses where its terms cancel."""
+def lost_digits(function: Callable[..., Arrays], inputs: Arrays, outputs: Arrays) -> Arrays | None:
+    """The error of each element of a numpy function, as extended precision shows it. Some machines have none."""
+    if sum(array.size for array in inputs) > limits.LARGE:
+        return None
+    extended = [array.astype(_EXTENDED.get(array.dtype.kind, array.dtype)) for array in inputs]
+    finer = tried(lambda: [np.asarray(x) for x in function(*extended)]) or ()
+    if [(x.shape, x.dtype) for x in finer] != [(x.shape, _EXTENDED.get(x.dtype.kind, x.dtype)) for x in outputs]:
+        return None
+    return [magnitudes(dtypes.widen(x) * 1.0 - output) for x, output in zip(finer, outputs, strict=True)]
+
+
+def errors(roughness: float, outputs: Arrays, lost: Arrays | None = None) -> list[np.ndarray] | None:
+    """That roughness as an error in each element, or what it has `lost` where terms cancel. None if it is exact."""
     found = []
     for which, sizes in enumerate(map(magnitudes, outputs)):
-        lost = perturbed.own_error[which] / POLICIES["float64"].conditioning if perturbed else 0.0
         rough = roughness * (sizes + min(sizes.sum() / max(sizes.size, 1), 1 + quantile(sizes, 1 / 2)))
-        found.append(np.maximum(rough, lost * (lost > limits.EXACT * sizes)))
+        found.append(np.maximum(rough, lost[which] * (lost[which] > limits.EXACT * sizes)) if lost else rough)
     return found if any(map(np.any, found)) else None
 
 
-def allowing(expected: Expected, roughness: float, outputs: Arrays) -> Expected:
-    """A forward may be off by the reference's roughness. Where that is the more, a pass proves too little."""
-    for which, error in enumerate(errors(roughness, outputs) or ()):
+def allowing(expected: Expected, errors: Arrays | None, is_rough: bool) -> Expected:
+    """A forward may be off by the reference's error. If it `is_rough` throughout, a pass then proves too little."""
+    for which, error in enumerate(errors or ()):
         array, bound = expected.arrays[which], limits.INEXACT_MARGIN * error
         if array.values.dtype.kind in "fc" and (is_blurred := bound > array.allowed).any():
-            expected = replace(expected.replacing(which, array.widened(INEXACT, bound, is_blurred)), doubt=COARSE)
+            expected = expected.replacing(which, array.widened(INEXACT, bound, is_blurred))
+            expected = replace(expected, doubt=COARSE) if is_rough else expected
     return expected

@@ -76,9 +76,8 @@ class Kinks:
         misses = np.nan_to_num(np.abs(claimed - self.values) - self.slack, nan=math.inf)
         search = Search(surface, Claim(claimed, allowed, size, SAME))
         for coordinate in np.flatnonzero(suspects)[np.argsort(-misses[suspects])][: limits.APPEALS]:
-            search.settle(coordinate)
-            if search.is_refuted or search.unresolved[coordinate]:
-                suspects &= search.unresolved == 0
+            if not search.settle(coordinate) or search.unresolved[coordinate]:
+                suspects &= ~search.unresolved
                 suspects[coordinate] = False
                 break
         return expected.excusing(KINK, results.gathered(suspects))

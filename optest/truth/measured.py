@@ -22,12 +22,12 @@ def gradient(coordinates: Coordinates, surface: Surface, actual: Arrays, standar
     """Measure the op's own gradient, in as many groups as can be afforded."""
     point, search = coordinates.point, Search(surface, _claim(coordinates, actual, standard))
     most = most or (limits.DECLARED_GROUPS if point.sample.is_base else limits.PROBE_GROUPS)
-    search.measure(most, pieces=1 if standard.precision == "float64" else most)
     if coordinates.order == 2:
         # It ends with the gradients of the cotangents, which are the outputs' slopes. A NaN has none.
         outputs = [point.outputs[at] for at in point.stage(0).differentiable]
         search.singular[coordinates.of_inputs :] |= np.isnan(Coordinates(point, 1).outputs.pack(outputs))
-    excused = {SINGULAR: search.singular, UNRESOLVED: search.unresolved}
+    search.measure(most, pieces=1 if standard.precision == "float64" else most, each_array=True)
+    excused = {SINGULAR: search.singular, UNRESOLVED: search.unresolved & ~search.singular}
     return _expected(coordinates, standard, search.values, search.bound, excused, search.kinked)
 
 

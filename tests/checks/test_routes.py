@@ -28,7 +28,7 @@ def untraceable(x):
 def test_any_slope_between_those_of_a_kink_is_valid_in_forward_mode(run, make, at_zero, reference):
     case = relu(make, lambda x: np.where(x == 0, at_zero, x > 0), reference)
     records = run(case, probes=("base", "zeros")).where(route="jvp")
-    assert records.statuses == {"passed"} and ("numeric slopes of" in records[0].oracle) == (reference is untraceable)
+    assert records.statuses == {"passed"} and ("float64 numpy jvp" in records[0].oracle) == (reference is untraceable)
 
 
 @pytest.mark.parametrize("at_zero", [2.0, -1.0, np.nan])

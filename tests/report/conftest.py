@@ -27,7 +27,10 @@ def _record(status="passed", *, op="dot", backend="numpy", dtype="float64", rout
 
 
 def _errors(level="each step", term="steps", **arrays):
-    return {name: {"worst": worst, "rms": rms, "level": level, "term": term} for name, (worst, rms) in arrays.items()}
+    return {
+        name: {"worst": worst, "rms": rms, "count": 9, "level": level, "term": term}
+        for name, (worst, rms) in arrays.items()
+    }
 
 
 def _run(records, deselected=(), decomposable=None, **rest):

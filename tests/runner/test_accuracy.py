@@ -38,8 +38,9 @@ class TestChanged(TestTwin):
 ONLY = ("--probe", "base", "--route", "kernel", "-n", 1)
 
 
-def errors(**arrays):
-    return {name: {"worst": worst, "rms": rms, "level": "once", "term": ""} for name, (worst, rms) in arrays.items()}
+def errors(count=4096, **arrays):
+    fields = {"count": count, "level": "once", "term": ""}
+    return {name: {"worst": worst, "rms": rms, **fields} for name, (worst, rms) in arrays.items()}
 
 
 def test_diff_lists_a_kernel_that_rounds_more_often_and_not_its_twin(project):
@@ -87,15 +88,15 @@ def test_the_project_may_demand_one_rounding_without_a_reason(project):
 def test_only_a_clear_loss_is_listed(project, record, run_of, old, new, place, listed):
     for name, given in (("old", old), ("new", new)):
         fields = {"dtype": "bfloat16", "judged": 4096} | place
-        project.store(name, run_of(record(**fields, accuracy=given and errors(x=given))))
+        project.store(name, run_of(record(**fields, accuracy=given and errors(fields["judged"], x=given))))
     status, output = project.optest("diff", "old", "new")
     assert (status, "Less accurate (1)" in output) == (0, listed)
 
 
-@pytest.mark.parametrize(("worst", "listed"), [(2.6, False), (6, True)])
-def test_a_small_array_beside_a_large_one_gets_the_margin_of_a_small_one(project, record, run_of, worst, listed):
-    for name, weight in (("old", (0.1, 0.07)), ("new", (worst, 1.5))):
-        accuracy = errors(x=(0.5, 0.28), weight=weight)
+@pytest.mark.parametrize(("count", "listed"), [(4, False), (100, True)])
+def test_a_small_array_beside_a_large_one_gets_the_margin_of_a_small_one(project, record, run_of, count, listed):
+    for name, weight in (("old", (0.1, 0.07)), ("new", (2.6, 1.5))):
+        accuracy = errors(x=(0.5, 0.28)) | errors(count, weight=weight)
         project.store(name, run_of(record(dtype="bfloat16", judged=4096, accuracy=accuracy)))
     assert ("RMS error of weight 0.07 -> 1.5 ULP" in project.optest("diff", "old", "new").output) == listed
 

@@ -82,7 +82,7 @@ class Noisy:
         """With `count`, only so many of several results."""
         if isinstance(result, tuple | list):
             first = [self.stored(each, amplitudes) for each in result[:count]]
-            return type(result)([*first, *result[len(first) :]])
+            return (list if isinstance(result, list) else tuple)([*first, *result[len(first) :]])
         return self.noise.stored(result, amplitudes, torch, self._convert) if _is_double(result) else result
 
     def _moved(self, value: Any, amplitude: float) -> Any:
