@@ -120,6 +120,10 @@ def of_tangent(beside: Neighbours, is_thorough: bool) -> Kinks:
     change = np.abs(surface.moved_to(surface.aside(limits.NEAR)).value - surface.value)
     jumps = bool((change > SAME * (np.abs(surface.value) + 1)).any())
     pieces = beside.pieces(beside.around(moves), moves[0]).including(beside.raw, jumps)
+    if is_thorough:
+        # Infinite slopes may cancel along tangents of both signs, but their sum is no number.
+        beside.unsigned = True
+        pieces = pieces._replace(singular=pieces.singular | beside.pieces(beside.around(moves[:1]), moves[0]).singular)
     values, slack = pieces.valid(beside.raw)
     # An output may depend on so many kinks that a few points show only a part of its range.
     slack += (pieces.kinked & pieces.several) * np.nan_to_num(pieces.high - pieces.low)

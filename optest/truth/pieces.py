@@ -50,6 +50,8 @@ class Neighbours:
         self.raw = coordinates.results.pack(perturbed.values)
         self.ordinary = coordinates.results.repeated(perturbed.ordinary)
         self.count, self._rng = coordinates.of_inputs, np.random.default_rng(0)
+        # Whether to take the magnitudes of the tangents.
+        self.unsigned = False
         x, bounds = surface.point, surface.bounds
         self._inward = (np.zeros(x.size) if bounds is None else (x <= bounds[0]) * 1.0 - (x >= bounds[1]))[: self.count]
 
@@ -58,7 +60,9 @@ class Neighbours:
         moved, coordinates = self.surface.point.copy(), self.coordinates
         move = np.where(self._inward == 0, move, side * self._inward * np.abs(move))
         moved[: self.count] += limits.NEAR * self.surface.reach[: self.count] * move
-        results = self._perturbed.run(coordinates.arguments(moved, coordinates.order))
+        arguments, inputs = coordinates.arguments(moved, coordinates.order), len(coordinates.point.sample.arrays)
+        arguments[inputs:] = [np.asarray(np.abs(x), x.dtype) if self.unsigned else x for x in arguments[inputs:]]
+        results = self._perturbed.run(arguments)
         return np.full(self.raw.size, math.nan) if results is None else coordinates.results.pack(results)
 
     def at_random(self) -> np.ndarray:
