@@ -54,14 +54,20 @@ class ExpectedArray:
 
     def widened(self, term: str, extra: Array | float, ranged: Array | None = None) -> ExpectedArray:
         """With one more term. The elements in `ranged` then count as excused for a reason of that name."""
-        masks = {term: ranged | self.ranged.get(term, False)} if ranged is not None and ranged.any() else {}
+        masks = (
+            {} if ranged is None or not namespace(ranged).any(ranged) else {term: _either(ranged, self.ranged, term)}
+        )
         terms = {**self.terms, term: extra + self.terms.get(term, 0.0)}
         return replace(self, allowed=self.allowed + extra, terms=terms, ranged={**self.ranged, **masks})
 
     def excusing(self, reason: str, mask: Array) -> ExpectedArray:
         if not namespace(mask).any(mask):
             return self
-        return replace(self, excused={**self.excused, reason: mask | self.excused.get(reason, False)})
+        return replace(self, excused={**self.excused, reason: _either(mask, self.excused, reason)})
+
+
+def _either(mask: Array, masks: Mapping[str, Array], name: str) -> Array:
+    return mask | masks[name] if name in masks else mask
 
 
 @dataclass(frozen=True)

@@ -84,10 +84,13 @@ def _wrong_values(comparison: Comparison) -> Iterator[Verdict]:
 
 def _other_failures(comparison: Comparison) -> Iterator[Verdict]:
     expected = comparison.expected
-    if comparison.by_sum > 1:
+    if expected.sums and comparison.by_sum > 1:
         totals, used = tied_sums(comparison.actual, expected)
-        actual = [on_host(found) for found in comparison.actual]
-        yield failures.wrong_sum(actual, expected, int(used.argmax()), float(totals[used.argmax()]))
+        # A sum that has a wrong term says nothing more.
+        used[expected.sums.labels[np.concatenate(comparison.wrong)[expected.sums.members]]] = 0
+        if used.max() > 1:
+            actual = [on_host(found) for found in comparison.actual]
+            yield failures.wrong_sum(actual, expected, int(used.argmax()), float(totals[used.argmax()]))
     for (found, array, _, moments), signs in zip(_results(comparison), comparison.wrong_signs, strict=True):
         if moments and array.statistics and array.statistics.used(moments) > 1:
             yield failures.inaccurate(on_host(found), _on_host(array), expected.order, moments)

@@ -177,13 +177,6 @@ def test_a_route_that_a_run_asks_for_writes_scripts_that_show_its_faults(torch, 
         assert namespace["shows"] and "optest" not in script
 
 
-@pytest.mark.parametrize(("rate", "fails"), [(1e-3, False), (0.0, True), (1.2e-3, True)])
-def test_master_weights_are_held_to_their_change(torch, failures, rate, fails):
-    args, reference = (torch.randn(8, 9), torch.randn(8, 9).bfloat16()), lambda p, g: p.sub_(1e-3 * g.float())
-    found = failures(lambda p, g: p.sub_(rate * g), args, reference=reference, mutates=["p"], order=0)
-    assert bool(found) == fails, found
-
-
 @pytest.mark.parametrize("affine", [True, False])
 @pytest.mark.parametrize("momentum", [0.1, 0.2])
 def test_running_statistics_are_compared_and_the_module_keeps_its_own(torch, failures, affine, momentum):

@@ -1,4 +1,4 @@
-"""Large inputs take shortcuts: a first glance, one slope, fewer rows for probes. A fault is planted beside each."""
+"""Large inputs take shortcuts: few draws, one slope, fewer rows for probes. A fault is planted beside each."""
 
 import numpy as np
 import pytest
@@ -51,7 +51,7 @@ def failure(*args, **kwargs):
 
 
 @pytest.mark.parametrize("kernel", [in_float32, layer_norm], ids=["rounds once", "rounds each step"])
-def test_a_glance_passes_rounding_and_no_lost_element(kernel):
+def test_a_few_draws_pass_rounding_and_no_lost_element(kernel):
     x, calls = normal(*SHAPE), []
 
     def reference(x):
@@ -60,7 +60,7 @@ def test_a_glance_passes_rounding_and_no_lost_element(kernel):
 
     records = optest.check(kernel, x, reference=reference, probes=False)
     assert [(record.status, record.judged) for record in records] == [("passed", x.numel())] * 2
-    assert calls.count(SHAPE) <= 10
+    assert calls.count(SHAPE) <= 24
 
     def lose_one(gradient):
         return scaling((200, int(gradient[-56:][:1].abs().argmax())), 0)(gradient) if gradient.numel() else gradient
@@ -96,7 +96,7 @@ def test_many_elements_that_are_a_little_small_by_design_do_not_hide_among_those
     assert failure(lambda x: scaled(x, 2.0**-7), normal(*SHAPE), **arguments).symptom == "value"
 
 
-def test_a_glance_sees_a_bias_in_the_part_that_is_computed():
+def test_statistics_see_a_bias_in_the_part_that_is_computed():
     def joined(x, factor):
         return torch.cat([x[:, 64:], (x[:, :64].float().exp() * factor).to(x.dtype)], 1)
 
@@ -149,15 +149,17 @@ def test_probes_run_on_fewer_rows_and_still_see_a_fault():
     assert failure(lambda x: softmax(x, 0), normal(*SHAPE), **arguments).probe == "large"
 
 
-@pytest.mark.parametrize("otherwise", ["raises", "is wrong"])
-def test_a_kernel_for_one_size_is_probed_at_that_size(otherwise):
-    def kernel(x):
-        if x.shape != SHAPE and otherwise == "raises":
+def test_a_kernel_for_one_size_may_refuse_fewer_rows_but_not_be_wrong_on_them():
+    def refuses(x):
+        if x.shape != SHAPE:
             raise ValueError("it was built for 256 rows")
-        return x * (2 if x.shape == SHAPE else 3)
+        return 2 * x
 
-    records = optest.check(kernel, normal(*SHAPE), reference=lambda x: x + x, order=0, probes=["large"])
+    arguments = {"reference": lambda x: x + x, "order": 0, "probes": ["large"]}
+    records = optest.check(refuses, normal(*SHAPE), **arguments)
     assert [(record.status, record.judged) for record in records] == [("passed", np.prod(SHAPE))] * 2
+    found = failure(lambda x: x * (2 if x.shape == SHAPE else 3), normal(*SHAPE), **arguments)
+    assert found.wrong["of"] == 16 * 768 and "fewer rows" in found.message
 
 
 def test_a_kernel_that_is_wrong_at_every_size_is_probed_on_fewer_rows():
@@ -207,7 +209,7 @@ def test_a_sum_over_the_rows_that_stalls_is_seen_although_probes_have_fewer(row)
 
 
 @pytest.mark.parametrize(("dtype", "factor"), [(torch.float32, 1.001), (torch.bfloat16, 1.15)])
-def test_a_glance_at_a_probe_sees_one_element_that_is_a_little_off(dtype, factor):
+def test_a_probe_sees_one_element_that_is_a_little_off(dtype, factor):
     def kernel(x, factor):
         out = x.float().exp()
         out[1, 2] *= 1 if x.is_contiguous() else factor

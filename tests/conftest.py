@@ -1,7 +1,10 @@
+"""Ways to plant a fault and to see what optest makes of it, as a class and as a call."""
+
 import unittest
 
 import pytest
 
+import optest
 from optest import Float, OpTest, prim
 from optest.api.runner import Runner, running
 from optest.results.options import Observer, Options
@@ -73,3 +76,55 @@ def make():
         return type("TestPlanted", (OpTest,), {"__module__": __name__, **declared, **attributes})
 
     return make
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        yield torch
+
+
+@pytest.fixture
+def custom(torch):
+    """An op whose backward gets the cotangent and the inputs."""
+
+    def make(forward, backward):
+        class Op(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, *inputs):
+                ctx.save_for_backward(*inputs)
+                return forward(*inputs)
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return backward(gradient, *ctx.saved_tensors)
+
+        return lambda *inputs: Op.apply(*inputs)
+
+    return make
+
+
+@pytest.fixture
+def tamper(custom, torch):
+    """The identity, with a change to the gradient that flows back through it."""
+    return lambda change: custom(torch.clone, lambda gradient, x: change(gradient.clone(), x))
+
+
+@pytest.fixture
+def outcome():
+    """The records of a check, whether or not it raises."""
+
+    def run(*args, **kwargs):
+        try:
+            return optest.check(*args, **kwargs)
+        except optest.CheckError as error:
+            return error.records
+
+    return run
+
+
+@pytest.fixture
+def failures(outcome):
+    return lambda *args, **kwargs: [record for record in outcome(*args, **kwargs) if record.status == "failed"]

@@ -136,3 +136,13 @@ def test_scores_that_underflow_before_they_are_normalised(torch, failures, tampe
     arguments = torch.randn(16, 64, requires_grad=True), torch.randn(64) / 10
     found = failures(lambda x, bias: router(leaky(x), bias), arguments, reference=router, probes=["large"])
     assert (not found) == is_right
+
+
+@pytest.mark.parametrize("spoil", [None, "repeat", "swap"])
+def test_tied_indices_come_in_any_order_but_each_once(torch, failures, spoil):
+    def argsort(x):
+        order = x.shape[-1] - 1 - x.flip(-1).argsort(stable=True)
+        return {None: order, "repeat": order[[1, 1, 2, 3, 4, 5]], "swap": order[[0, 1, 3, 2, 4, 5]]}[spoil]
+
+    x = torch.tensor([1.0, 2, 1, 2, 1, 2])
+    assert bool(failures(argsort, x, reference=lambda x: x.argsort(stable=True), order=0, probes=False)) == bool(spoil)
