@@ -17,7 +17,7 @@ perturb        runs the reference again with that noise
 allowance      the named terms of each element, and the limits on the RMS error and the signed mean
 
 Excuses
-kinks          the valid derivatives where a function is not smooth, with `pieces` and `subgradients`
+kinks          the valid derivatives where a function is not smooth
 close_calls    results that depend on a choice which a tie or rounding decides
 extremes       what changes on NaN, infinities and the limits of a dtype
 inexact        a reference's own error

@@ -169,11 +169,8 @@ class _Terms:
         allowed = share * (limits.FLOOR_REACH * size)
         if self.may_cancel:
             ordinary = self.evidence.ordinary * max(order, 1)
-            parts = (
-                policy.scale * at_most(ordinary, _capped(self.own)),
-                policy.floor * at_most(ordinary, _capped(self.vanished)),
-            )
-            allowed = allowed + namespace(allowed).maximum(*parts)
+            own, vanished = (at_most(ordinary, _capped(size)) for size in (self.own, self.vanished))
+            allowed = allowed + namespace(allowed).maximum(policy.scale * own, policy.floor * vanished)
         if not order and (self.own or self.perturbed.sees_steps):
             return allowed
         # Autodiff makes a true zero as a difference, in nearly any formula beyond order 1.

@@ -15,7 +15,6 @@ from optest.judge.expected import TIE, Expected, ExpectedArray
 from optest.results.tolerance import ONCE, Standard
 from optest.truth import limits
 from optest.truth.allowance import Allowances, flushed
-from optest.truth.levels import Model
 from optest.truth.perturb import Perturbed
 
 
@@ -48,8 +47,10 @@ def appeal(comparison: Comparison, allowances: Allowances, standard: Standard) -
         return comparison
     expected, perturbed = comparison.expected, allowances.perturbed
     models = [allowances.model(standard, dtype) for dtype in standard.dtypes]
-    noisy = {model: _while_they_show(_under_noise(expected, perturbed, model)) for model in set(models)}
-    reordered, extras = _while_they_show(_reordered(expected, perturbed, standard)), []
+    # A change that the steps explain is no jump.
+    least = [2 * array.allowed + limits.SAME**2 * array.ordinary for array in expected.arrays]
+    noisy = {model: list(perturbed.jumps(model, least)) for model in set(models)}
+    reordered, extras = list(_reordered(expected, perturbed, standard)), []
     # A probe of values can make a whole line of them alike, and no few draws show all the orders of that.
     by_line = not perturbed.point.sample.is_declared and not perturbed.point.sample.varied
     for which, (array, actual) in enumerate(zip(expected.arrays, comparison.actual, strict=True)):
@@ -66,24 +67,8 @@ def appeal(comparison: Comparison, allowances: Allowances, standard: Standard) -
     return compare(comparison.actual, expected)
 
 
-def _while_they_show(draws: Iterator[Arrays]) -> list[Arrays]:
-    """The draws that show a jump. Large results get further draws only if the first pair does."""
-    found: list[Arrays] = []
-    for number, jumps in enumerate(draws):
-        found.append(jumps)
-        if number == 1 and sum(x.size for x in jumps) > limits.LARGE and not any(x.any() for y in found for x in y):
-            break
-    return found
-
-
-def _under_noise(expected: Expected, perturbed: Perturbed, model: Model) -> Iterator[Arrays]:
-    """For each draw and result, by how much each element jumps. A change that the steps explain is no jump."""
-    least = [2 * array.allowed + limits.SAME**2 * array.ordinary for array in expected.arrays]
-    return filter(None, (perturbed.jumps(model, draw, least) for draw in range(limits.CHOICE_DRAWS)))
-
-
 def _reordered(expected: Expected, perturbed: Perturbed, standard: Standard) -> Iterator[Arrays]:
-    """The same, with noise only on the values that are put in order. It reaches underflow and ties of the inputs."""
+    """The jumps of each draw with noise only on values that are put in order. It reaches underflow and tied inputs."""
     dtype = dtypes.accumulator(standard.precision) if standard.given("rounds") == ONCE else standard.precision
     noise = max(limits.ORDER_ULPS[dtype == dtypes.accumulator(dtype)] * dtypes.limits(dtype).eps, limits.FAINTEST)
 
@@ -117,7 +102,7 @@ def _along_lines(array: ExpectedArray, actual: np.ndarray, changes: np.ndarray, 
     room = np.abs(changes).max(0)
     if by_line:
         # A call between two values goes the other way in half of the draws at most.
-        undecided = 2 * changes.any(-1, keepdims=True).sum(0) > len(changes)
+        undecided = 2 * changes.any(-1, keepdims=True).sum(0) > limits.CHOICE_DRAWS
         room = np.maximum(room, 2 * room.max(-1, keepdims=True) * undecided)
     if values.dtype.kind not in "iu":
         # Where every choice gives a line the same sum, to take both or neither of two candidates is wrong.

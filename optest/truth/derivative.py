@@ -19,9 +19,8 @@ from optest.truth import close_calls, limits
 from optest.truth.allowance import Allowances
 from optest.truth.bisection import Claim, Search
 from optest.truth.differences import Slopes, along_tangents
-from optest.truth.kinks import Kinks, of_gradient, of_tangent
+from optest.truth.kinks import Kinks, Neighbours, of_gradient, of_tangent
 from optest.truth.perturb import Perturbed
-from optest.truth.pieces import Neighbours
 from optest.truth.sources import Source
 from optest.truth.surface import Coordinates, Surface
 
@@ -35,7 +34,7 @@ class Derivative:
         self.source, self.coordinates, self.surface, self.lower = source, coordinates, surface, lower
         self.point, self.order, self.program = coordinates.point, coordinates.order, source.build(False)
         self.values = list(map(dtypes.widen, self.program.run(self.point.stage(self.order).wide).results))
-        if not coordinates.results.fits(self.values):
+        if [(array.shape, array.dtype) for array in self.values] != coordinates.results.forms:
             raise ValueError("the derivative has another shape or dtype than it should")
         self.perturbed = Perturbed(self.program, self.point, self.order, self.values)
         self.allowances = Allowances(self.perturbed)
@@ -119,11 +118,10 @@ class Derivative:
 
     def _at(self, found: Kinks, expected: Expected) -> Expected:
         """With these kinks, and with what those of the order below pass on."""
-        if self.lower is None or not (below := self.lower.kinks).found:
+        if self.lower is None or not self.coordinates.is_tangent:
             return found.apply(expected)
-        if self.coordinates.is_tangent:
-            return found.apply(expected).excusing(KINK, below.results.gathered(below.kinked | below.singular))
-        return found.apply(expected).excusing(SINGULAR, self._reached_by(below.results.gathered(below.singular)))
+        below = self.lower.kinks
+        return found.apply(expected).excusing(KINK, below.results.gathered(below.kinked | below.singular))
 
     def appeal(self, standard: Standard, comparison: Comparison, effort: int) -> Comparison:
         """Look more closely where the results are wrong: for kinks, an overflow of the order below, and close calls."""
@@ -163,14 +161,6 @@ class Derivative:
             beside = gradient(coordinates.arguments(self.surface(False).aside(limits.ASIDE), 1), np.isinf)
             poles &= np.isfinite(beside) & (beside != 0)
         return poles | ~np.isfinite(gradient(point.stage(1).wide, np.isnan))
-
-    def _reached_by(self, masks: Arrays) -> list[np.ndarray]:
-        """The elements that depend on these elements of the order below: they change if those get no weight."""
-        arguments = self.coordinates.arguments(self.surface(False).aside(limits.ASIDE), self.order)
-        kept, weights = arguments[: -len(masks)], arguments[-len(masks) :]
-        unweighted = [x * ~mask.reshape(x.shape) for x, mask in zip(weights, masks, strict=True)]
-        runs = (any(map(np.any, masks)) and self.perturbed.run([*kept, *each]) for each in (weights, unweighted))
-        return [np.ravel(x != y) for x, y in zip(*(run or self.perturbed.sizes for run in runs), strict=True)]
 
 
 def _verdicts(claimed: np.ndarray, measured: Slopes, surface: Surface, allowed: np.ndarray | float) -> Arrays:

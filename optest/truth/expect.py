@@ -13,7 +13,6 @@ from optest import dtypes
 from optest.arrays import Arrays, magnitudes
 from optest.errors import tried
 from optest.judge import Comparison, Expected, compare
-from optest.judge.expected import KINK, SINGULAR
 from optest.results.tolerance import POLICIES, Standard
 from optest.samples.point import Point
 from optest.truth import close_calls, inexact, kinks, limits, measured
@@ -169,9 +168,8 @@ class Truth:
             return None
 
         sources = self.sources.derivatives(self.point, order, backend) if lower or order == 1 else ()
-        return next(
-            filter(None, (self._once((order, x.label, rtol, lower), partial(confirmed, x)) for x in sources)), None
-        )
+        each = (self._once((order, source.label, rtol, lower), partial(confirmed, source)) for source in sources)
+        return next(filter(None, each), None)
 
     def surface(self, order: int, lower: Derivative | None, thorough: bool) -> Surface:
         """The function whose derivative is this order, without the casts that make it a staircase."""
@@ -209,24 +207,15 @@ class Truth:
         dropped = Truth(self.sources, self.point.plain())._derivative(1, backend, limits.GOOD_ENOUGH)
         if dropped is None or not dropped.source.independent:
             raise NoTruth("without the reference's own gradient, cotangents of infinite outputs cannot be judged")
-        followed = Derivative(dropped.source, self.coordinates(1), dropped.surface, None)
-        unsure = self.coordinates(1).gathered(dropped.kinks.suspect | dropped.kinks.singular)
-
-        def expect(effort: int) -> Expected:
-            one, other = (each.without_kinks(standard, effort) for each in (followed, dropped))
-            arrays = []
-            for this, that, odd in zip(one.arrays, other.arrays, unsure, strict=True):
-                either = that.widened(KINK, this.allowed + magnitudes(this.values - that.values) / 2)
-                either = either.excusing(SINGULAR, odd | ~np.isfinite(this.values + that.values).ravel())
-                arrays.append(replace(either, values=(this.values + that.values) / 2, statistics=None))
-            return replace(one, arrays=arrays)
-
-        return expect
+        coordinates, found = dropped.coordinates, dropped.kinks
+        followed = coordinates.pack(dropped.perturbed.run(self.point.stage(1).wide) or dropped.values)
+        middle, slack = (followed + (other := coordinates.pack(dropped.values))) / 2, magnitudes(followed - other) / 2
+        unsure = found.suspect | found.singular | ~np.isfinite(middle)
+        either = kinks.Kinks(coordinates, middle, slack, slack > 0, unsure, unsure)
+        return lambda effort: either.apply(dropped.without_kinks(standard, effort))
 
 
 def _exactness(standard: Standard) -> float:
     """How exact a derivative must be to serve as the truth."""
-    policy = standard.policy()
-    if standard.precision == "float64":
-        return max(policy.rtol, policy.scale)
-    return max(limits.GOOD_ENOUGH, limits.SECOND_OPINION**2 * policy.rtol)
+    rtol, is_double = standard.policy().rtol, standard.precision == "float64"
+    return max(rtol, standard.policy().scale) if is_double else max(limits.GOOD_ENOUGH, limits.SECOND_OPINION**2 * rtol)

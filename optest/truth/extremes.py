@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -44,31 +45,26 @@ class Extremes:
             return replace(array, allowed=np.where(is_subnormal, (1 - limits.KEPT_SHARE) * sizes, array.allowed))
         return replace(array, signed=self._signed(which)) if self._probe == "signed_zeros" and is_pointwise else array
 
-    def _with(self, which: int, is_replaced: Callable[[np.ndarray], np.ndarray], value: float) -> np.ndarray | None:
-        """An output, with a value in the place of some floating inputs."""
-        run = self._perturbed.run(
-            [np.where(is_replaced(x), value, x) if x.dtype.kind == "f" else x for x in self._inputs]
-        )
-        return run[which] if run else None
+    def _with(self, which: int, change: Callable[[Any, np.ndarray], np.ndarray], value: Any) -> np.ndarray:
+        """An output with each floating input changed, or as it is if the reference rejects that."""
+        inputs = [change(value, x) if x.dtype.kind == "f" else x for x in self._inputs]
+        return (self._perturbed.run(inputs) or self._outputs)[which]
 
     def _has_no_value(self, which: int) -> np.ndarray:
-        output, undefined = self._outputs[which], np.zeros(self._outputs[which].shape, bool)
+        output = self._outputs[which]
         if output.dtype.kind == "f" and self._probe != "nan":
             # Its formula may have met inf - inf or have overflowed, where another one finds the limit.
             return np.isnan(output) if self._probe == "infinities" else ~np.isfinite(output)
         if output.dtype.kind == "f":
             # No number in the place of a NaN would change it. A formula such as 0 * x still gives it NaN.
-            first, *others = (self._with(which, np.isnan, value) for value in limits.IN_PLACE_OF_NAN)
-            return undefined if first is None else np.isnan(output) & np.all([first == x for x in others], axis=0)
+            found = [self._with(which, lambda y, x: np.where(np.isnan(x), y, x), y) for y in limits.IN_PLACE_OF_NAN]
+            return np.isnan(output) & (np.array(found) == found[0]).all(0)
         # A cast to an integer of what none can hold has no defined result, and processors differ in what they give.
         with np.errstate(invalid="log", call=(warnings := io.StringIO())):
             self._perturbed.run(self._inputs)
-        for value in (
-            limits.IN_PLACE_OF_EXTREME if output.dtype.kind in "iu" and "in cast" in warnings.getvalue() else ()
-        ):
-            tame = self._with(which, lambda x: ~(np.abs(x) < limits.EXTREME), value)
-            undefined |= tame is not None and tame != output
-        return undefined
+        if output.dtype.kind not in "iu" or "in cast" not in warnings.getvalue():
+            return np.zeros(output.shape, bool)
+        return np.any([self._with(which, _tamed, value) != output for value in limits.IN_PLACE_OF_EXTREME], axis=0)
 
     @cached_property
     def _pointwise(self) -> list[bool]:
@@ -92,11 +88,14 @@ class Extremes:
         """A zero's sign counts where the reference gives that of the limit, whichever input reaches zero last."""
         output, with_zeros = self._outputs[which], [x for x in self._inputs if x.dtype.kind == "f" and (x == 0).any()]
         signed = (output == 0) & bool(with_zeros)
-        for last in with_zeros:
-            beside = [
-                np.where(x == 0, np.copysign(limits.BESIDE_ZERO[x is last], x), x) if x.dtype.kind == "f" else x
-                for x in self._inputs
-            ]
-            limit = (self._perturbed.run(beside) or self._outputs)[which]
+        for limit in (self._with(which, _beside_zero, last) for last in with_zeros):
             signed &= (limit != 0) & (np.signbit(limit) == np.signbit(output))
         return np.ravel(signed)
+
+
+def _tamed(value: float, x: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(x) < limits.EXTREME, x, value)
+
+
+def _beside_zero(last: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, np.copysign(limits.BESIDE_ZERO[x is last], x), x)

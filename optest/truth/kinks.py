@@ -1,17 +1,21 @@
 """The valid derivatives where a function is not smooth: any between those of the pieces that meet there.
 
-Where the pieces agree, they also replace what autodiff made of the point itself, such as 0 / 0.
+Moving the inputs by far less than a rounding shows the pieces. Where they agree, they also replace what
+autodiff made of the point itself, such as 0 / 0.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from optest.arrays import magnitudes
-from optest.errors import tried
+from optest import dtypes
+from optest.arrays import Arrays, magnitudes
+from optest.errors import tolerating
 from optest.judge import Comparison, compare
 from optest.judge.expected import KINK, SINGULAR, Expected, TiedSums
 from optest.results.tolerance import Standard
@@ -20,9 +24,88 @@ from optest.truth import limits
 from optest.truth.allowance import unmeasured
 from optest.truth.bisection import Claim, Search
 from optest.truth.limits import SAME
-from optest.truth.pieces import Neighbours
-from optest.truth.sources import Source, Sources
-from optest.truth.surface import Packing, Surface
+from optest.truth.perturb import Perturbed
+from optest.truth.sources import Sources
+from optest.truth.surface import Coordinates, Packing, Surface
+
+
+class Pieces(NamedTuple):
+    """For each coordinate of the results."""
+
+    low: np.ndarray
+    high: np.ndarray
+    size: np.ndarray
+    # How much a result changes between the farther points, and how far it may be from its limit.
+    span: np.ndarray
+    drift: np.ndarray
+    kinked: np.ndarray
+    singular: np.ndarray
+
+    def including(self, own: np.ndarray, where: np.ndarray | bool) -> Pieces:
+        """With the point's own value as one more piece."""
+        own = np.where(where & np.isfinite(own), own, math.nan)
+        low, high = np.fmin(self.low, own), np.fmax(self.high, own)
+        return self._replace(low=low, high=high, kinked=self.kinked | (where & (high - low > SAME * self.size)))
+
+    def valid(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The middle and the half-width of what is valid. `raw` stands where it fits a single piece."""
+        values, slack = (self.low + self.high) / 2, (self.high - self.low) / 2 + self.drift
+        blur = self.span + SAME**2 * self.size
+        keep = self.singular | (~self.kinked & (np.abs(raw - values) <= slack + blur))
+        return np.where(keep, raw, values), np.where(keep, 0.0, slack + ~self.kinked * blur)
+
+
+class Neighbours:
+    """What a derivative's program gives beside the point. A move has a number up to 1 for each input coordinate."""
+
+    def __init__(self, perturbed: Perturbed, coordinates: Coordinates, surface: Surface) -> None:
+        self._perturbed, self.coordinates, self.surface = perturbed, coordinates, surface
+        self.raw = coordinates.results.pack(perturbed.values)
+        self.ordinary = coordinates.results.repeated(perturbed.ordinary)
+        self.count, self._rng = coordinates.of_inputs, np.random.default_rng(0)
+        # Whether to take the magnitudes of the tangents.
+        self.unsigned = False
+        x, bounds = surface.point, surface.bounds
+        self._inward = (np.zeros(x.size) if bounds is None else (x <= bounds[0]) * 1.0 - (x >= bounds[1]))[: self.count]
+
+    def along(self, move: np.ndarray, side: float = 1.0) -> np.ndarray:
+        """A coordinate on a bound moves inward, or outward on the negative `side`."""
+        moved, coordinates = self.surface.point.copy(), self.coordinates
+        move = np.where(self._inward == 0, move, side * self._inward * np.abs(move))
+        moved[: self.count] += limits.NEAR * self.surface.reach[: self.count] * move
+        arguments, inputs = coordinates.arguments(moved, coordinates.order), len(coordinates.point.sample.arrays)
+        arguments[inputs:] = [np.asarray(np.abs(x), x.dtype) if self.unsigned else x for x in arguments[inputs:]]
+        results = self._perturbed.run(arguments)
+        return np.full(self.raw.size, math.nan) if results is None else coordinates.results.pack(results)
+
+    def at_random(self) -> np.ndarray:
+        return self._rng.uniform(0.25, 1, self.count) * self._rng.choice((-1, 1), self.count)
+
+    def around(self, moves: Arrays) -> list[np.ndarray]:
+        """Along and against each move, and past a bound: only that tells relu at 0 from a product, which is smooth."""
+        seen = [self.along(side * move) for move in moves for side in (1, -1)]
+        return [*seen, self.along(moves[0], -1.0)] if self._inward.any() else seen
+
+    def differ(self, seen: Arrays) -> bool:
+        return not (np.ptp([self.raw, *seen], axis=0) <= SAME * (np.abs(self.raw) + self.ordinary)).all()
+
+    def pieces(self, seen: Arrays, first: np.ndarray) -> Pieces:
+        """What some points show, of which the first two are along the move `first` and against it."""
+        near, far = np.stack(seen), np.stack([self.along(side * limits.FARTHER * first) for side in (1, -1)])
+        is_infinite = np.isinf(near).any(0)
+        # A point outside the domain shows nothing, and its opposite stands for it.
+        every, far = (np.where(np.isfinite(each), each, math.nan) for each in (near, far))
+        near, far = (np.where(np.isnan(pair), pair[::-1], pair) for pair in (every[:2], far))
+        low, high = np.fmin.reduce(every), np.fmax.reduce(every)
+        largest, size = np.abs(near).max(0), np.fmax(np.abs(low), np.abs(high)) + self.ordinary
+        diverges = largest > np.maximum(limits.DIVERGING * np.abs(far).max(0), self.ordinary)
+        singular = np.isnan(low) | is_infinite | diverges
+        # What an infinite slope is multiplied into is no number either.
+        singular |= singular.any() & ~np.isfinite(self.raw)
+        span = np.nan_to_num(np.abs(far[0] - far[1]))
+        kinked = (high - low > SAME * size) & (high - low > span / math.sqrt(limits.FARTHER)) & ~singular
+        drift = limits.MARGIN * np.nan_to_num(np.abs(near.sum(0) - far.sum(0))) / 2
+        return Pieces(low, high, size, span, drift, kinked, singular)
 
 
 @dataclass(frozen=True)
@@ -99,7 +182,7 @@ def of_gradient(beside: Neighbours, is_valid: bool, focus: np.ndarray | None) ->
     suspect[:count] |= (np.bincount(labels, pieces.kinked[:count]) > 0)[labels] & ~pieces.singular[:count]
     valid = pieces.including(beside.raw if is_valid else beside.raw * math.nan, suspect)
     kinks = Kinks(coordinates, *valid.valid(beside.raw), valid.kinked, pieces.singular, suspect)
-    if coordinates.order > 1 or any(coordinates.complex) or not pieces.kinked.any():
+    if coordinates.order > 1 or max(coordinates.widths) > 1 or not pieces.kinked.any():
         return kinks
     # Tied inputs may share a gradient in any way, but moving them together has one slope.
     terms = np.stack([*seen[:4], *(np.where(np.isfinite(each), each, seen[0]) for each in seen[4:])]) * outward
@@ -124,39 +207,33 @@ def of_tangent(beside: Neighbours, is_thorough: bool) -> Kinks:
         # Infinite slopes may cancel along tangents of both signs, but their sum is no number.
         beside.unsigned = True
         pieces = pieces._replace(singular=pieces.singular | beside.pieces(beside.around(moves[:1]), moves[0]).singular)
-    values, slack = pieces.valid(beside.raw)
-    # An output may depend on so many kinks that a few points show only a part of its range.
-    slack += (pieces.kinked & pieces.several) * np.nan_to_num(pieces.high - pieces.low)
-    return Kinks(beside.coordinates.results, values, slack, pieces.kinked, pieces.singular, pieces.kinked)
+    return Kinks(beside.coordinates.results, *pieces.valid(beside.raw), pieces.kinked, pieces.singular, pieces.kinked)
 
 
-def held_to_choice(
-    comparison: Comparison, sources: Sources, point: Point, backend: str, standard: Standard
-) -> Comparison:
+def held_to_choice(passed: Comparison, sources: Sources, point: Point, backend: str, standard: Standard) -> Comparison:
     """A gradient is linear in its cotangent even at a kink, so order 2 must follow the subgradient that was chosen.
 
     This judges a few elements that a kink had excused. The op's choice on any route, or in float64, is right.
     """
-    first, inputs, expected = point.stage(1), len(point.sample.arrays), comparison.expected
+    first, inputs, expected = point.stage(1), len(point.sample.arrays), passed.expected
     weights = point.stage(2).wide[len(first.arguments) :]
 
-    def slope(kernel: Source, number: int, position: int) -> float | None:
-        unit = [np.zeros_like(cotangent) for cotangent in first.wide[inputs:]]
-        unit[number].flat[position] = 1
-        results = tried(lambda: kernel.build(False).run([*first.wide[:inputs], *unit]).results)
-        return sum(np.vdot(*pair).real for pair in zip(weights, results, strict=True)) if results else None
+    def slopes(number: int, position: int) -> Iterator[float]:
+        for given in (first.wide, first.arguments):
+            unit = [np.zeros_like(cotangent) for cotangent in given[inputs:]]
+            unit[number].flat[position] = 1
+            for kernel in sources.kernels(point, 1, backend, given):
+                with tolerating():
+                    results = map(dtypes.widen, kernel.build(False).run([*given[:inputs], *unit]).results)
+                    yield sum(np.vdot(*pair).real for pair in zip(weights, results, strict=True))
 
     for number, which in enumerate(range(len(first.names), len(expected.arrays))):
-        array, found = expected.arrays[which], comparison.actual[which].ravel()
-        if KINK not in array.excused or array.values.dtype.kind != "f":
-            continue
+        array, found = expected.arrays[which], passed.actual[which].ravel()
         room = max(array.resolution, unmeasured(standard).rtol) * (np.abs(found) + array.ordinary)
-        kernels = [x for narrow in (False, True) for x in sources.kernels(point, 1, backend, narrow)]
-        for at in np.flatnonzero(array.excused[KINK])[: limits.HELD]:
-            choices = [each for kernel in kernels if (each := slope(kernel, number, at)) is not None]
-            if choices and all(abs(found[at] - each) > room[at] for each in choices):
+        for at in np.flatnonzero(array.excused.get(KINK, False) & np.isrealobj(found))[: limits.HELD]:
+            if (choices := list(slopes(number, at))) and all(abs(found[at] - each) > room[at] for each in choices):
                 values, allowed, free = array.values.copy(), array.allowed.copy(), array.excused[KINK].copy()
                 values.flat[at], allowed[at], free[at] = choices[-1], room[at], False
                 array = replace(array, values=values, allowed=allowed, excused={**array.excused, KINK: free}, ranged={})
-                return compare(comparison.actual, expected.replacing(which, array))
-    return comparison
+                return compare(passed.actual, expected.replacing(which, array))
+    return passed

@@ -27,18 +27,17 @@ def gradient(coordinates: Coordinates, surface: Surface, actual: Arrays, standar
         outputs = [point.outputs[at] for at in point.stage(0).differentiable]
         search.singular[coordinates.of_inputs :] |= np.isnan(Coordinates(point, 1).outputs.pack(outputs))
     search.measure(most, pieces=1 if standard.precision == "float64" else most, each_array=True)
-    excused = {SINGULAR: search.singular, UNRESOLVED: search.unresolved & ~search.singular}
-    return _expected(coordinates, standard, search.values, search.bound, excused, search.kinked)
+    masks = {SINGULAR: search.singular, UNRESOLVED: search.unresolved, KINK: search.kinked}
+    return _expected(coordinates, standard.precision, search.values, search.bound, masks)
 
 
 def tangent(coordinates: Coordinates, surface: Surface, actual: Arrays, standard: Standard) -> Expected:
     """Each output's best slope along the tangents."""
     *_, best = (each for each in along_tangents(surface, coordinates.given) if each.is_firm)
     allowed, error = _claim(coordinates, actual, standard).allowed, limits.MARGIN * best.error
-    is_vague = ~(error + best.gap < limits.SECOND_OPINION * best.size)
-    excused = {SINGULAR: surface.ignored | best.singular, KINK: is_vague & (best.gap > 0)}
-    excused[UNRESOLVED] = is_vague & ~excused[SINGULAR] & ~excused[KINK]
-    return _expected(coordinates, standard, best.slope, allowed + error + best.gap, excused, best.gap > 0)
+    is_vague = ~(error < limits.SECOND_OPINION * (best.size + best.gap))
+    masks = {SINGULAR: surface.ignored | best.singular, UNRESOLVED: is_vague, KINK: best.gap > 0}
+    return _expected(coordinates, standard.precision, best.slope, allowed + error + best.gap, masks)
 
 
 def _claim(coordinates: Coordinates, actual: Arrays, standard: Standard) -> Claim:
@@ -53,30 +52,17 @@ def _claim(coordinates: Coordinates, actual: Arrays, standard: Standard) -> Clai
     return Claim(values, allowed, magnitudes(values) + ordinary + floor, limits.ONLY_EVIDENCE, of_terms, residue)
 
 
-def _expected(
-    coordinates: Coordinates,
-    standard: Standard,
-    values: np.ndarray,
-    bound: np.ndarray,
-    excused: dict[str, np.ndarray],
-    kinked: np.ndarray,
-) -> Expected:
-    results, arrays = coordinates.results, []
-    names, is_odd = coordinates.point.stage(coordinates.order).names, np.any([kinked, *excused.values()], axis=0)
-    parts = map(results.gathered, (bound, kinked, is_odd))
-    for name, array, allowed, ranged, odd in zip(names, results.unpack(values), *parts, strict=True):
-        ordinary = typical(magnitudes(array)) or 1.0
-        resolution = quantile(thin(allowed[~odd]) / np.maximum(thin(magnitudes(array)[~odd]), ordinary), 3 / 4)
-        arrays.append(
-            ExpectedArray(name, array, allowed, ordinary, resolution, {}, {KINK: ranged}, {}, standard.precision)
-        )
-    expected = Expected(arrays, coordinates.order, by_slopes=True)
-    for reason, mask in {
-        **excused,
-        OVERFLOW: magnitudes(values) > dtypes.limits(standard.precision).largest / 2,
-    }.items():
-        expected = expected.excusing(reason, results.gathered(mask))
-    return expected
+def _expected(coordinates: Coordinates, dtype: str, values: np.ndarray, bound: np.ndarray, masks: dict) -> Expected:
+    """Elements at a kink are held to their bound, and those in other masks are excused."""
+    results, names, arrays = coordinates.results, coordinates.point.stage(coordinates.order).names, []
+    parts = map(results.gathered, (bound, masks[KINK], np.any(list(masks.values()), axis=0)))
+    for name, array, allowed, kinked, odd in zip(names, results.unpack(values), *parts, strict=True):
+        ordinary = typical(sizes := magnitudes(array)) or 1.0
+        resolution = quantile(thin(allowed[~odd]) / np.maximum(thin(sizes[~odd]), ordinary), 3 / 4)
+        found = ExpectedArray(name, array, allowed, ordinary, resolution, ranged={KINK: kinked}, dtype=dtype)
+        arrays.append(found.excusing(OVERFLOW, sizes > dtypes.limits(dtype).largest / 2))
+    expected = Expected(arrays, coordinates.order, by_slopes=True).excusing(SINGULAR, results.gathered(masks[SINGULAR]))
+    return expected.excusing(UNRESOLVED, results.gathered(masks[UNRESOLVED] & ~masks[SINGULAR]))
 
 
 def first_order(first: Coordinates, second: Coordinates, surface: Surface) -> Surface | None:

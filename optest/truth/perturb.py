@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 import numpy as np
 
-from optest import dtypes
-from optest.arrays import (
-    Array,
-    Arrays,
-    count,
-    flat,
-    is_floating,
-    largest,
-    magnitudes,
-    namespace,
-    norm,
-    quantile,
-    typical,
-    zeroed,
-)
+from optest import arrays, dtypes
+from optest.arrays import Array, Arrays, count, flat, is_floating, largest, magnitudes, namespace, norm, zeroed
 from optest.backends import Program
 from optest.backends.choices import Reordering
 from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step
@@ -41,6 +28,7 @@ class Perturbed:
         self.program, self.point, self.order, self.values = program, point, order, values
         stage = point.stage(order)
         self._arguments, self.dtypes = stage.wide, tuple(map(dtypes.name_of, stage.arguments))
+        self._precision = Precision.promoted(map(Precision.of, self.dtypes))
         kinds = {dtypes.real_part(name) for name in (*self.dtypes, *stage.dtypes) if name in dtypes.FLOATING}
         self._uniform = len(kinds) <= 1 and kinds <= {"float32", "float64"}
         # Until a run shows otherwise. That is so of the program, whichever run comes first.
@@ -53,7 +41,7 @@ class Perturbed:
 
     @cached_property
     def typical(self) -> list[float]:
-        return [typical(sizes) for sizes in self.sizes]
+        return list(map(arrays.typical, self.sizes))
 
     def run(self, arguments: Arrays) -> Arrays | None:
         return self._alike(tried(lambda: self.program.run(arguments).results))
@@ -83,25 +71,24 @@ class Perturbed:
     def _is_faithful(self, start: Array, values: Array, size: float) -> bool:
         is_rough = self.program.rounds_to or self.program.rounds_constants
         room = (limits.ROUGHLY_FAITHFUL if is_rough else limits.FAITHFUL) * size + limits.EXACT
-        return quantile(magnitudes(_change(start, values)), 1 / 2) <= room
+        return arrays.quantile(magnitudes(_change(start, values)), 1 / 2) <= room
 
     def _as_one_step(self, noise: Noise) -> Arrays | None:
         """Where the steps cannot be seen, the whole program is a compound step."""
         terms = max(map(count, self._arguments), default=1) // max(1, *map(count, self.values))
-        precisions, moved = list(map(Precision.of, self.dtypes)), []
-        for x, precision, bounds in zip(self._arguments, precisions, self.point.bounds(self.order), strict=True):
+        moved = []
+        for x, dtype, bounds in zip(self._arguments, self.dtypes, self.point.bounds(self.order), strict=True):
             if is_floating(x):
                 parts = np.ascontiguousarray(x).ravel().view(np.float64)
-                amplitude = noise.amplitudes(Step(Kind.COMPOUND, precision, terms)).operands
+                amplitude = noise.amplitudes(Step(Kind.COMPOUND, Precision.of(dtype), terms)).operands
                 x = np.clip(noise.moved(parts, amplitude), *bounds).view(x.dtype).reshape(x.shape)
             moved.append(x)
-        amplitudes = noise.amplitudes(Step(Kind.COMPOUND, Precision.promoted(precisions)))
-        results = self.run(moved)
+        results, amplitudes = self.run(moved), noise.amplitudes(Step(Kind.COMPOUND, self._precision))
         return results and [noise.stored(x, amplitudes, np) if is_floating(x) else x for x in results]
 
     def under_noise(self, model: Model, draw: int) -> list[Array] | None:
         """The change that is linear in the noise. It is measured with faint noise, which crosses no kink."""
-        strongest = max(model.noise(Step(Kind.ARITHMETIC, Precision.promoted(map(Precision.of, self.dtypes))), 1.0))
+        strongest = max(model.noise(Step(Kind.ARITHMETIC, self._precision), 1.0))
         faint = min(max(strongest, limits.FAINTEST), limits.FAINT)
         scale, saw_steps = faint / (strongest or faint), self.sees_steps
         if (results := self._noisy(partial(model.noise, scale=scale), draw)) is None:
@@ -124,27 +111,25 @@ class Perturbed:
 
     def unfused(self, model: Model) -> list[Array] | None:
         """The errors when each step is really rounded. Unlike under noise, equal values and constants err alike."""
-        rounds = model.rounding(Step(Kind.ARITHMETIC, Precision.promoted(map(Precision.of, self.dtypes)))).rounding
+        rounds = model.rounding(Step(Kind.ARITHMETIC, self._precision)).rounding
         results = self._noisy(model.rounding, 0) if self.sees_steps and (rounds or not self._uniform) else None
         return list(map(_change, results, self.values)) if results else None
 
-    def jumps(self, model: Model, draw: int, least: list[Array]) -> list[Array] | None:
-        """The changes beyond `least`, under noise that is strong enough to cross a threshold.
+    def jumps(self, model: Model, least: list[Array]) -> Iterator[list[Array]]:
+        """Each draw's changes beyond `least`, under noise that is strong enough to cross a threshold.
 
         Draws come in opposite pairs. Faint noise of the same pattern breaks exact ties alike, so those do not show.
         """
 
-        def run(scale: float) -> Arrays | None:
+        def run(draw: int, scale: float) -> Arrays | None:
             return self._noisy(partial(model.noise, scale=limits.OF_DRAWS * (-1) ** draw * scale), draw // 2, True)
 
-        def beyond(start: Arrays) -> list[Array]:
-            changes = map(_change, far or start, start)
-            return [zeroed(change, magnitudes(change) <= each) for change, each in zip(changes, least, strict=True)]
+        def beyond(far: Arrays, near: Arrays) -> list[Array]:
+            return [zeroed(x, magnitudes(x) <= each) for x, each in zip(map(_change, far, near), least, strict=True)]
 
-        far = run(1.0)
-        if not any(map(norm, found := beyond(self.values))):
-            return found
-        return beyond(near) if (near := run(min(limits.FAINTEST / model.finest, limits.FAINT**0.5))) else None
+        for draw in range(limits.CHOICE_DRAWS):
+            if (far := run(draw, 1.0)) and any(map(norm, beyond(far, self.values))):
+                yield beyond(far, run(draw, min(limits.FAINTEST / model.finest, limits.FAINT**0.5)) or far)
 
     def reordered(self, reordering: Reordering) -> Arrays | None:
         """The results, with noise on the values that the program puts in order."""

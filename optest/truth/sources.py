@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,6 @@ from optest.errors import CaseError, Unsupported
 from optest.results.options import Observer, Options
 from optest.samples.case import Case
 from optest.samples.point import Point, Transform
-
-_FORWARD = Transform(0, (), ())
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,7 @@ class Source:
 class Sources:
     """For a case that has a reference, if only its own forward."""
 
-    def __init__(
-        self, case: Case, options: Options, dtype: str = "float64", built: dict[Any, Program] | None = None
-    ) -> None:
+    def __init__(self, case: Case, options: Options, dtype: str = "float64", built: dict | None = None) -> None:
         """`built` holds programs, and may be shared with the sources for another dtype under test."""
         assert case.reference is not None
         self.case, self.reference, self._options = case, case.reference, options
@@ -51,7 +48,7 @@ class Sources:
         return backends.for_run(self.reference.backend, self.reference.device or self._options.device)
 
     def forward(self, inputs: Arrays, shared: tuple[int, int] | None = None, smooth: bool = False) -> Program:
-        return self.of_reference(_FORWARD._replace(shared=shared), inputs, smooth)
+        return self.of_reference(Transform(0, (), (), shared), inputs, smooth)
 
     def evaluate(self, inputs: Arrays, shared: tuple[int, int] | None = None, smooth: bool = False) -> list[np.ndarray]:
         """The reference's outputs for double-precision inputs."""
@@ -68,9 +65,8 @@ class Sources:
             forward = self.forward(inputs, transform.shared, smooth) if transform.order else None
             request = transform.request(self.case, self.function, drawn_in=self._dtype, forward=forward)
             names = [slot.name for slot in self.case.signature.slots]
-            narrowed = {names.index(name): dtype for name, dtype in self.reference.narrowed.items()}
-            if narrowed:
-                return _Narrowed(self.backend.build(request, _narrow(arguments, narrowed)), narrowed)
+            if narrowed := {names.index(name): dtype for name, dtype in self.reference.narrowed.items()}:
+                return _Narrowed(partial(self.backend.build, request), arguments, narrowed)
             return self.backend.reference(request, arguments, smooth)
 
         return self._once(("reference", transform, smooth), arguments, build)
@@ -88,23 +84,20 @@ class Sources:
         reference, transform, stage = self.reference, point.transform(order), point.stage(order)
         if not reference.narrowed and (not stage.tangents or "jvp" in self.backend.routes):
             is_numpy = reference.backend == "numpy"
-            yield Source(
-                f"{'a trace' if is_numpy and not stage.tangents else 'autodiff'} of {reference.label}",
-                lambda smooth: self.of_reference(transform, stage.wide, smooth),
-                independent=not reference.own,
-                traced=is_numpy and not reference.own,
-            )
+            label = f"{'a trace' if is_numpy and not stage.tangents else 'autodiff'} of {reference.label}"
+            build = partial(self.of_reference, transform, stage.wide)
+            yield Source(label, build, independent=not reference.own, traced=is_numpy and not reference.own)
         for name in dict.fromkeys(("numpy", backend)):
-            yield from self.kernels(point, order, name)
+            yield from self.kernels(point, order, name, stage.wide)
 
-    def kernels(self, point: Point, order: int, name: str, narrow: bool = False) -> Iterator[Source]:
-        """The derivatives of the code under test on each of a backend's routes: in float64, or as it is tested."""
-        case, stage, transform = self.case, point.stage(order), point.transform(order)
-        routes = ["jvp"] if stage.tangents else ["kernel", "composite"] if case.check_prim else ["kernel"]
+    def kernels(self, point: Point, order: int, name: str, arguments: Arrays) -> Iterator[Source]:
+        """The derivatives of the code under test on each of a backend's routes, for arguments like these."""
+        case, tangents = self.case, point.stage(order).tangents
+        routes = ["jvp"] if tangents else ["kernel", "composite"] if case.check_prim else ["kernel"]
         for route in routes if name in case.python_api else ():
             offered = variants(case, backends.for_run(name, self._options.device), route, order)
-            for variant in offered[:1] if stage.tangents else offered:
-                yield self._kernel(name, route, variant, transform, stage.arguments if narrow else stage.wide)
+            for variant in offered[:1] if tangents else offered:
+                yield self._kernel(name, route, variant, point.transform(order), arguments)
 
     def _kernel(self, name: str, route: str, variant: str, transform: Transform, arguments: Arrays) -> Source:
         label = " ".join(filter(None, ("the float64", name, route, variant and f"({variant})")))
@@ -112,12 +105,10 @@ class Sources:
 
         def build() -> Program:
             request = route_request(self.case, name, route, variant, transform, drawn_in=self._dtype)
-            names = enumerate(map(dtypes.name_of, arguments))
-            narrowed = {at: dtype for at, dtype in names if dtypes.wide(dtype) != dtype}
-            lifts = route == "kernel" and not variant and name != "numpy" and not narrowed
+            is_wide = all(dtypes.wide(dtype) == dtype for dtype in map(dtypes.name_of, arguments))
+            lifts = is_wide and route == "kernel" and not variant and name != "numpy"
             make = backend.reference if lifts else backend.build
-            aid = _Aid(f"{label}, order {transform.order}", observer, lambda: make(request, arguments))
-            return _Narrowed(aid, narrowed) if narrowed else aid
+            return _Aid(f"{label}, order {transform.order}", observer, lambda: make(request, arguments))
 
         return Source(label, lambda _: self._once((label, transform), arguments, build))
 
@@ -166,12 +157,14 @@ class _Aid(Program):
 
 
 class _Narrowed(Program):
-    def __init__(self, program: Program, narrowed: dict[int, str]) -> None:
-        self._program, self._narrowed = program, narrowed
+    """A reference that takes some arguments, by position, only in these dtypes."""
+
+    def __init__(self, build: Callable[[Arrays], Program], examples: Arrays, narrowed: dict[int, str]) -> None:
+        self._narrowed = narrowed
+        self._program = build(self._narrow(examples))
+
+    def _narrow(self, arrays: Arrays) -> Arrays:
+        return [dtypes.round_to(x, self._narrowed[at]) if at in self._narrowed else x for at, x in enumerate(arrays)]
 
     def run(self, arrays: Arrays, audit: bool = False) -> Outcome:
-        return Outcome([dtypes.widen(x) for x in self._program.run(_narrow(arrays, self._narrowed)).results])
-
-
-def _narrow(arrays: Arrays, narrowed: dict[int, str]) -> list[np.ndarray]:
-    return [dtypes.round_to(array, narrowed[at]) if at in narrowed else array for at, array in enumerate(arrays)]
+        return Outcome([dtypes.widen(x) for x in self._program.run(self._narrow(arrays)).results])

@@ -24,27 +24,17 @@ class Packing:
     """Lays double-precision arrays end to end as one real vector. A complex number takes two places."""
 
     def __init__(self, arrays: Arrays) -> None:
-        self.shapes, self.complex = [array.shape for array in arrays], [array.dtype.kind == "c" for array in arrays]
-        ends = np.cumsum([0, *(array.size * (1 + twice) for array, twice in zip(arrays, self.complex, strict=True))])
-        self.spans, self.size = list(map(slice, ends.tolist(), ends[1:].tolist())), int(ends[-1])
-
-    def fits(self, arrays: Arrays) -> bool:
-        return [x.shape for x in arrays] == self.shapes and [x.dtype.kind for x in arrays] == [
-            "fc"[x] for x in self.complex
-        ]
+        self.forms = [(array.shape, np.dtype(complex if array.dtype.kind == "c" else float)) for array in arrays]
+        self.widths = [dtype.itemsize // 8 for _, dtype in self.forms]
+        ends = np.cumsum([0, *(array.size * width for array, width in zip(arrays, self.widths, strict=True))]).tolist()
+        self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
 
     def pack(self, arrays: Arrays) -> np.ndarray:
-        parts = [
-            np.ascontiguousarray(array, np.complex128 if is_complex else np.float64).ravel().view(np.float64)
-            for array, is_complex in zip(arrays, self.complex, strict=True)
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        pairs = zip(arrays, self.forms, strict=True)
+        return np.concatenate([np.ascontiguousarray(array, dtype).ravel().view(float) for array, (_, dtype) in pairs])
 
-    def unpack(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [
-            (vector[span].view(np.complex128) if is_complex else vector[span]).reshape(shape)
-            for span, shape, is_complex in zip(self.spans, self.shapes, self.complex, strict=True)
-        ]
+    def unpack(self, x: np.ndarray) -> list[np.ndarray]:
+        return [x[span].view(dtype).reshape(shape) for span, (shape, dtype) in zip(self.spans, self.forms, strict=True)]
 
     def repeated(self, numbers: Sequence[float]) -> np.ndarray:
         """A number for each array, at each of its coordinates."""
@@ -52,13 +42,12 @@ class Packing:
 
     def spread(self, flat: Arrays) -> np.ndarray:
         """A real number for each element, at each of its coordinates."""
-        parts = [np.repeat(x, 2) if twice else x for x, twice in zip(flat, self.complex, strict=True)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.concatenate(list(map(np.repeat, flat, self.widths)))
 
     def gathered(self, vector: np.ndarray) -> list[np.ndarray]:
         """A flat array for each array, with the sum of a complex element's two sizes, or either of its two flags."""
-        pairs = zip((vector[span] for span in self.spans), self.complex, strict=True)
-        return [part[::2] + part[1::2] if twice else part for part, twice in pairs]
+        pairs = zip((vector[span] for span in self.spans), self.widths, strict=True)
+        return [part[::2] + part[1::2] if width == 2 else part for part, width in pairs]
 
 
 class Coordinates(Packing):
@@ -93,18 +82,17 @@ class Coordinates(Packing):
         def packed(arrays: Arrays) -> np.ndarray:
             return self.outputs.pack([dtypes.widen(arrays[position]) for position in lower.differentiable])
 
+        def at(x: np.ndarray) -> np.ndarray:
+            return packed(function(self.arguments(x, self.order - 1)))
+
         low, high = zip(*(declared[position] for position in lower.wrt), strict=True)
         is_free = max(low) == -math.inf and min(high) == math.inf
-        return Surface(
-            lambda x: packed(function(self.arguments(x, self.order - 1))),
-            self.pack([lower.wide[position] for position in lower.wrt]),
-            value := packed(results),
-            weights := np.ones(value.size) if self.is_tangent else self.given,
-            ~np.isfinite(value) | (weights == 0),
-            self.spans,
-            None if is_free else (self.repeated(low), self.repeated(high)),
-            0.0 if errors is None else self.outputs.spread([errors[position] for position in lower.differentiable]),
-        )
+        bounds = None if is_free else (self.repeated(low), self.repeated(high))
+        point, value = self.pack([lower.wide[position] for position in lower.wrt]), packed(results)
+        weights = np.ones(value.size) if self.is_tangent else self.given
+        ignored = ~np.isfinite(value) | (weights == 0)
+        error = 0.0 if errors is None else self.outputs.spread([errors[position] for position in lower.differentiable])
+        return Surface(at, point, value, weights, ignored, self.spans, bounds, error)
 
 
 @dataclass
