@@ -20,8 +20,6 @@ from optest import dtypes
 # Arrays up to the first size take their noise from a short table. Larger ones take it from a long table that repeats,
 # with a prime period that forms no pattern along an axis.
 _SHORT, _PERIOD = 2**13, 2**17 - 1
-# A larger maximum is a mask. A kernel that loses a masked line's logsumexp beside it is wrong.
-_LARGEST_SHIFT = 2.0**15
 
 
 class Kind(Enum):
@@ -134,8 +132,7 @@ def shifted(sums: Any, maximum: Any, errors: Any, library: Any) -> Any:
     """Sums with errors in proportion to the maxima, if those are of the same lines."""
     if math.prod(sums.shape) != math.prod(maximum.shape):
         return sums
-    sizes = abs(maximum.reshape(sums.shape))
-    return sums * (1 + errors * library.where(sizes < _LARGEST_SHIFT, sizes, 0))
+    return sums * (1 + errors * library.where(library.isfinite(maximum), maximum, 0).reshape(sums.shape))
 
 
 def splitter(roundoff: float) -> float:

@@ -165,7 +165,7 @@ class _Terms:
         policy, wide, order, some = self.policy, self.wide, self.perturbed.order, thin(self.sizes)
         # An FFT or a parallel scan leaves its accumulator's rounding of the whole array in each element.
         size = max(wide.scale * quantile(some[some > VANISHED * self.terms], 1 / 2), wide.floor * self.vanished)
-        share = at_most(self.evidence.ordinary * (limits.BY_DESIGN / (self.evidence.usual or 1.0)), 1.0) ** 2
+        share = at_most(self.evidence.ordinary * (limits.BY_DESIGN / (self.evidence.usual or 1.0)), 1.0) ** 4
         allowed = share * (limits.FLOOR_REACH * size)
         if self.may_cancel:
             ordinary = self.evidence.ordinary * max(order, 1)

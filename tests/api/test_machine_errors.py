@@ -12,7 +12,7 @@ def naive_softmax(x):
 @pytest.mark.parametrize("error", [*ERRORS, ValueError("these scores are too large")], ids=repr)
 def test_only_a_reference_that_rejects_a_probe_skips_it(torch, outcome, error):
     def reference(x):
-        if x.abs().max() > 50:
+        if x.abs().max() > 5:
             raise error
         return x.softmax(-1)
 

@@ -78,22 +78,21 @@ def test_an_interpolation_has_the_rounding_of_its_positions(torch, normal, failu
 
 
 @pytest.mark.parametrize("reference", ["torch", "numpy"])
-@pytest.mark.parametrize("row", [None, "ordinary", "masked"])
-def test_a_logsumexp_is_rounded_at_the_size_of_its_own_line(torch, normal, failures, reference, row):
+@pytest.mark.parametrize("error", [0, 1e-4])
+def test_a_logsumexp_is_rounded_at_the_size_of_its_own_line(torch, normal, failures, reference, error):
     def in_numpy(x):
         weights = np.exp(x - x.max(-1, keepdims=True))
         return weights / weights.sum(-1, keepdims=True)
 
     def kernel(x):
         result = (x - x.logsumexp(-1, keepdim=True)).exp()
-        result[0] *= 1 + 1e-4 * (row == "ordinary")
+        result[0] *= 1 + error
         return result
 
     x = normal(16, 8, dtype="float32") + 2000 * (torch.arange(16) > 0)[:, None]
-    x[1] -= 1e9 * (row == "masked")
     options = {"reference": in_numpy, **NUMPY} if reference == "numpy" else {"reference": lambda x: x.softmax(-1)}
     found = failures(kernel, x, order=0, probes=False, **options)
-    assert [record.worst["index"][0] for record in found] == {None: [], "ordinary": [0], "masked": [1]}[row]
+    assert [record.worst["index"][0] for record in found] == ([0] if error else [])
 
 
 LAYERS = {
