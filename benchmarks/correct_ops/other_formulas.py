@@ -101,9 +101,10 @@ def eager_gated_residual(x, residual, scale, shift):
     return residual + (x * (1 + scale) + shift).tanh()
 
 
-def both_ways(name, unfused, fused, draw):
+def both_ways(name, unfused, fused, draw, overflows=False):
+    """Unfused code that `overflows` float16 on large inputs gives NaN there, and so is no correct op in that dtype."""
     return {
-        f"unfused {name}, fused reference": Op(unfused, draw, fused, dtypes=HALVES),
+        f"unfused {name}, fused reference": Op(unfused, draw, fused, dtypes=("bfloat16",) if overflows else HALVES),
         f"fused {name}, unfused reference": Op(fused, draw, unfused, dtypes=HALVES),
     }
 
@@ -122,8 +123,8 @@ OPS = {
     "AdamW on float32 weights": Op(
         pytorch_adamw, optimizer_state, textbook_adamw, {"order": 0, "mutates": (0, 2, 3)}, GPU_DTYPES
     ),
-    **both_ways("swiglu", eager_swiglu, upcast(lambda gate, up: F.silu(gate) * up), normal(ROWS, ROWS)),
-    **both_ways("attention", eager_attention, F.scaled_dot_product_attention, normal(*[(1, 2, 12, 16)] * 3)),
+    **both_ways("swiglu", eager_swiglu, upcast(lambda gate, up: F.silu(gate) * up), normal(ROWS, ROWS), True),
+    **both_ways("attention", eager_attention, F.scaled_dot_product_attention, normal(*[(1, 2, 12, 16)] * 3), True),
     **both_ways(
         "gated residual", eager_gated_residual, upcast(eager_gated_residual), normal(ROWS, ROWS, ROWS[1:], ROWS[1:])
     ),

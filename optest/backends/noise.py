@@ -101,6 +101,8 @@ class Noise:
     uniform: bool = True
     # Whether the errors are large enough to change a comparison.
     may_branch: bool = False
+    # Whether to stop derivatives at a reduction to a maximum, as a kernel's softmax does.
+    detaches: bool = False
     # What the last reduction to a maximum gave, until a sum has used it. The backend sets it.
     maximum: Any = field(default=None, init=False)
     _uses: int = field(default=0, init=False)

@@ -79,6 +79,7 @@ class Part:
         self.case, self.options, self.reference = case, options, case.reference
         self.config = config.load(case.origin.file.parent) if case.origin.file else None
         self._kept: dict[tuple[Any, ...], Any] = {}
+        self.has_failed = False
 
     def _once(self, key: tuple[Any, ...], make: Callable[[], Kept]) -> Kept:
         if key not in self._kept:

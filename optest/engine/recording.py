@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +20,7 @@ from optest.explain.reproduce import reproduce
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.results import known
+from optest.results.options import Observer
 from optest.results.records import NOT_APPLICABLE, Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
@@ -162,6 +164,11 @@ class Recorder:
                 record.message += limits.advice(attempt, record.probe, again) if allowed else ""
         if options.shrink and (manner := (record.symptom, attempt.verdict.name)) not in self._shrunk:
             self._shrunk.add(manner)
+            if type(options.observer) is Observer and not self.part.has_failed:
+                # No runner keeps the failure if the op ends the process on a smaller input.
+                line = f"optest: {record.op} failed, and is being shrunk: {record.message.splitlines()[0]}"
+                print(line, file=sys.stderr, flush=True)
+            self.part.has_failed = True
             again = partial(replace(trial, trusted=attempt.verdict.oracle).attempt, probe=record.probe)
             request = self.part.request(trial.mode, trial.transform(attempt.point, attempt.sample))
             slow = bool(trial.program and trial.program.compiled) and not self.backend.compiles

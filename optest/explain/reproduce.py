@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 import numpy as np
 
 from optest.backends import Backend, Request
@@ -26,13 +24,6 @@ def reproduce(
     if record.symptom == "fallback" or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
-    if type(observer) is Observer:
-        # No runner keeps the failure if the op ends the process on a smaller input.
-        print(
-            f"optest: {record.op} failed, and is being shrunk: {record.message.splitlines()[0]}",
-            file=sys.stderr,
-            flush=True,
-        )
     smallest = attempt
     with observer.aid(SHRINKING) as allowed:
         try:

@@ -39,11 +39,16 @@ class Evidence:
     draws: tuple[Moments, ...] = ()
     unfused: Moments = field(default_factory=Moments)
 
-    def with_run(self, change: Array, weights: Weights | None, is_noise: bool) -> Evidence:
-        steps = namespace(change).maximum(self.steps, magnitudes(change) * (OF_DRAWS if is_noise else OF_UNFUSED))
+    def with_change(self, change: Array, times: float = OF_DRAWS) -> Evidence:
+        return replace(self, steps=namespace(change).maximum(self.steps, magnitudes(change) * times))
+
+    def with_draw(self, change: Array, weights: Weights | None) -> Evidence:
+        draws = (*self.draws, weights.moments(sample(change))) if weights else ()
+        return replace(self.with_change(change), draws=draws)
+
+    def with_unfused(self, change: Array, weights: Weights | None) -> Evidence:
         moments = weights.moments(sample(change)) if weights else Moments()
-        draws, unfused = ((*self.draws, moments), self.unfused) if is_noise else (self.draws, moments)
-        return replace(self, steps=steps, draws=draws, unfused=unfused)
+        return replace(self.with_change(change, OF_UNFUSED), unfused=moments)
 
     def with_ordinary(self, sizes: Array, number: int) -> Evidence:
         # Later stand-ins are smaller than ordinary inputs, to reach the slope of a saturated function.
@@ -84,9 +89,12 @@ class Allowances:
         for done, further in pairwise(EFFORTS[len(efforts) - 1 : effort + 1]):
             known = efforts[-1]
             for changes in filter(None, (perturbed.under_noise(model, x) for x in range(done.draws, further.draws))):
-                known = list(map(Evidence.with_run, known, changes, weights, repeat(True)))
+                known = list(map(Evidence.with_draw, known, changes, weights))
+            draws = range(done.draws, further.draws, 2) if self._order and done.draws >= limits.OWN_DRAWS else ()
+            for changes in filter(None, (perturbed.rearranged(model, draw) for draw in draws)):
+                known = list(map(Evidence.with_change, known, changes))
             if further.unfused and not done.unfused and (errors := perturbed.unfused(model)):
-                known = list(map(Evidence.with_run, known, errors, weights, repeat(False)))
+                known = list(map(Evidence.with_unfused, known, errors, weights))
             for number in range(done.ordinary, further.ordinary):
                 if sizes := perturbed.on_ordinary_inputs(number):
                     known = list(map(Evidence.with_ordinary, known, sizes, repeat(number)))
@@ -111,6 +119,7 @@ class _Terms:
 
     def __init__(self, perturbed: Perturbed, which: int, standard: Standard, model: Model, evidence: Evidence) -> None:
         self.perturbed, self.standard, self.model, self.evidence = perturbed, standard, model, evidence
+        self.which = which
         self.values, self.sizes, self.dtype = perturbed.values[which], perturbed.sizes[which], standard.dtypes[which]
         # The dtype whose policy it has: its own, unless it may have been computed in a coarser one.
         self.judged_in = dtypes.coarsest([self.dtype, standard.precision if model.level is Level.EACH_STEP else ""])
@@ -177,7 +186,18 @@ class _Terms:
         context = min((max(self.perturbed.typical) if self.own else self.terms) or 1.0, 1.0)
         of_zeros = limits.FLOOR_REACH * wide.scale * max(largest(self.sizes), context)
         of_zeros += policy.scale * context if order > 1 or not self.perturbed.sees_steps else 0.0
-        return allowed + times(self.sizes <= VANISHED * max(self.terms, context), of_zeros)
+        return allowed + times(self.sizes <= VANISHED * max(self.terms, context), of_zeros) + self._collected()
+
+    def _collected(self) -> Array | float:
+        """A backward that goes through the maximum of a logsumexp leaves the rounding of a whole line there."""
+        forward, xp = self.perturbed.point.stage(0), namespace(self.sizes)
+        if not self.perturbed.order or self.which >= len(forward.wrt) or self.values.dtype != xp.float64:
+            return 0.0
+        inputs, sums = forward.wide[forward.wrt[self.which]], self.sizes * 0
+        for axis in (*range(inputs.ndim), None) if inputs.shape == self.values.shape else ():
+            lines = xp.sum(xp.reshape(self.sizes, inputs.shape), axis=axis, keepdims=True)
+            sums = xp.maximum(sums, magnitudes(times(inputs == xp.max(inputs, axis=axis, keepdims=True), 1.0) * lines))
+        return at_most(sums, 1.0) * self.wide.scale
 
     def _resolution(self, effort: limits.Effort) -> float:
         """The allowance of an ordinary element at the last effort, as a share of its size."""

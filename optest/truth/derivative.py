@@ -82,6 +82,9 @@ class Derivative:
         claim = self._claim(claimed, rtol)
         search = Search(aside, replace(claim, allowed=claim.allowed + own_error))
         search.measure(limits.SOURCE_GROUPS)
+        if self.source.independent:
+            # Where the reference loses its own digits no slope is sharp, and its allowance says so already.
+            search.unresolved &= own_error <= limits.SECOND_OPINION**2 * claim.size
         self._search = None if self.source.traced else search
         return not search.is_refuted
 

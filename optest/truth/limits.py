@@ -34,8 +34,9 @@ EFFORTS = (
     Effort(32, True, 8, 1.0, hopeless=1.5),
     Effort(64, True, 8, 1.0, hopeless=1),
 )
-# The declared inputs start at this effort, which makes their resolution a steady figure.
-STEADY_EFFORT = 4
+# The declared inputs start at this effort, which makes their resolution a steady figure. Beyond so many draws, a
+# derivative gets half as many again in which its errors cancel less.
+STEADY_EFFORT, OWN_DRAWS = 4, 4
 # Beyond this many elements each run is dear, and one draw is enough for that figure.
 LARGE = 2**16
 

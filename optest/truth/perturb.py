@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from optest import arrays, dtypes
 from optest.arrays import Array, Arrays, count, flat, is_floating, largest, magnitudes, namespace, norm, zeroed
 from optest.backends import Program
 from optest.backends.choices import Reordering
-from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step
+from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step, irregular
 from optest.errors import tried
 from optest.samples.point import Point
 from optest.samples.stand_ins import stand_ins
@@ -50,8 +51,8 @@ class Perturbed:
         same = results is not None and [x.shape for x in results] == [x.shape for x in self.values]
         return [dtypes.widen(result) for result in results or ()] if same else None
 
-    def _noisy(self, amplitudes: Callable[[Step], Amplitudes], draw: int, may_branch: bool = False) -> Arrays | None:
-        noise = partial(Noise, amplitudes, draw, self.dtypes, self._uniform, may_branch)
+    def _noisy(self, amplitudes: Callable[[Step], Amplitudes], draw: int, **manner: bool) -> Arrays | None:
+        noise = partial(Noise, amplitudes, draw, self.dtypes, self._uniform, **manner)
         if self.sees_steps:
             if results := self._alike(tried(lambda: self.program.run_noisy(self._arguments, noise()))):
                 return results
@@ -86,11 +87,14 @@ class Perturbed:
         results, amplitudes = self.run(moved), noise.amplitudes(Step(Kind.COMPOUND, self._precision))
         return results and [noise.stored(x, amplitudes, np) if is_floating(x) else x for x in results]
 
+    def _faint(self, model: Model) -> tuple[float, float]:
+        """The error of a step under faint noise, and its share of the model's."""
+        strongest = max(model.noise(Step(Kind.ARITHMETIC, self._precision), 1.0))
+        return (faint := min(max(strongest, limits.FAINTEST), limits.FAINT)), faint / (strongest or faint)
+
     def under_noise(self, model: Model, draw: int) -> list[Array] | None:
         """The change that is linear in the noise. It is measured with faint noise, which crosses no kink."""
-        strongest = max(model.noise(Step(Kind.ARITHMETIC, self._precision), 1.0))
-        faint = min(max(strongest, limits.FAINTEST), limits.FAINT)
-        scale, saw_steps = faint / (strongest or faint), self.sees_steps
+        (faint, scale), saw_steps = self._faint(model), self.sees_steps
         if (results := self._noisy(partial(model.noise, scale=scale), draw)) is None:
             return None
         changes = list(map(_change, results, self.values))
@@ -104,6 +108,17 @@ class Perturbed:
             twin = self._noisy(partial(model.noise, scale=scale * limits.TWIN), draw)
             changes, scale = list(map(_change, twin or results, results)), scale * (limits.TWIN - 1)
         return [change / scale for change in changes]
+
+    def rearranged(self, model: Model, draw: int) -> list[Array] | None:
+        """The change of a derivative where errors that cancel in the reference do not, as in flash attention.
+
+        Cotangents get other signs, since a kernel may add up in another order. Nothing flows through a maximum.
+        """
+        other, count, scale = copy(self), len(self.point.sample.arrays), self._faint(model)[1]
+        weights = [x * np.sign(irregular(x.size, 997 * draw)).reshape(x.shape) for x in self._arguments[count:]]
+        other._arguments = [*self._arguments[:count], *map(np.asarray, weights)]
+        one, two = (other._noisy(partial(model.noise, scale=scale * x), draw, detaches=True) for x in (1, 2))
+        return [change / scale for change in map(_change, two, one)] if one and two else None
 
     def _broke_tie(self, changes: list[Array], faint: float) -> bool:
         most = (limits.JUMP * faint * (sizes + size) for sizes, size in zip(self.sizes, self.typical, strict=True))
@@ -122,7 +137,8 @@ class Perturbed:
         """
 
         def run(draw: int, scale: float) -> Arrays | None:
-            return self._noisy(partial(model.noise, scale=limits.OF_DRAWS * (-1) ** draw * scale), draw // 2, True)
+            noise = partial(model.noise, scale=limits.OF_DRAWS * (-1) ** draw * scale)
+            return self._noisy(noise, draw // 2, may_branch=True)
 
         def beyond(far: Arrays, near: Arrays) -> list[Array]:
             return [zeroed(x, magnitudes(x) <= each) for x, each in zip(map(_change, far, near), least, strict=True)]

@@ -198,3 +198,38 @@ def test_an_entry_that_explains_only_a_further_failure_is_not_stale(entries, rec
     for others, expected in (([], ["dot-nan"]), (["dot-nan"], [])):
         records = record(probe="zeros"), record("known", order=2, probe="zeros", fault="first", other_faults=others)
         assert known.stale(run_of(*records, faults=faults, environments=[Environment("numpy", "2.5")])) == expected
+
+
+@pytest.mark.parametrize("symptom", ["shape", "mutation", "value"])
+def test_an_entry_about_one_array_hides_no_fault_of_form_or_bias_in_another(project, symptom):
+    name = "x" if symptom == "mutation" else "out[0]"
+    entry = f'id = "first"\nbackend = "numpy"\nop = "pair"\nsymptom = "{symptom}"\nname = "{name}"\nreason = "Known."'
+    project.write("known_faults.toml", f"[[fault]]\n{entry}")
+    project.cases(
+        "test_pair.py",
+        f"""
+        def spoilt(x, factor):
+            out = (x.astype("float32") * 3 * factor).astype(x.dtype)
+            x *= 1 + ("{symptom}" == "mutation")
+            return out[1:] if "{symptom}" == "shape" else out
+
+        def pair(x, y, both):
+            # The bias of the second result is too small to fail any one element.
+            factors = (2, 1.0007) if "{symptom}" == "value" else (1, 1)
+            return spoilt(x, factors[0]), spoilt(y, factors[1]) if both else y + y + y
+
+        class TestPair(OpTest):
+            op_type, python_api, dtypes, grad_order = "pair", {{"numpy": pair}}, ("float16",), 0
+            inputs = {{"x": Float((32, 32)), "y": Float((32, 32))}}
+            attrs = {{"both": False}}
+            reference = lambda self, x, y, both: (3 * x, 3 * y)
+
+        class TestBoth(TestPair):
+            attrs = {{"both": True}}
+        """,
+    )
+    project.optest("run", "--probe", "base", "-n", 1)
+    assert {x.case.rpartition(".")[2]: x.status for x in project.read().records} == {
+        "TestPair": "known",
+        "TestBoth": "failed",
+    }

@@ -110,12 +110,33 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("order", [0, 1])
-def test_the_steps_of_common_layers_are_seen(torch, normal, allowances, layer, order):
+@pytest.mark.parametrize("inside", ["float32", "bfloat16"])
+def test_the_steps_of_common_layers_are_seen(torch, normal, allowances, layer, inside):
     """Otherwise the whole reference counts as one step, and the check is blunter without a word."""
 
     def reference(x):
-        return LAYERS[layer](torch.nn.functional, x.float()).to(x.dtype)
+        return LAYERS[layer](torch.nn.functional, x.to(getattr(torch, inside))).to(x.dtype)
 
-    found, _ = allowances(reference, normal(2, 4, 8, grad=True), order)
-    assert found.perturbed.sees_steps
+    found, _ = allowances(reference, normal(2, 4, 8, grad=True), order=1)
+    assert found.perturbed._without_noise() is not None
+
+
+@pytest.mark.parametrize("softmax", ["built in", "by hand", "in numpy"])
+@pytest.mark.parametrize("factor", [1, 1.3])
+def test_a_backward_may_keep_errors_that_cancel_in_the_reference(torch, normal, tamper, outcome, softmax, factor):
+    """Flash attention takes the sum in a softmax's backward from its rounded output."""
+
+    def reference(q, k, v):
+        scores = q @ k.swapaxes(-1, -2) / 4
+        if softmax == "built in":
+            return scores.softmax(-1) @ v
+        library = np if softmax == "in numpy" else torch
+        weights = library.exp(scores - library.amax(scores, -1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    def kernel(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(tamper(lambda g, _: g * factor)(q), k, v)
+
+    options = {"probes": factor == 1 and ["offset", "round_numbers"], **(NUMPY if softmax == "in numpy" else {})}
+    records = outcome(kernel, [normal(1, 2, 12, 16, grad=True) for _ in "qkv"], reference=reference, **options)
+    assert statuses(records, order=1) == {"passed" if factor == 1 else "failed"}

@@ -169,7 +169,9 @@ class _Noisy:
         name = node.primitive.name
         if (kind := _KINDS.get(name, Kind.COMPOUND)) is Kind.EXACT or node.results[0].dtype.kind not in "fc":
             result = function(*operands)
-            self._noise.maximum = result if name == "max" else self._noise.maximum
+            if name == "max" and result.dtype.kind == "f":
+                # Its derivative goes to the elements that equal it.
+                result = self._noise.maximum = np.nextafter(result, np.inf) if self._noise.detaches else result
             return result
         noise = replace(self._noise) if self._repeats else self._noise
         terms = _terms(name, kind, operands[0].shape if operands else (), node.results[0].shape)

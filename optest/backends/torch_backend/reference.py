@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from optest import dtypes
 from optest.arrays import Arrays
@@ -67,6 +68,11 @@ class ReferenceProgram(Program):
         return self._run(self._function, arrays, steps, audit)
 
     def run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays:
+        # A fused attention hides its steps.
+        with sdpa_kernel(SDPBackend.MATH):
+            return self._run_noisy(arrays, noise)
+
+    def _run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays:
         if (noise.uniform and not self.rounds_to) or self.draws:
             precision = Precision.promoted(map(Precision.of, noise.arguments))
             steps = partial(Noisy(noise, self._lifting(self.lifted), self._device).step, precision)

@@ -51,6 +51,10 @@ class Noisy:
 
     def step(self, precision: Precision, op: Any, args: Any, kwargs: Any) -> Any:
         name, _, in_place, updated, draws = about(op)
+        if self.noise.detaches and type(private.running_backward()).__name__.startswith(("AmaxBack", "MaxBack")):
+            result = self._lifting(op, args, kwargs)
+            # Each of its forms divides or scatters the cotangent.
+            return result.zero_() if name in ("div", "scatter") else result
         kind = KINDS.get(name, Kind.COMPOUND)
         if name == "index_put":
             kind = Kind.SUM if args[3:] and args[3] else Kind.EXACT
@@ -63,7 +67,9 @@ class Noisy:
             return result
         if name in _OPENED and op in private.rules():
             with private.intercept(partial(self.step, precision._replace(written=0.0))):
-                result = private.rules()[op](*args, **kwargs)
+                # The backward of a softmax is told the dtype to cast its result to.
+                wide = [args[0].dtype if isinstance(x, torch.dtype) else x for x in args]
+                result = private.rules()[op](*wide, **kwargs)
             # As it is written, the kernel rounds its result and nothing else.
             return self.stored(result, self.noise.amplitudes(Step(Kind.CAST, precision._replace(unfused=0.0))), 1)
         step = Step(kind, precision, _terms(name, kind, args))
