@@ -89,6 +89,27 @@ class Amplitudes(NamedTuple):
     shift: float = 0.0
 
 
+class Softmax:
+    """Follows the steps of a run, to find the sum that comes after a maximum and an exponential."""
+
+    def __init__(self) -> None:
+        self._maximum: Any = None
+        self.is_due = False
+
+    def meet_maximum(self, maximum: Any) -> None:
+        self._maximum, self.is_due = maximum, False
+
+    def meet_exponential(self) -> None:
+        self.is_due = self._maximum is not None
+
+    def shifted(self, sums: Any, errors: Any, library: Any) -> Any:
+        """The sums with errors in proportion to the maxima, if those are of the same lines."""
+        maximum, self._maximum, self.is_due = self._maximum, None, False
+        if math.prod(sums.shape) != math.prod(maximum.shape):
+            return sums
+        return sums * (1 + errors * library.where(library.isfinite(maximum), maximum, 0).reshape(sums.shape))
+
+
 @dataclass
 class Noise:
     """One draw. The same `draw` gives the same pattern of errors."""
@@ -103,8 +124,8 @@ class Noise:
     may_branch: bool = False
     # Whether to stop derivatives at a reduction to a maximum, as a kernel's softmax does.
     detaches: bool = False
-    # What the last reduction to a maximum gave, until a sum has used it. The backend sets it.
-    maximum: Any = field(default=None, init=False)
+    # The backend tells it of maxima and exponentials.
+    softmax: Softmax = field(default_factory=Softmax, init=False)
     _uses: int = field(default=0, init=False)
 
     def errors(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -119,22 +140,14 @@ class Noise:
         """A step's result with its errors."""
         if amplitudes.rounding:
             return split_rounded(result, splitter(amplitudes.rounding), library)
-        if amplitudes.shift and self.maximum is not None:
-            errors = convert(amplitudes.shift * self.errors(tuple(result.shape)))
-            result, self.maximum = shifted(result, self.maximum, errors, library), None
+        if amplitudes.shift and self.softmax.is_due:
+            result = self.softmax.shifted(result, convert(amplitudes.shift * self.errors(tuple(result.shape))), library)
         if amplitudes.line and result.ndim:
             result = result * convert(1 + amplitudes.line * self.errors((*result.shape[:-1], 1)))
         if amplitudes.across and result.ndim and result.shape[-1]:
             peaks = library.amax(abs(library.nan_to_num(result, posinf=0, neginf=0)), -1)[..., None]
             result = result + peaks * convert(amplitudes.across * self.errors(tuple(result.shape)))
         return self.moved(result, amplitudes.result, convert)
-
-
-def shifted(sums: Any, maximum: Any, errors: Any, library: Any) -> Any:
-    """Sums with errors in proportion to the maxima, if those are of the same lines."""
-    if math.prod(sums.shape) != math.prod(maximum.shape):
-        return sums
-    return sums * (1 + errors * library.where(library.isfinite(maximum), maximum, 0).reshape(sums.shape))
 
 
 def splitter(roundoff: float) -> float:

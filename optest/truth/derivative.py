@@ -130,7 +130,10 @@ class Derivative:
         """Look more closely where the results are wrong: for kinks, an overflow of the order below, and close calls."""
         actual, closer = comparison.actual, self._kinks(self.coordinates.results.spread(comparison.wrong))
         expected = self._at(closer, self.without_kinks(standard, effort))
-        if self.lower and max(map(largest, self.lower.perturbed.sizes)) > dtypes.limits(standard.precision).largest / 2:
+        # What is computed from a number that overflows is none: the order below, or a probe's own rounding.
+        reached = [*(self.lower.perturbed.sizes if self.lower else ())]
+        reached += [] if self.point.sample.is_declared else [array.allowed for array in expected.arrays]
+        if max(map(largest, reached), default=0.0) > dtypes.limits(standard.precision).largest / 2:
             expected = expected.excusing(OVERFLOW, [~np.isfinite(result).ravel() for result in actual])
         comparison = compare(actual, expected)
         if not comparison.passes and closer.found and not self.coordinates.is_tangent:

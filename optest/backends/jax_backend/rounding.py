@@ -12,7 +12,7 @@ import numpy as np
 
 from optest import dtypes
 from optest.backends.jax_backend import private
-from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Step, kinds, shifted, split_rounded, splitter
+from optest.backends.noise import Amplitudes, Kind, Noise, Precision, Softmax, Step, kinds, split_rounded, splitter
 
 # All other primitives move, choose or compare values.
 KINDS = kinds(
@@ -86,7 +86,7 @@ def amplitudes_of(steps: Sequence[Step], noise: Noise | None) -> np.ndarray:
 
 def noisy(closed: Any, apply: Callable[[Any, list[Any]], Sequence[Any]], table: Any, amplitudes: Any) -> Any:
     """The jaxpr as a function with noise. One compiled program serves all draws, whose numbers are its arguments."""
-    numbers, turns, maxima = count(), count(), list[Any]()
+    numbers, turns, softmax = count(), count(), Softmax()
 
     def moved(value: Any, amplitude: Any, shape: tuple[int, ...] | None = None) -> Any:
         return value * (1 + amplitude * table[places(jnp.shape(value) if shape is None else shape, next(turns))])
@@ -96,8 +96,11 @@ def noisy(closed: Any, apply: Callable[[Any, list[Any]], Sequence[Any]], table: 
             return private.interpreted(body, step)(*operands)
         if not (kind := _kind(equation)):
             results = apply(equation, operands)
-            maxima[:] = results if equation.primitive.name == "reduce_max" else maxima
+            if equation.primitive.name == "reduce_max":
+                softmax.meet_maximum(results[0])
             return results
+        if equation.primitive.name in ("exp", "exp2"):
+            softmax.meet_exponential()
         of_operands, of_result, of_line, of_shift, split = amplitudes[next(numbers)]
         # An exponent that is off would make the power of a negative number NaN.
         for at, x in enumerate(equation.invars[: 1 if equation.primitive.name == "pow" else None]):
@@ -107,8 +110,8 @@ def noisy(closed: Any, apply: Callable[[Any, list[Any]], Sequence[Any]], table: 
         def stored(result: Any) -> Any:
             if kind is Kind.COMPOUND and result.ndim:
                 result = moved(result, of_line, (*result.shape[:-1], 1))
-            if kind is Kind.SUM and maxima:
-                result = shifted(result, maxima.pop(), of_shift * table[places(result.shape, next(turns))], jnp)
+            if kind is Kind.SUM and softmax.is_due:
+                result = softmax.shifted(result, of_shift * table[places(result.shape, next(turns))], jnp)
             result = moved(result, of_result)
             return (
                 result if jnp.iscomplexobj(result) else jnp.where(split == 1, result, split_rounded(result, split, jnp))

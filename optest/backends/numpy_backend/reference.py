@@ -170,9 +170,12 @@ class _Noisy:
         if (kind := _KINDS.get(name, Kind.COMPOUND)) is Kind.EXACT or node.results[0].dtype.kind not in "fc":
             result = function(*operands)
             if name == "max" and result.dtype.kind == "f":
+                self._noise.softmax.meet_maximum(result)
                 # Its derivative goes to the elements that equal it.
-                result = self._noise.maximum = np.nextafter(result, np.inf) if self._noise.detaches else result
+                return np.nextafter(result, np.inf) if self._noise.detaches else result
             return result
+        if name == "exp":
+            self._noise.softmax.meet_exponential()
         noise = replace(self._noise) if self._repeats else self._noise
         terms = _terms(name, kind, operands[0].shape if operands else (), node.results[0].shape)
         amplitudes = noise.amplitudes(Step(kind, self._precisions.get(node.number, self._of_all), terms))

@@ -63,7 +63,7 @@ class Noisy:
         if op.is_view or draws or kind is Kind.EXACT:
             result = self._lifting(op, args, kwargs)
             if name in ("amax", "max"):
-                self.noise.maximum = (result[0] if isinstance(result, tuple) else result).double()
+                self.noise.softmax.meet_maximum((result[0] if isinstance(result, tuple) else result).double())
             return result
         if name in _OPENED and op in private.rules():
             with private.intercept(partial(self.step, precision._replace(written=0.0))):
@@ -72,6 +72,8 @@ class Noisy:
                 result = private.rules()[op](*wide, **kwargs)
             # As it is written, the kernel rounds its result and nothing else.
             return self.stored(result, self.noise.amplitudes(Step(Kind.CAST, precision._replace(unfused=0.0))), 1)
+        if name in ("exp", "exp2"):
+            self.noise.softmax.meet_exponential()
         step = Step(kind, precision, _terms(name, kind, args))
         amplitudes = self.noise.amplitudes(step)
         # An exponent that is off would make the power of a negative number NaN.
