@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise, repeat
 
 from optest import arrays, dtypes
@@ -118,8 +117,7 @@ class _Terms:
     """The allowance of one floating result."""
 
     def __init__(self, perturbed: Perturbed, which: int, standard: Standard, model: Model, evidence: Evidence) -> None:
-        self.perturbed, self.standard, self.model, self.evidence = perturbed, standard, model, evidence
-        self.which = which
+        self.perturbed, self.which, self.model, self.evidence = perturbed, which, model, evidence
         self.values, self.sizes, self.dtype = perturbed.values[which], perturbed.sizes[which], standard.dtypes[which]
         # The dtype whose policy it has: its own, unless it may have been computed in a coarser one.
         self.judged_in = dtypes.coarsest([self.dtype, standard.precision if model.level is Level.EACH_STEP else ""])
@@ -128,54 +126,47 @@ class _Terms:
         self.wide = Policy(*map(min, astuple(self.policy), astuple(wide)))
         # A backward may compute from a rounded output, as that of a sigmoid does. So may steps that are not seen.
         self.may_cancel = model.level is Level.EACH_STEP and (perturbed.order > 0 or not perturbed.sees_steps)
+
         # The size of the terms that made its elements, and its own size unless they cancel.
         self.terms = largest(evidence.steps) / dtypes.roundoff(self.judged_in)
         self.own = perturbed.typical[which] if perturbed.typical[which] > VANISHED * self.terms else 0.0
         # Its size on ordinary inputs, if a probe has made it vanish.
         self.vanished = evidence.usual if evidence.usual > max(2 * self.own, VANISHED * min(self.terms, 1)) else 0.0
         self.ordinary = self.vanished or self.own or self.terms or 1.0
+
+        # The result's own rounding, that of its accumulator, and that of a float8 output which a backward reads.
         self.roundoff = 0.0 if self.dtype in dtypes.FLOAT8 else dtypes.roundoff(dtypes.coarsest([self.dtype]))
+        read = {*dtypes.FLOAT8}.intersection(perturbed.point.stage(0).dtypes) if perturbed.order else ()
+        self.relative = max(self.roundoff + self.wide.rtol, standard.given("rtol") or 0.0)
+        self.relative += sum(map(dtypes.roundoff, read))
+        # Where ordinary inputs give an element nothing, a probe may still fill it with what underflows on the way.
+        lost = self.wide.floor * model.finest * _capped(self.vanished)
+        self.underflow = max(flushed(self.judged_in), flushed(dtypes.coarsest([self.dtype]))) + lost
+        # A `scale` or `floor` that a user gives holds for every element, in terms of its whole array.
+        scale, floor = standard.given("scale"), standard.given("floor") or 0.0
+        self.override = (scale * arrays.overall(self.sizes) if scale else 0.0) + floor * _capped(self.vanished)
 
     def array(self, name: str, weights: Weights | None, effort: limits.Effort) -> ExpectedArray:
-        terms = {ROUNDING: self.sizes * self._relative, UNDERFLOW: self._underflow, OVERRIDE: self._override}
+        terms = {ROUNDING: self.sizes * self.relative, UNDERFLOW: self.underflow, OVERRIDE: self.override}
         terms |= {STEPS: self.evidence.steps, FORMULA: self._formula() if effort.ordinary else 0.0}
-        allowed = terms[ROUNDING] + terms[STEPS] + (self._underflow + self._override + terms[FORMULA])
+        allowed = terms[ROUNDING] + terms[STEPS] + (self.underflow + self.override + terms[FORMULA])
         level = EACH_STEP if self.model.level is Level.EACH_STEP else ONCE
-        sizes = allowed, self.ordinary, self._resolution(effort)
         statistics = self._statistics(weights, effort) if weights and self.own else None
-        array = ExpectedArray(name, self.values, *sizes, {}, {}, terms, self.dtype, level, statistics)
+        array = ExpectedArray(name, self.values, allowed, self.ordinary, self._resolution(effort), dtype=self.dtype)
+        array = replace(array, terms=terms, level=level, statistics=statistics)
         if self.dtype not in dtypes.FLOAT8:
             return array
         array = array.widened(ROUNDING, arrays.ulp(self.sizes + allowed, self.dtype) / 2)
         # Frameworks differ in whether that gives the largest number, infinity or NaN.
         return array.excusing(OVERFLOW, self.sizes > dtypes.limits(self.dtype).largest)
 
-    @cached_property
-    def _relative(self) -> float:
-        """The result's own rounding, that of its accumulator, and that of a float8 output which a backward reads."""
-        read = {*self.perturbed.point.stage(0).dtypes} & {*dtypes.FLOAT8} if self.perturbed.order else ()
-        relative = max(self.roundoff + self.wide.rtol, self.standard.given("rtol") or 0.0)
-        return relative + sum(dtypes.roundoff(name) for name in read if name)
-
-    @cached_property
-    def _underflow(self) -> float:
-        """Where ordinary inputs give an element nothing, a probe may still fill it with what underflows on the way."""
-        lost = self.wide.floor * self.model.finest * _capped(self.vanished)
-        return max(flushed(self.judged_in), flushed(dtypes.coarsest([self.dtype]))) + lost
-
-    @cached_property
-    def _override(self) -> float:
-        """A `scale` or `floor` that a user gives holds for every element, in terms of its whole array."""
-        scale, floor = self.standard.given("scale"), self.standard.given("floor") or 0.0
-        return (scale * arrays.overall(self.sizes) if scale else 0.0) + floor * _capped(self.vanished)
-
     def _formula(self) -> Array:
         """A kernel may have another formula than the reference, with terms that cancel where the reference has none."""
         policy, wide, order, some = self.policy, self.wide, self.perturbed.order, thin(self.sizes)
         # An FFT or a parallel scan leaves its accumulator's rounding of the whole array in each element.
         size = max(wide.scale * quantile(some[some > VANISHED * self.terms], 1 / 2), wide.floor * self.vanished)
-        share = at_most(self.evidence.ordinary * (limits.BY_DESIGN / (self.evidence.usual or 1.0)), 1.0) ** 4
-        allowed = share * (limits.FLOOR_REACH * size)
+        share = at_most(self.evidence.ordinary * (limits.BY_DESIGN / (self.evidence.usual or 1.0)), 1.0)
+        allowed = share**limits.STEEPNESS * (limits.FLOOR_REACH * size)
         if self.may_cancel:
             ordinary = self.evidence.ordinary * max(order, 1)
             own, vanished = (at_most(ordinary, _capped(size)) for size in (self.own, self.vanished))
@@ -202,8 +193,8 @@ class _Terms:
     def _resolution(self, effort: limits.Effort) -> float:
         """The allowance of an ordinary element at the last effort, as a share of its size."""
         sizes, scale = at_least(thin(self.sizes), self.ordinary), (self.policy if self.may_cancel else self.wide).scale
-        floor = self._underflow + self._override + scale * limits.FLOOR_REACH * self.ordinary
-        allowed = sizes * self._relative + thin(self.evidence.steps) * effort.to_come + floor
+        floor = self.underflow + self.override + scale * limits.FLOOR_REACH * self.ordinary
+        allowed = sizes * self.relative + thin(self.evidence.steps) * effort.to_come + floor
         allowed = allowed + arrays.ulp(sizes, self.dtype) / 2 if self.dtype in dtypes.FLOAT8 else allowed
         return quantile((allowed / sizes)[namespace(sizes).isfinite(thin(arrays.flat(self.values)))], 3 / 4)
 
@@ -213,9 +204,9 @@ class _Terms:
         of_noise, spread = _of_draws(self.evidence.draws)
         usual = max(own.rms, unfused.rms, limits.REAL_OVER_NOISE * of_noise)
         # What all elements may have in common, in any pattern.
-        floor = self._underflow + self._override + (self.policy.floor * min(self.vanished, 1) if self.may_cancel else 0)
+        floor = self.underflow + self.override + (self.policy.floor * min(self.vanished, 1) if self.may_cancel else 0)
         floor += limits.FLOOR_REACH / OF_DRAWS * self.wide.scale * self.own if effort.ordinary else 0.0
-        common = self._relative - self.roundoff + floor * arrays.norm(weights.weights)
+        common = self.relative - self.roundoff + floor * arrays.norm(weights.weights)
         shared = dtypes.roundoff(self.judged_in) * (limits.SHARED if self.perturbed.sees_steps else 1)
 
         def of_mean(name: str) -> float:

@@ -11,7 +11,6 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
@@ -66,6 +65,8 @@ class Search:
     def __init__(self, surface: Surface, claim: Claim) -> None:
         self._surface, self._claim, self._finite = surface, claim, np.isfinite(claim.values)
         self._claimed = np.where(self._finite, claim.values, 0.0)
+        # A direction with the claim's own signs, along which an error common to all elements adds up.
+        self._uphill = surface.inward(self._claimed + limits.SAME * claim.size)
         self.values, self.bound = np.array(claim.values), np.array(claim.allowed)
         # An infinite input has no slope.
         self.unresolved, self.singular = surface.reach > 0, surface.reach <= 0
@@ -96,11 +97,6 @@ class Search:
                     waiting, budget, descents = [*waiting, *np.array_split(group, 2)], budget + 2, descents - 1
                 else:
                     waiting[:0] = np.array_split(group, 2)
-
-    @cached_property
-    def _uphill(self) -> np.ndarray:
-        """A direction with the claim's own signs, along which an error common to all elements adds up."""
-        return self._surface.inward(self._claimed + limits.SAME * self._claim.size)
 
     def _bands(self) -> list[np.ndarray]:
         """Group the coordinates by how much each weighs in a slope."""

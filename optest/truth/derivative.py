@@ -12,7 +12,7 @@ import numpy as np
 from optest import dtypes
 from optest.arrays import Arrays, largest, magnitudes, quantile, thin
 from optest.judge import Comparison, Expected, compare
-from optest.judge.expected import KINK, OVERFLOW, SINGULAR, UNRESOLVED
+from optest.judge.expected import OVERFLOW, SINGULAR, UNRESOLVED
 from optest.results.tolerance import Standard
 from optest.samples.point import LEAST_COTANGENT
 from optest.truth import close_calls, limits
@@ -98,7 +98,7 @@ class Derivative:
 
     def expected(self, standard: Standard, effort: int) -> Expected:
         expected = self.without_kinks(standard, effort)
-        return expected if self.is_smooth else self._at(self.kinks, expected)
+        return expected if self.is_smooth else self.kinks.apply(expected)
 
     def without_kinks(self, standard: Standard, effort: int) -> Expected:
         arrays, gathered = self.allowances.arrays(standard, effort), self.coordinates.gathered
@@ -119,23 +119,15 @@ class Derivative:
             return expected
         return expected.excusing(SINGULAR, gathered(search.singular)).excusing(UNRESOLVED, gathered(search.unresolved))
 
-    def _at(self, found: Kinks, expected: Expected) -> Expected:
-        """With these kinks, and with what those of the order below pass on."""
-        if self.lower is None or not self.coordinates.is_tangent:
-            return found.apply(expected)
-        below = self.lower.kinks
-        return found.apply(expected).excusing(KINK, below.results.gathered(below.kinked | below.singular))
-
     def appeal(self, standard: Standard, comparison: Comparison, effort: int) -> Comparison:
         """Look more closely where the results are wrong: for kinks, an overflow of the order below, and close calls."""
         actual, closer = comparison.actual, self._kinks(self.coordinates.results.spread(comparison.wrong))
-        expected = self._at(closer, self.without_kinks(standard, effort))
+        expected = closer.apply(self.without_kinks(standard, effort))
         # What is computed from a number that overflows is none: the order below, or a probe's own rounding.
-        reached = [*(self.lower.perturbed.sizes if self.lower else ())]
-        reached += [] if self.point.sample.is_declared else [array.allowed for array in expected.arrays]
-        if max(map(largest, reached), default=0.0) > dtypes.limits(standard.precision).largest / 2:
-            expected = expected.excusing(OVERFLOW, [~np.isfinite(result).ravel() for result in actual])
-        comparison = compare(actual, expected)
+        sizes = [] if self.point.sample.is_declared else [array.allowed for array in expected.arrays]
+        sizes += self.lower.perturbed.sizes if self.lower else []
+        overflows = max(map(largest, sizes), default=0.0) > dtypes.limits(standard.precision).largest / 2
+        comparison = compare(actual, expected.excusing(OVERFLOW, [~np.isfinite(x).ravel() & overflows for x in actual]))
         if not comparison.passes and closer.found and not self.coordinates.is_tangent:
             comparison = compare(actual, closer.appeal(comparison, self.surface(False)))
         return close_calls.appeal(comparison, self.allowances, standard)
@@ -148,7 +140,8 @@ class Derivative:
         """A `focus` on some of the results' coordinates makes the search thorough."""
         beside = Neighbours(self.perturbed, self.coordinates, self.surface(False))
         if self.coordinates.is_tangent:
-            return of_tangent(beside, is_thorough=focus is not None)
+            found, below = of_tangent(beside, is_thorough=focus is not None), self.lower and self.lower.kinks
+            return replace(found, suspect=found.suspect | below.kinked | below.singular) if below else found
         found = of_gradient(beside, self.source.traced, focus)
         return replace(found, singular=found.singular | self._at_poles) if self.order == 1 else found
 
@@ -171,7 +164,7 @@ class Derivative:
 
 def _verdicts(claimed: np.ndarray, measured: Slopes, surface: Surface, allowed: np.ndarray | float) -> Arrays:
     """Where sharp slopes confirm a tangent, and where they contradict it."""
-    size, error = measured.size, limits.MARGIN * measured.error + measured.gap
+    size, error = measured.size, measured.cost
     is_sharp = (error <= limits.SECOND_OPINION**2 * size) & np.logical_not(measured.singular) & ~surface.ignored
     is_near = np.abs(claimed - measured.slope) <= error + limits.SHARP * size + limits.MARGIN * allowed
     return (is_sharp & is_near) | surface.ignored, is_sharp & ~is_near

@@ -42,6 +42,22 @@ class Slopes(NamedTuple):
         sizes = magnitudes(self.slope * (np.abs(self.slope) > MARGIN * self.error))
         return sizes + min(float(thin(sizes).mean()) if sizes.any() else 1.0, 1.0)
 
+    @property
+    def is_trusted(self) -> np.ndarray:
+        return self.error <= limits.TRUSTED * (np.abs(self.slope) + self.gap)
+
+    @property
+    def cost(self) -> np.ndarray:
+        """Error weighs more, or a gap that noise happens to narrow would pass for a better one."""
+        return MARGIN * self.error + self.gap
+
+    def agrees(self, other: Slopes) -> np.ndarray:
+        return np.abs(self.slope - other.slope) <= self.cost + other.cost
+
+    def taking(self, new: Slopes, where: np.ndarray) -> Slopes:
+        fields = ("slope", "error", "gap", "moved")
+        return self._replace(**{name: np.where(where, getattr(new, name), getattr(self, name)) for name in fields})
+
 
 def stencil(surface: Surface, direction: np.ndarray, step: float, points: int = 4) -> Slopes | None:
     """Central where the bounds leave room, else one-sided, else None. Its error is that of rounding alone."""
@@ -90,10 +106,9 @@ def _shorter_steps(surface: Surface, direction: np.ndarray, coarse: Slopes, best
         fine = stencil(surface, direction, step)
         assert fine is not None, "a shorter step has room wherever a longer one had"
         new = _from_pair(coarse, fine)
-        is_better = _cost(new) < _cost(best)
+        is_better = new.cost < best.cost
         # An output that stops moving may only have sunk below its rounding, so it must not contradict.
-        is_taken = np.where(_is_trusted(best), _agree(new, best) & is_better, _is_trusted(new) | is_better)
-        best = _taking(new, best, is_taken)
+        best = best.taking(new, np.where(best.is_trusted, new.agrees(best) & is_better, new.is_trusted | is_better))
         size, before = np.abs(fine.slope) + fine.gap, np.abs(coarse.slope) + coarse.gap
         growing = np.where((size > limits.DIVERGING * before) & (size > 2 * MARGIN * fine.error), growing + 1, 0)
         is_exact = (best.error <= MARGIN * fine.error) | (best.error <= limits.EXACT * (np.abs(best.slope) + best.gap))
@@ -101,7 +116,7 @@ def _shorter_steps(surface: Surface, direction: np.ndarray, coarse: Slopes, best
         is_exact &= (best.gap <= MARGIN**2 * fine.error) | (best.error <= limits.SHARP * best.gap)
         is_settled, coarse = step <= limits.SHORTEST or bool(is_exact.all()), fine
         # One that never settles has a slope that still creeps, as that of x**1.1 does at 0.
-        singular = ~_is_trusted(best) & ((growing >= 2) | ~np.isfinite(size) | (is_settled & ~is_exact))
+        singular = ~best.is_trusted & ((growing >= 2) | ~np.isfinite(size) | (is_settled & ~is_exact))
         yield (best := best._replace(singular=singular, is_settled=is_settled, is_firm=True))
 
 
@@ -110,10 +125,10 @@ def _longer_steps(surface: Surface, direction: np.ndarray, fine: Slopes, best: S
     step, length = FIRST_STEP, float(np.abs(direction).max(initial=0.0))
     while 0 < step * length < limits.LONGEST and (coarse := stencil(surface, direction, step := step * STEP_RATIO)):
         new, before = _from_pair(coarse, fine), norm(best.error)
-        is_better = (_cost(new) < _cost(best)) & (new.error < best.error)
+        is_better = (new.cost < best.cost) & (new.error < best.error)
         # A reference that subtracts ordinary numbers can stand still although it has a slope.
         is_hidden = (np.abs(new.slope) + new.gap) * FIRST_STEP <= limits.EXACT * (1 + np.abs(surface.value))
-        best = _taking(new, best, np.where(_agree(new, best), is_better, _is_trusted(new) & is_hidden & ~best.moved))
+        best = best.taking(new, np.where(new.agrees(best), is_better, new.is_trusted & is_hidden & ~best.moved))
         yield best._replace(is_firm=step * length <= limits.LONGEST_SAFE * max(1.0, length))
         if step * length > limits.LEAST_REACH and not norm(best.error) < before / 2:
             return
@@ -128,21 +143,3 @@ def _from_pair(coarse: Slopes, fine: Slopes) -> Slopes:
     kinked = gap > np.maximum(2 * gap_change, MARGIN * fine.error)
     error = difference + np.where(use_fine, fine.error, coarse.error) + np.where(kinked, gap_change, gap)
     return Slopes(np.where(use_fine, fine.slope, coarse.slope), error, np.where(kinked, gap, 0.0), fine.moved)
-
-
-def _is_trusted(each: Slopes) -> np.ndarray:
-    return each.error <= limits.TRUSTED * (np.abs(each.slope) + each.gap)
-
-
-def _cost(each: Slopes) -> np.ndarray:
-    """Error weighs more, or a gap that noise happens to narrow would pass for a better one."""
-    return MARGIN * each.error + each.gap
-
-
-def _agree(one: Slopes, other: Slopes) -> np.ndarray:
-    return np.abs(one.slope - other.slope) <= _cost(one) + _cost(other)
-
-
-def _taking(new: Slopes, old: Slopes, where: np.ndarray) -> Slopes:
-    fields = ("slope", "error", "gap", "moved")
-    return old._replace(**{name: np.where(where, getattr(new, name), getattr(old, name)) for name in fields})

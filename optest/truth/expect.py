@@ -44,6 +44,7 @@ class Truth:
         # Finite differences have contradicted the autodiff of a reference that is not the op itself.
         self.is_refuted = False
         self._kept: dict[Any, Any] = {}
+        self._is_small = sum(array.size for array in (*point.outputs, *point.sample.arrays)) <= 2 * limits.LARGE
 
     def _once(self, key: Any, make: Callable[[], Kept], is_worth_keeping: bool = True) -> Kept:
         if key not in self._kept and is_worth_keeping:
@@ -79,10 +80,6 @@ class Truth:
             if comparison.passes or comparison.used > EFFORTS[effort].hopeless:
                 break
         return comparison.saying(is_measured=effort > 0)
-
-    @cached_property
-    def _is_small(self) -> bool:
-        return sum(array.size for array in self.point.outputs + self.point.stage(0).arguments) <= 2 * limits.LARGE
 
     @cached_property
     def forward(self) -> Allowances:

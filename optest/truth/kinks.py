@@ -86,9 +86,6 @@ class Neighbours:
         seen = [self.along(side * move) for move in moves for side in (1, -1)]
         return [*seen, self.along(moves[0], -1.0)] if self._inward.any() else seen
 
-    def differ(self, seen: Arrays) -> bool:
-        return not (np.ptp([self.raw, *seen], axis=0) <= SAME * (np.abs(self.raw) + self.ordinary)).all()
-
     def pieces(self, seen: Arrays, first: np.ndarray) -> Pieces:
         """What some points show, of which the first two are along the move `first` and against it."""
         near, far = np.stack(seen), np.stack([self.along(side * limits.FARTHER * first) for side in (1, -1)])
@@ -125,7 +122,7 @@ class Kinks:
 
     @property
     def found(self) -> bool:
-        return bool(self.slack.any() or self.singular.any())
+        return bool(self.slack.any() or self.singular.any() or self.suspect.any())
 
     def apply(self, expected: Expected) -> Expected:
         if not self.found:
@@ -176,7 +173,8 @@ def of_gradient(beside: Neighbours, is_valid: bool, focus: np.ndarray | None) ->
     seen = beside.around([apart, together])
     if focus is not None:
         seen += beside.around([apart * (focus[:count] + 1 / limits.FARTHER)])
-        seen += [beside.along(beside.at_random()) for _ in range(limits.ORDERS if beside.differ(seen) else 0)]
+        is_smooth = (np.ptp([beside.raw, *seen], axis=0) <= SAME * (np.abs(beside.raw) + beside.ordinary)).all()
+        seen += [beside.along(beside.at_random()) for _ in range(0 if is_smooth else limits.ORDERS)]
     pieces = beside.pieces(seen, apart)
     suspect = pieces.kinked.copy()
     suspect[:count] |= (np.bincount(labels, pieces.kinked[:count]) > 0)[labels] & ~pieces.singular[:count]

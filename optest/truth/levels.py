@@ -13,7 +13,6 @@ from optest.results.tolerance import POLICIES, Standard
 from optest.truth import limits
 
 _POLICY_OF = {dtypes.roundoff(name): policy for name, policy in POLICIES.items()}
-_LIKE = {Kind.MATRIX_PRODUCT: Kind.SUM, Kind.RESAMPLING: Kind.COMPOUND}
 _SINGLE = dtypes.roundoff("float32")
 
 
@@ -65,7 +64,7 @@ class Model(NamedTuple):
             Kind.ELEMENTARY: (limits.OF_ADDENDS * inner, error, 0.0),
             Kind.SUM: (max(limits.OF_TERMS * error, lost), max(error, lost_in_run), 0.0),
             Kind.COMPOUND: (max(error, lost), limits.HIDDEN_STEPS * error, error),
-        }[_LIKE.get(step.kind, step.kind)]
+        }[{Kind.MATRIX_PRODUCT: Kind.SUM, Kind.RESAMPLING: Kind.COMPOUND}.get(step.kind, step.kind)]
         # Weights that come from positions are off by the rounding of the last position.
         across = self.finest * step.terms if step.kind is Kind.RESAMPLING else 0.0
         # A kernel may normalise by a logsumexp, which is rounded at the size of the maximum.

@@ -74,8 +74,8 @@ MANY = 64
 VANISHED = 1e-13
 # No floor is taken from more than this many times an array's typical size.
 FLOOR_REACH = 4
-# An element that is this many times smaller than its array on all ordinary inputs is small by design.
-BY_DESIGN = 256
+# An element this many times below its array on all ordinary inputs is small by design. Its floor falls with this power.
+BY_DESIGN, STEEPNESS = 256, 4
 # Steps among float16's subnormal numbers each lose up to one of the smallest.
 SUBNORMAL_STEPS = 16
 # Where no run of the reference can measure an allowance, it is this many times `rtol`.

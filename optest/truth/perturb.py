@@ -27,7 +27,8 @@ class Perturbed:
 
     def __init__(self, program: Program, point: Point, order: int, values: Arrays) -> None:
         self.program, self.point, self.order, self.values = program, point, order, values
-        stage = point.stage(order)
+        self.sizes, stage = list(map(magnitudes, values)), point.stage(order)
+        self.typical = list(map(arrays.typical, self.sizes))
         self._arguments, self.dtypes = stage.wide, tuple(map(dtypes.name_of, stage.arguments))
         self._precision = Precision.promoted(map(Precision.of, self.dtypes))
         kinds = {dtypes.real_part(name) for name in (*self.dtypes, *stage.dtypes) if name in dtypes.FLOATING}
@@ -35,14 +36,6 @@ class Perturbed:
         # Until a run shows otherwise. That is so of the program, whichever run comes first.
         self.sees_steps = True
         self._start: Arrays | None = None
-
-    @cached_property
-    def sizes(self) -> list[Array]:
-        return [magnitudes(array) for array in self.values]
-
-    @cached_property
-    def typical(self) -> list[float]:
-        return list(map(arrays.typical, self.sizes))
 
     def run(self, arguments: Arrays) -> Arrays | None:
         return self._alike(tried(lambda: self.program.run(arguments).results))
@@ -65,14 +58,12 @@ class Perturbed:
         if self._start is None and self.sees_steps:
             silence = Noise(lambda _: Amplitudes(), 0, self.dtypes, self._uniform)
             start = self._alike(tried(lambda: self.program.run_noisy(self._arguments, silence)))
-            self.sees_steps = start is not None and all(map(self._is_faithful, start, self.values, self.typical))
+            is_rough = self.program.rounds_to or self.program.rounds_constants
+            share = limits.ROUGHLY_FAITHFUL if is_rough else limits.FAITHFUL
+            misses = [arrays.quantile(magnitudes(x), 1 / 2) for x in map(_change, start or (), self.values)]
+            self.sees_steps = bool(start) and all(np.less_equal(misses, share * np.array(self.typical) + limits.EXACT))
             self._start = start if self.sees_steps else None
         return self._start
-
-    def _is_faithful(self, start: Array, values: Array, size: float) -> bool:
-        is_rough = self.program.rounds_to or self.program.rounds_constants
-        room = (limits.ROUGHLY_FAITHFUL if is_rough else limits.FAITHFUL) * size + limits.EXACT
-        return arrays.quantile(magnitudes(_change(start, values)), 1 / 2) <= room
 
     def _as_one_step(self, noise: Noise) -> Arrays | None:
         """Where the steps cannot be seen, the whole program is a compound step."""

@@ -73,8 +73,7 @@ class Sources:
 
     def _once(self, key: Any, arguments: Arrays, build: Callable[[], Program]) -> Program:
         key = key, tuple((array.dtype, array.shape) for array in arguments)
-        program = self._programs.get(key) or self._programs.get((key, self._dtype))
-        if program is None:
+        if (program := self._programs.get(key) or self._programs.get((key, self._dtype))) is None:
             program = build()
             self._programs[(key, self._dtype) if program.draws else key] = program
         return program

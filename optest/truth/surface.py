@@ -59,16 +59,13 @@ class Coordinates(Packing):
         # How many belong to inputs. The others belong to the cotangents of lower orders.
         self.of_inputs = self.spans[len(point.stage(0).wrt) - 1].stop
         self.is_tangent = point.stage(order).tangents
-        self._given = point.stage(order).wide[len(self._lower.arguments) :]
+        given = point.stage(order).wide[len(self._lower.arguments) :]
         outputs = [point.outputs[at] for at in point.stage(0).differentiable]
         # The layout of what the order below gives, and of what this one gives.
-        self.outputs = Packing(outputs if self.is_tangent else self._given)
+        self.outputs = Packing(outputs if self.is_tangent else given)
         self.results = self.outputs if self.is_tangent else self
-
-    @cached_property
-    def given(self) -> np.ndarray:
-        """The tangents, which are a direction in the coordinates, or the cotangents, which weigh the outputs."""
-        return (self if self.is_tangent else self.outputs).pack(self._given)
+        # The tangents, which are a direction in the coordinates, or the cotangents, which weigh the outputs.
+        self.given = (self if self.is_tangent else self.outputs).pack(given)
 
     def arguments(self, x: np.ndarray, order: int) -> list[np.ndarray]:
         """The arguments of this order or the one below, with the coordinates at x."""
@@ -143,7 +140,9 @@ class Surface:
             low, high = self.bounds
             near = np.minimum(high - low, 1.0) * limits.NEAR_BOUND
             signs = np.where(self.point - low < near, 1.0, np.where(high - self.point < near, -1.0, signs))
-        return np.copysign(self._speeds, signs)
+        # The reach is shortened at random, so that errors in different coordinates cannot cancel.
+        speeds = self.reach * (0.75 + irregular(self.point.size) / 4)
+        return np.copysign((speeds.view(np.int64) & _SHORT_MANTISSA).view(np.float64), signs)
 
     def scaled(self, tangents: np.ndarray) -> tuple[np.ndarray, float]:
         """Tangents as a direction of the usual reach, and the power of two that they were multiplied by."""
@@ -175,9 +174,3 @@ class Surface:
             return reach
         room = np.minimum(self.point - self.bounds[0], self.bounds[1] - self.point)
         return np.fmin(reach, np.where(room > 0, limits.MOST_REACH * room, self.bounds[1] - self.bounds[0]))
-
-    @cached_property
-    def _speeds(self) -> np.ndarray:
-        """The reach, shortened at random so that errors in different coordinates cannot cancel."""
-        speeds = self.reach * (0.75 + irregular(self.point.size) / 4)
-        return (speeds.view(np.int64) & _SHORT_MANTISSA).view(np.float64)
