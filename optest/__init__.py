@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from optest.errors import CaseError, CheckError, OptestError
     from optest.results.tolerance import Tolerance
     from optest.samples.errors import Raises
-    from optest.samples.specs import Bool, Built, Float, Index, Int, Size
+    from optest.samples.specs import Bool, Built, Float, Index, Int, Keep, Size
 
 __version__ = "0.2.0"
 
@@ -28,6 +28,7 @@ __all__ = [
     "Float",
     "Index",
     "Int",
+    "Keep",
     "OpTest",
     "OptestError",
     "Raises",
@@ -45,7 +46,7 @@ _HOMES = {
     "Raises": "samples.errors",
     "lazy_import": "backends.lazy",
     **dict.fromkeys(("CaseError", "CheckError", "OptestError"), "errors"),
-    **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int", "Size"), "samples.specs"),
+    **dict.fromkeys(("Bool", "Built", "Float", "Index", "Int", "Keep", "Size"), "samples.specs"),
 }
 
 

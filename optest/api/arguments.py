@@ -19,7 +19,7 @@ from optest.errors import CaseError, suggest
 from optest.samples import captured
 from optest.samples.case import COTANGENTS
 from optest.samples.signature import Signature
-from optest.samples.specs import Built, Exact, Example, Float, Spec
+from optest.samples.specs import Built, Discrete, Exact, Example, Float, Keep, Spec
 from optest.samples.template import Hole, Template, holes
 
 _DEFAULT_DTYPES = ("float64", "float32")
@@ -29,7 +29,7 @@ def _is_input(value: Any) -> bool:
     """A random key of JAX's is passed on as it is. A sparse matrix is found in order to be refused."""
     if backends.framework_of(value):
         return not str(value.dtype).startswith("key<")
-    return isinstance(value, Spec) or ("sparse" in type(value).__module__ and hasattr(value, "shape"))
+    return isinstance(value, Spec | Keep) or ("sparse" in type(value).__module__ and hasattr(value, "shape"))
 
 
 def _given(tensor: Any) -> Given:
@@ -37,6 +37,16 @@ def _given(tensor: Any) -> Given:
     if dtypes.name_of(given.array) not in dtypes.ALL:
         raise CaseError(f"its dtype {given.array.dtype} cannot be checked; pass another, and cast it inside")
     return given
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.tensor if isinstance(value, Keep) else value
+
+
+def _example(array: np.ndarray) -> Spec:
+    if Example.can_be(array):
+        return Example.of(array)
+    return Exact(array.shape, array) if dtypes.is_floating(array) else Discrete(array.shape, array)
 
 
 class Arguments:
@@ -65,7 +75,7 @@ class Arguments:
             Contents(value, _is_input, name, closed=(Kind.MODULE, Kind.CODE))
             for name, value in (*zip(self._names, self._args, strict=True), *self._kwargs.items())
         ]
-        frameworks = {backends.framework_of(x.value) for each in contents for x in each.found.values()}
+        frameworks = {backends.framework_of(_unwrapped(x.value)) for each in contents for x in each.found.values()}
         self._takes_numpy = {*frameworks, backend, modules.framework_of_module(function)} <= {None, "numpy"}
         values = [each.copier(each.replaceable())(self._read) for each in contents]
         kwargs = dict(zip(self._kwargs, values[len(self._args) :], strict=True))
@@ -77,12 +87,15 @@ class Arguments:
         self.tensors = frozenset(self._given)
 
     def _read(self, found: Found) -> Any:
-        leaf, name, framework = found.value, found.name, backends.framework_of(found.value)
+        is_kept, name = isinstance(found.value, Keep), found.name
+        framework = backends.framework_of(leaf := _unwrapped(found.value))
+        if is_kept and framework is None:
+            raise CaseError(f"argument {name}: Keep takes one tensor, not {leaf!r:.80}")
         if isinstance(leaf, Spec):
             self._sources[name] = leaf
             return Hole(len(self._sources) - 1)
         # An object may hold whatever else its owner needs, where a tuple or a dict is put together for the call.
-        is_listed = found.within <= {Kind.PLAIN, Kind.PYTREE}
+        is_listed = is_kept or found.within <= {Kind.PLAIN, Kind.PYTREE}
         if not is_listed and (framework is None or (framework == "numpy" and not self._takes_numpy)):
             return leaf
         if framework is None:
@@ -97,12 +110,13 @@ class Arguments:
                 raise CaseError(f"argument {name}: {error}") from None
             array, hole = given.array, Hole(len(self._sources))
             self.of_objects += [name] * (Kind.OBJECT in found.within)
-            varies = dtypes.is_floating(array) and array.size and np.isfinite(array).all()
-            varies = varies and Kind.OBJECT not in found.within
-            self._sources[name] = Example.of(array) if varies else Exact(array.shape, array)
+            self._sources[name] = Exact(array.shape, array) if Kind.OBJECT in found.within else _example(array)
             self._given[name], self._tensors[name], self._holes[id(leaf)] = given, leaf, hole
             self._restorers |= {hole.position: restorer} if restorer else {}
             self._frameworks.setdefault(framework, name)
+        if is_kept:
+            first = list(self._sources)[self._holes[id(leaf)].position]
+            self._sources[first] = Keep(Exact((array := self._given[first].array).shape, array))
         return self._holes[id(leaf)]
 
     def overlaps(self, mutates: tuple[int, ...]) -> list[str]:

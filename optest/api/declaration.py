@@ -171,7 +171,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         blacklist=blacklist,
         patterns=tuple(_pattern(each, signature) for each in several(case.dynamic_shapes)),
         tolerances=tolerances(case.tolerance),
-        skipped_probes=_skipped_probes(case.skip_probes),
+        skipped_probes=skipped_probes(case.skip_probes),
         mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
         mutates_cotangents=scratch,
         autocast=autocast.current(python_api, runner.for_cases().options.device),
@@ -342,7 +342,7 @@ def tolerances(given: Any) -> tuple[Tolerance, ...]:
     return overrides
 
 
-def _skipped_probes(given: Any) -> dict[str, str]:
+def skipped_probes(given: Any) -> dict[str, str]:
     skipped: dict[str, str] = {}
     if not isinstance(given, Mapping):
         raise CaseError('skip_probes must give a reason for each probe, as in {"size_0": "the op needs a row"}')

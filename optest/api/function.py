@@ -39,6 +39,7 @@ def check(
     order: int = 1,
     routes: Collection[str] = (),
     probes: bool | str | Collection[str] = True,
+    skip_probes: Mapping[str, str] | None = None,
     mutates: Collection[str | int] = (),
     tolerance: Any = None,
     seed: int = 0,
@@ -72,10 +73,7 @@ def check(
             tolerances=declaration.tolerances(tolerance),
             kept_sizes=frozenset() if probes == "all" else arguments.tensors,
             parameters=tuple(arguments.of_objects),
-            # A case that turns these off is never run at other sizes, not even to shrink a failure.
-            skipped_probes=dict.fromkeys(all_probes.GROUPS["shapes"], "no probe is wanted")
-            if _has_none(probes)
-            else {},
+            skipped_probes=_skipped(probes, skip_probes),
             notes=tuple(NOT_JUDGED + remark for remark in arguments.overlaps(written)),
             autocast=autocast.current([arguments.backend], options.device),
             mutates=written,
@@ -100,8 +98,11 @@ def check(
     return records
 
 
-def _has_none(probes: Any) -> bool:
-    return probes is False or set(declaration.several(probes)) <= {"base"}
+def _skipped(probes: Any, skip_probes: Any) -> dict[str, str]:
+    """A case that turns the probes of shapes off is never run at other sizes, not even to shrink a failure."""
+    has_none = probes is False or set(declaration.several(probes)) <= {"base"}
+    sizes = dict.fromkeys(all_probes.GROUPS["shapes"] * has_none, "no probe is wanted")
+    return sizes | declaration.skipped_probes({} if skip_probes is None else skip_probes)
 
 
 def _say_what_was_not_judged(records: list[Record]) -> None:

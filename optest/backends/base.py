@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 from optest.backends.choices import Reordering
+from optest.backends.far_apart import far_apart
+from optest.backends.guards import ZERO
 from optest.backends.noise import Noise
 
 Function = Callable[..., Sequence[Any]]
@@ -24,6 +26,8 @@ Vjp = Callable[[Function, Sequence[Any], Sequence[int], Sequence[Any]], Sequence
 
 # The forward with gradients recorded and with recording turned off, and the second of two backward passes.
 RECORDED, INFERENCE, TWICE = "recorded", "inference", "twice"
+# The forward under activation checkpointing, and under an autocast to bfloat16 that the backward is outside of.
+CHECKPOINTED, AUTOCAST = "checkpointed", "autocast"
 # A call that is meant to raise, on any route.
 RAISING = "raising"
 # Every run starts the framework's generator from this, so that a random op draws the same each time.
@@ -72,12 +76,19 @@ class Request:
     wrapped: Callable[[Wrap], Function] | None = None
     # For a reference: the dtype under test, since random numbers depend on the dtype that they are drawn in.
     drawn_in: str = "float64"
+    # For a reference: what the memory holds that it leaves unset. An op that is its own reference gets zeros, so that
+    # it differs from itself under poison.
+    poison: str = ZERO
     # For a derivative of a reference: the program of its forward, with what has been learnt of it.
     forward: Program | None = None
 
 
 class Unaligned(np.ndarray):
     """An argument that the code under test gets one element past the start of its memory."""
+
+
+class FarApart(np.ndarray):
+    """An argument whose rows the code under test gets so far apart that the last one's offset passes 2**31."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +153,8 @@ class Backend(ABC):
     flushes_subnormals = False
     # The further paths of the kernel route that it can take. It is never asked for another.
     paths: frozenset[str] = frozenset()
+    # The fields of `Conditions` that its eager programs heed, and "far_apart" if they can be given such rows.
+    conditions: frozenset[str] = frozenset()
     # The routes that it offers. It is never asked for another, nor for a `nesting` unless "jvp" is among them.
     routes: frozenset[str] = frozenset({"kernel", "composite"})
 
@@ -170,6 +183,14 @@ class Backend(ABC):
     def misregistered(self, request: Request, examples: Sequence[np.ndarray]) -> Mapping[str, str]:
         """For each custom op that a run calls: what it declares to the framework and its kernel belies, or ""."""
         return {}
+
+    def has_own_backward(self, request: Request, examples: Sequence[np.ndarray]) -> bool:
+        """Whether any step of the function's backward is not the framework's, or that cannot be told."""
+        return True
+
+    def draws(self, request: Request, examples: Sequence[np.ndarray]) -> Sequence[np.ndarray] | None:
+        """The random numbers that the function draws on these inputs, if they can be seen."""
+        return None
 
     @staticmethod
     def given(tensor: Any) -> Given:
@@ -233,6 +254,8 @@ def copy_with_strides(array: np.ndarray) -> np.ndarray:
     """A writable copy with the same strides, whether transposed, gapped or broadcast. Strides are never negative."""
     if isinstance(array, Unaligned):
         return np.insert(np.asarray(array).ravel(), 0, array.flat[0])[1:].reshape(array.shape)
+    if isinstance(array, FarApart):
+        return far_apart(np.asarray(array))
     return array.copy() if array.flags.c_contiguous else with_strides(array, array.strides)
 
 

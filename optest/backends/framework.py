@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -43,9 +45,51 @@ _DTYPE_WORD = re.compile(rf"\b(?:{'|'.join(_DTYPE_WORDS)})\b", re.IGNORECASE)
 # How many characters after a refusal's words its dtype may stand.
 _AFTER = 40
 
+_FRAMEWORKS = frozenset({"torch", "triton", "jax", "jaxlib", "paddle", "numpy", "optest"})
+# PyTorch's functions that assert for their caller.
+_ASSERTS = ("_check", "_check_value", "_check_with", "_assert")
+# The checks of attention's backends, of C++ extensions, of ctypes and of Cython.
+_DECLINES_LAYOUT = re.compile(
+    r"no (available kernel|viable backend)|(must|should|to) (be|have) (an? )?contiguous|is_contiguous\("
+    r"|must have flags .*CONTIGUOUS|is not C-contiguous",
+    re.IGNORECASE,
+)
+
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:240]
+
+
+def _is_users_frame(frame: FrameType) -> bool:
+    package, _, module = str(frame.f_globals.get("__name__")).partition(".")
+    return (
+        package == "__main__"
+        or module.startswith("catalog.")
+        or not (package in _FRAMEWORKS or package in sys.stdlib_module_names)
+    )
+
+
+def users_line() -> str:
+    """Where the user's own code stands now, as in " at kernel.py:12"."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not _is_users_frame(frame):
+        if str(frame.f_globals.get("__name__")).startswith(("optest.samples", "optest.engine")):
+            return " in optest, which copies an argument that the op may write to"
+        frame = frame.f_back
+    return f" at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether an op declined a layout on purpose: by its own `assert` or `raise`, or in the words of such a check."""
+    traces, trace = [], error.__traceback__
+    while trace is not None:
+        traces += [trace] * (trace.tb_frame.f_code.co_name not in _ASSERTS)
+        trace = trace.tb_next
+    if _DECLINES_LAYOUT.search(str(error)):
+        return True
+    if not traces or not _is_users_frame((last := traces[-1]).tb_frame):
+        return False
+    return last.tb_next is not None or last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
 @dataclass(frozen=True)

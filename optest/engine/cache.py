@@ -126,13 +126,18 @@ class Part:
             (self.options.seed, case.op if case.examples else case.name),
             case.template.numbers(),
             case.patterns,
-            resizable=not any(name in case.skipped_probes for name in ("past_block", "whole_blocks")),
-            least_size=2 if {"size_0", "size_1"} <= case.skipped_probes.keys() else 0,
+            resizable=not any(name in case.skipped_probes for name in ("past_block", "whole_blocks", "ragged_rows")),
+            least_size=2
+            if {"size_0", "size_1"} <= case.skipped_probes.keys()
+            or (case.examples and "one_row" in case.skipped_probes)
+            else 0,
             kept_sizes={*case.parameters, *case.kept_sizes},
             no_grad=case.no_grad,
             cuts_rows=bool(case.kept_sizes) and not case.member_of,
             parameters=case.parameters,
             written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
+            written=case.written,
+            has_reference=not self.reference.own,
             fragile=is_accelerator(self.options.device),
             shows_overflow=self.reference.backend == "numpy",
         )

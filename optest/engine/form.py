@@ -15,7 +15,9 @@ from optest.samples.point import Point, Stage
 _KINDS = {"f": "floating", "c": "complex", "i": "integer", "u": "integer", "b": "bool"}
 
 
-def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point) -> Verdict | None:
+def misshapen(results: Sequence[np.ndarray], stage: Stage, point: Point, any_dtype: bool = False) -> Verdict | None:
+    if any_dtype and not stage.order:
+        stage = replace(stage, dtypes=[None] * len(stage.dtypes))
     if len(results) != len(stage.shapes):
         return failure(
             "shape", f"the op returned {len(results)} outputs, but the reference returns {len(stage.shapes)}"

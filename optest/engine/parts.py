@@ -13,6 +13,7 @@ from optest.backends import modules
 from optest.engine import captured, same_op
 from optest.errors import CaseError, tolerating, tried
 from optest.results.options import Options
+from optest.samples import calls
 from optest.samples.case import Case, Reference
 from optest.samples.point import Transform
 from optest.samples.signature import generator
@@ -63,9 +64,18 @@ def _of_module(case: Case, function: Any, own: Reference, alone: dict[str, Any],
     # Of the buffers, only those that the reference updates become inputs, to be compared afterwards.
     found = [_with_written(part, options) for part in _with_parameters(case, function, own, modules.buffers(function))]
     written = {part.signature.slots[at].name for part in found for at in part.written}
+    # So do those that are yet to be used, if the reference has them too: they get other values.
+    assert case.reference is not None
+    theirs = modules.buffers(case.reference.function)
+    written |= {name for name, x in modules.buffers(function).items() if name in theirs and _is_fresh(x, theirs[name])}
     if modules.buffers(function).keys() <= written or not modules.parameters(function):
         return found
     return [_with_written(part, options) for part in _with_parameters(case, function, own, written)]
+
+
+def _is_fresh(*buffers: Any) -> bool:
+    arrays = [tried(lambda x=buffer: backends.given(x).array) for buffer in buffers]  # type: ignore[misc]
+    return all(array is not None and calls.is_fresh(array) for array in arrays)
 
 
 def _with_parameters(case: Case, module: Any, own: Reference, updated: Collection[str]) -> list[Case]:

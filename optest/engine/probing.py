@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from optest import dtypes
 from optest.backends import Unknown
+from optest.engine import crashes
 from optest.engine.cache import Mode, Part
 from optest.engine.errors import judge_errors
 from optest.engine.recording import Recorder, of_the_machine, worst_known
@@ -25,7 +27,7 @@ from optest.samples.sizes import Pattern
 # Of the verdicts on a probe's samples, the record takes the first status in this list.
 _GRAVITY = ("inconclusive", "passed", "unsupported", "skipped")
 # After these on the declared inputs, every probe would only say the same.
-_FINAL_SYMPTOMS = ("error", "fallback", "shape", "dtype")
+_FINAL_SYMPTOMS = ("error", "fallback", "shape", "dtype", "stray_write")
 _OWN_TRUTH = (
     "the function's own float64 forward is the truth, so it is not judged itself; only its layouts and modes were "
     "compared with each other"
@@ -109,7 +111,7 @@ class Probing:
 
     def _samples(self, probe: str) -> Iterator[tuple[Trial, Sample]]:
         of_shapes = probe in probes.GROUPS["shapes"]
-        for sample in self.selection.samples(probe):
+        for sample in self.selection.samples(probe, self.trials[0]):
             fitting = [
                 trial
                 for trial in self.trials
@@ -127,7 +129,7 @@ class Probing:
     def _probe(self, probe: str) -> Record | None:
         started = time.perf_counter()
         try:
-            record = self._judged(probe)
+            record = crashes.named(f"probe {probe} of {self.check.op}", partial(self._judged, probe))
         except Exception as error:
             record = of_the_machine(error, self.check, probe, self.recorder.variant, self.backend.device)
         if record:
@@ -165,7 +167,7 @@ class Probing:
 
     def _of_probe(self, probe: str, done: list[tuple[Attempt, Trial]]) -> Record | None:
         verdicts = [attempt.verdict for attempt, _ in done]
-        rejections = self.part.rejections(self.check.dtype, probe)
+        rejections = (*self.part.rejections(self.check.dtype, probe), *self.selection.left_out.pop(probe, ()))
         if not verdicts:
             verdict = Verdict("skipped", "; ".join(rejections), applies=False)
             return self.recorder.record(probe, verdict) if rejections else None
@@ -179,7 +181,15 @@ class Probing:
         notes = [
             f"a sample was left out: {reason}" for reason in dict.fromkeys(left_out) if verdict.status != "skipped"
         ]
-        if self.sampler.has_fewer_rows and (shapes := done[-1][0].sample.shapes) != self.sampler.base.shapes:
+        if verdict.status != "unsupported":
+            notes += dict.fromkeys(each.message for each in verdicts if each.status == "unsupported" and each.message)
+        if probe == "poisoned" and (reason := done[-1][1].watch.memory.unguarded):
+            notes.append(f"what the op allocates has no guards, since {reason}")
+        if (
+            probe not in (*probes.GROUPS["rows"], "poisoned", "every_config")
+            and self.sampler.has_fewer_rows
+            and (shapes := done[-1][0].sample.shapes) != self.sampler.base.shapes
+        ):
             notes.append(f"for speed, it ran on fewer rows: {', '.join(map(str, shapes))}")
         return self.recorder.record(probe, replace(verdict, notes=[*verdict.notes, *notes]) if notes else verdict)
 

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 from optest.backends import triton
 from optest.backends.framework import first_line
-from optest.engine import devices
+from optest.engine import devices, memory
 from optest.engine.cache import Mode, Part
 from optest.engine.trial import Trial
 from optest.errors import is_machine_error
@@ -120,8 +120,8 @@ class Recorder:
                 if not self._spoilt:
                     with _keeping(record):
                         self._explain(record, replace(attempt, verdict=verdict), trial)
-                elif attempt.sample.layout:
-                    record.message += limits.of_layouts(self.part.case)
+                else:
+                    record.message += limits.declaration(attempt, probe)
                 record.message += f"\n{_SPOILT}" * self._spoilt
                 return record, True
             explained.append(_as_known(record, entry))
@@ -158,10 +158,24 @@ class Recorder:
         options = self.part.options
         if other := self._other_route(record.probe, attempt, trial):
             record.message += f"\n{other}"
+        stray = ""
+        if record.symptom in ("value", "nonfinite", "error") and trial.watch.memory.buffers:
+            with options.observer.aid("a look at the guards") as allowed:
+                names = attempt.point.stage(trial.check.order).argument_names
+                stray = (
+                    memory.stray_read(partial(trial.rerun, attempt), attempt.conditions.poison, names)
+                    if allowed
+                    else ""
+                )
+            first, *rest = record.message.splitlines()
+            record.message = "\n".join([first, *filter(None, [stray]), *rest])
+        size = ""
         if record.symptom == "error" and self.declared_passed and self.mode.route == "kernel":
             with options.observer.aid("a look at other sizes") as allowed:
                 again = partial(replace(trial).attempt, probe=record.probe)
-                record.message += limits.advice(attempt, record.probe, again) if allowed else ""
+                size = limits.of_size(attempt, record.probe, again) if allowed else ""
+        record.message += size or limits.declaration(attempt, record.probe)
+        attempt = replace(attempt, needs_guards=bool(stray) or record.symptom == "stray_write")
         if options.shrink and (manner := (record.symptom, attempt.verdict.name)) not in self._shrunk:
             self._shrunk.add(manner)
             if type(options.observer) is Observer and not self.part.has_failed:

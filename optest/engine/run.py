@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from optest import backends
-from optest.backends import Backend, triton
-from optest.engine import batching, captured, devices
+from optest.backends import Backend, triton, tuning
+from optest.engine import batching, captured, crashes, devices
 from optest.engine.batching import EMPTY, FIRST_AXIS
 from optest.engine.cache import Cache, Mode, Part
 from optest.engine.parts import PARAMETERS
@@ -57,6 +57,8 @@ def _run_check(cache: Cache, check: Check) -> list[Record]:
                     raise
                 return [_publish(options, Record(*check, "base", "skipped", str(missing)))]
         stack.enter_context(triton.tf32(False))
+        stack.enter_context(tuning.tuners_kept(pins="every_config" not in cache.case.skipped_probes))
+        stack.enter_context(crashes.stack_printed())
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings())
         # Probes provoke warnings on purpose, and must not fail in a project that turns warnings into errors.

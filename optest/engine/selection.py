@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from optest import dtypes
-from optest.backends.base import RECORDED
-from optest.engine import batching
+from optest.backends.base import AUTOCAST, CHECKPOINTED, RECORDED
+from optest.engine import batching, kernels
 from optest.engine.cache import Mode, Part
+from optest.engine.trial import Trial
 from optest.results.records import Check
 from optest.samples import probes, training
 from optest.samples.probes import GROUPS
@@ -16,6 +17,9 @@ from optest.samples.sampler import Sample
 from optest.samples.shapes import innermost
 
 _OF_VALUES = frozenset({*GROUPS["values"], *GROUPS["indices"], *GROUPS["extremes"], "errors"})
+_OF_THE_SAME_VALUES = frozenset(
+    {*GROUPS["layouts"], *GROUPS["memory"], *GROUPS["tuning"], *GROUPS["accelerators"], "updated_in_place"}
+)
 # Of the probes that need a compilation of their own, a compiled program gets one sample of each of these.
 _WORTH_COMPILING = frozenset({"transposed", "channels_last", "size_1", "past_block", "frozen_inputs"})
 SPARED = (
@@ -31,6 +35,8 @@ class Selection:
     mode: Mode
     # The declared inputs have shown that each program takes seconds to compile.
     compiled: bool = False
+    # By probe, why it lacks some of its samples in this mode.
+    left_out: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         case, check, mode = self.part.case, self.check, self.mode
@@ -52,6 +58,14 @@ class Selection:
             return False
         if probe == "subnormals" and self.part.backend(check.backend).flushes_subnormals and check.dtype != "float16":
             return False
+        if probe in probes.OF_KERNELS:
+            is_wanted = self.is_plain and not base_failed and check.order <= 1
+            is_wanted &= not self.is_its_truth or probe in _OF_THE_SAME_VALUES
+            return (
+                is_wanted
+                and probe not in probes.ruled_out(case.skipped_probes)
+                and kernels.applies(self.part, check, probe)
+            )
         if route == "vmap":
             return self.mode.variant == batching.FIRST_AXIS and probe in _OF_VALUES and self._has_errors(probe)
         if probe == "errors":
@@ -72,7 +86,7 @@ class Selection:
             bool(self.part.case.errors) and self.check.order == lowest and not self.check.dynamic
         )
 
-    def samples(self, probe: str) -> Iterator[Sample]:
+    def samples(self, probe: str, trial: Trial) -> Iterator[Sample]:
         part, check = self.part, self.check
         sampler, backend = part.sampler(check.dtype), part.backend(check.backend)
         of_shapes, later_dtype = probe in GROUPS["shapes"], check.dtype != part.case.dtypes[0]
@@ -80,7 +94,12 @@ class Selection:
         compiles = later_dtype and backend.compiles
         if of_shapes and ((later_dtype and check.dynamic) or (compiles and probe != "past_block")):
             return
-        samples: Sequence[Sample] = part.probe(check.dtype, probe).samples
+        samples: Sequence[Sample]
+        if probe in probes.OF_KERNELS:
+            left_out = self.left_out[probe] = []
+            samples = kernels.samples(trial, probe, self.compiled or backend.compiles, left_out)
+        else:
+            samples = part.probe(check.dtype, probe).samples
         if self.mode.route == "vmap" and probe == "base":
             members = range(0, batching.MEMBERS, 2) if not self.mode.variant.startswith("size") else ()
             samples = [sampler.base, *(replace(sampler.base, twin=sampler.base, member=at) for at in members)]
@@ -97,8 +116,7 @@ class Selection:
                 continue
             if probe == "base" and not sample.is_base and (part.case.referee or self.mode.route == "jvp"):
                 continue
-            if sample.layout and sample.layout_of != "cotangents" and part.draws(check.dtype):
-                # Random numbers are dealt out in the order of memory.
+            if sample.layout and sample.layout_of != "cotangents" and not kernels.draws_alike(trial, sample):
                 continue
             yield sample
 
@@ -108,7 +126,7 @@ class Selection:
 
         def is_free(sample: Sample) -> bool:
             same_layout = sample.layout in ("", "unaligned") or sample.layout_of == "cotangents"
-            same_path = not (sample.frozen or sample.unused or sample.shared)
+            same_path = not (sample.frozen or sample.unused or sample.shared or sample.path in (AUTOCAST, CHECKPOINTED))
             return same_layout and same_path and (sample.shapes in usual or bool(sample.extreme))
 
         costly = [x for x in samples if not is_free(x) and x.varied in ("", innermost(sampler))]

@@ -10,20 +10,26 @@ from typing import NamedTuple
 from optest import dtypes
 from optest.arrays import Arrays
 from optest.backends import Program
-from optest.backends.base import RECORDED
+from optest.backends.base import AUTOCAST, CHECKPOINTED, RECORDED
+from optest.backends.conditions import Conditions, Watch, imposed
 from optest.backends.forward import JVP, JVP_OF_JVP
+from optest.backends.framework import first_line, is_deliberate
+from optest.backends.guards import Poison
 from optest.backends.moved import moved
-from optest.engine import form, repeat, strength, values
+from optest.engine import crashes, form, memory, repeat, strength, values
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
-from optest.errors import CaseError, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error
+from optest.errors import CaseError, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error, tried
+from optest.explain import messages
 from optest.explain.raised import raised
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.judge.verdict import failure
 from optest.prim.tensor import PlainNumpy
-from optest.results.records import Check
+from optest.results.records import REFUSED, Check
 from optest.results.tolerance import Standard, Tolerance
+from optest.samples import calls
+from optest.samples.effort import lines_run
 from optest.samples.point import Point, Transform
 from optest.samples.sampler import Sample
 from optest.truth.expect import Truth
@@ -64,6 +70,9 @@ class Trial:
     trusted: str = ""
     # The program of the latest run on the plain path.
     program: Program | None = None
+    # What was seen during the latest run, and the autotuners that any run has reached, with their configs.
+    watch: Watch = field(default_factory=Watch)
+    tuners: dict[str, set[int]] = field(default_factory=dict)
     _passed: _Passed = field(default_factory=_Passed)
 
     def attempt(self, sample: Sample, probe: str, cotangents: Sequence[Arrays] | None = None) -> Attempt | None:
@@ -80,12 +89,40 @@ class Trial:
                     return None
                 missing = "output" if forward.wrt else "input"
                 verdict = Verdict("unsupported", f"there is no floating {missing} to differentiate; set grad_order = 0")
-            elif (arguments := truth.point.arguments(check.order, sample)) is None:
-                return None
             else:
-                verdict = self._verdict(truth, arguments, sample, probe)
+                arguments, conditions = (
+                    truth.point.arguments(check.order, sample),
+                    self._conditions(truth.point, sample),
+                )
+                if arguments is None or conditions is None:
+                    return None
+                verdict = self._verdict(truth, arguments, sample, probe, conditions)
             batch = self.program_for(truth.point, sample) if self.mode.route == "vmap" else None
-            return Attempt(truth.point, sample, verdict, batch)
+            return Attempt(truth.point, sample, verdict, batch, self.watch.conditions, tuple(self.watch.launches))
+
+    def _conditions(self, point: Point, sample: Sample) -> Conditions | None:
+        if not sample.is_updated:
+            return sample.conditions
+        if not (earlier := calls.earlier(point.sampler, sample)):
+            return None
+        arguments = Point(point.case, point.sampler, earlier, point.form).stage(self.check.order).arguments
+        return sample.conditions._replace(earlier=arguments)
+
+    def rerun(self, attempt: Attempt, poison: Poison) -> tuple[Arrays | None, Watch]:
+        """Copies of the results with another poison, or None if the op raises."""
+        arguments = attempt.point.arguments(self.check.order, attempt.sample) or ()
+        with imposed(attempt.conditions._replace(poison=poison)) as watch:
+            outcome = tried(lambda: self.program_for(attempt.point, attempt.sample).run(arguments))
+        return [result.copy() for result in outcome.results] if outcome else None, watch
+
+    def lines_run(self, sample: Sample) -> int:
+        """How much Python the op runs on a sample."""
+        part, check = self.part, self.check
+        point = Point(
+            part.case, part.sampler(check.dtype), sample, part.outputs(check.backend, check.dtype, check.order)
+        )
+        program = tried(partial(self.program_for, point, sample))
+        return lines_run(lambda: program and tried(partial(program.run, point.stage(check.order).arguments)))
 
     @property
     def _nesting(self) -> str:
@@ -110,14 +147,15 @@ class Trial:
             return Batched(build, self.part.case, point.sampler, sample, self.mode.variant)
         return build(point.stage(self.check.order).arguments)
 
-    def _verdict(self, truth: Truth, arguments: Arrays, sample: Sample, probe: str) -> Verdict:
+    def _verdict(self, truth: Truth, arguments: Arrays, sample: Sample, probe: str, conditions: Conditions) -> Verdict:
         try:
-            if isinstance(run := self._run(truth.point, arguments, sample, probe), Verdict):
+            if isinstance(run := self._run(truth.point, arguments, sample, probe, conditions), Verdict):
                 return run
             if probe == "repeatable" and not run.overwritten:
                 return repeat.judge_repeat(self.part, self.mode, truth.point, self.check.order, *run[:3])
         except Exception as error:
-            return self._of_error(error, sample, probe)
+            stray = None if is_machine_error(error) else self._stray_write(truth.point)
+            return stray or self._refusal(error, truth.point, arguments, sample) or self._of_error(error, sample, probe)
         if verdict := self._as_its_twin(run, sample):
             return verdict
         if probe in ("unchanged", "repeatable"):
@@ -125,13 +163,24 @@ class Trial:
             return run.overwritten or Verdict("passed", oracle=oracle, judged=judged, resolution=0.0)
         return self._of_values(truth, run, sample, probe)
 
-    def _run(self, point: Point, arguments: Arrays, sample: Sample, probe: str) -> _Run | Verdict:
+    def _run(
+        self, point: Point, arguments: Arrays, sample: Sample, probe: str, conditions: Conditions
+    ) -> _Run | Verdict:
         """A verdict, if the form of the results settles it."""
-        stage, program = point.stage(self.check.order), self.program_for(point, sample)
-        if sample.is_base or probe != "base":
-            self.program = program
-        outcome = program.run(arguments, audit="unchanged" not in self.part.case.skipped_probes)
-        if wrong := form.misshapen(outcome.results, stage, point):
+        with imposed(conditions) as self.watch:
+            stage, program = point.stage(self.check.order), self.program_for(point, sample)
+            if sample.is_base or probe != "base":
+                self.program = program
+            run = partial(program.run, arguments, audit="unchanged" not in self.part.case.skipped_probes)
+            if sample.is_beyond:
+                self.part.options.observer.doing(words := f"on {messages.circumstances(point, sample)}")
+                run = partial(crashes.named, words, run)
+            outcome = run()
+        for launch in self.watch.launches:
+            self.tuners.setdefault(launch.kernel, set()).update(launch.choices)
+        # Under autocast, the op chooses the dtypes of its outputs.
+        is_lowered = sample.path == AUTOCAST
+        if wrong := self._stray_write(point) or form.misshapen(outcome.results, stage, point, is_lowered):
             return wrong
         if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
             return values.by_form("the batch is empty")
@@ -140,8 +189,35 @@ class Trial:
         precision = (
             point.precision if point.sampler.dtype in dtypes.FLOATING else dtypes.coarsest([point.precision, *names])
         )
+        if is_lowered:
+            precision, *names = (
+                dtypes.coarsest([x, "bfloat16"]) if x in dtypes.REAL else x for x in (precision, *names)
+            )
         overwritten = form.overwritten(arguments, outcome.arguments, stage, self._may_write)
         return _Run(program, outcome.results, Standard.of(precision, names, self.overrides(probe)), overwritten)
+
+    def _stray_write(self, point: Point) -> Verdict | None:
+        return memory.stray_write(self.watch.memory, point.stage(self.check.order).argument_names)
+
+    def _refusal(self, error: Exception, point: Point, arguments: Arrays, sample: Sample) -> Verdict | None:
+        """Beyond its example, a forward may raise. A layout it may decline only on purpose. A backward never may."""
+        if sample.layout == "far_apart" and is_machine_error(error):
+            return Verdict("skipped", f"the op wanted memory for all that lies between the rows: {first_line(error)}")
+        own = error.__cause__ or error if isinstance(error, Refusal) else error
+        may_refuse = sample.is_beyond or (sample.layout and is_deliberate(own))
+        if not may_refuse or is_machine_error(error) or isinstance(own, Unsupported | ToolMissing | RouteNotTaken):
+            return None
+        if self.check.order:
+            inputs, earlier = arguments[: len(sample.arrays)], self.watch.conditions.earlier
+            paths = self.part.backend(self.check.backend).paths if self.mode.route == "kernel" else ()
+            path = sample.path if sample.path in (AUTOCAST, CHECKPOINTED) else RECORDED * (RECORDED in paths)
+            mode = self.mode if self.mode.route == "kernel" else Mode(self.mode.backend)
+            forward = partial(self.part.program, mode, point.transform(0, path), inputs)
+            with imposed(self.watch.conditions._replace(earlier=earlier and earlier[: len(inputs)])):
+                if tried(lambda: forward().run(inputs)):
+                    return None
+        where = messages.circumstances(point, sample)
+        return Verdict("unsupported", f"{REFUSED}{where}: {type(own).__name__}: {first_line(own)}".removesuffix(": "))
 
     def _of_error(self, error: Exception, sample: Sample, probe: str) -> Verdict:
         if is_machine_error(error):
@@ -163,7 +239,8 @@ class Trial:
 
     def _as_its_twin(self, run: _Run, sample: Sample) -> Verdict | None:
         twin = self._passed
-        is_alike = sample.twin is twin.sample and twin.about == (self.check.order, run.standard) and not run.overwritten
+        standard = twin.about[1] if twin.about and sample.path == AUTOCAST else run.standard
+        is_alike = sample.twin is twin.sample and twin.about == (self.check.order, standard) and not run.overwritten
         return twin.verdict if is_alike and form.same_bits(twin.results, run.results) else None
 
     def _of_values(self, truth: Truth, run: _Run, sample: Sample, probe: str) -> Verdict:

@@ -1,4 +1,4 @@
-"""An op that raises on a size or a layout may never have meant to support it. Say how a case declares that."""
+"""An op that fails a probe may never have been meant for such inputs. Say how a case declares that."""
 
 from __future__ import annotations
 
@@ -6,15 +6,33 @@ from dataclasses import replace
 
 from optest.explain.shrink import Again, Attempt
 from optest.samples import probes
-from optest.samples.case import Case
 from optest.samples.specs import Size, Spec
 
+_AS_A_WHOLE, _ALONE = ("layouts", "rows"), ("far_apart", "unaligned", "many_rows", "full_size")
 
-def advice(failure: Attempt, probe: str, again: Again) -> str:
-    """A further line for the message, or nothing."""
+
+def declaration(failure: Attempt, probe: str) -> str:
+    """A further line for the message, with the shortest declaration that rules the probe's inputs out."""
     case, sample = failure.point.case, failure.sample
-    if sample.layout:
-        return of_layouts(case)
+    if probe in ("base", "unchanged"):
+        return ""
+    # An op that ignores one kind of stride, or of size, ignores the others too.
+    name = next((family for family in _AS_A_WHOLE if probe in probes.GROUPS[family] and probe not in _ALONE), probe)
+    skip = f'skip_probes{"=" if case.examples else " = "}{{"{name}": "the reason"}}'
+    usual = failure.point.sampler.ordinary.arrays
+    changed = [
+        slot.name
+        for slot, *pair in zip(case.signature.slots, usual, sample.arrays, strict=True)
+        if pair[0] is not pair[1]
+    ]
+    if case.examples and sample.is_beyond and len(changed) == 1 and changed[0] not in case.parameters:
+        skip = f"optest.Keep({changed[0]}) in the place of {changed[0]}, or with {skip}"
+    return f"\nIf the op is not meant to support this, say so with {skip}."
+
+
+def of_size(failure: Attempt, probe: str, again: Again) -> str:
+    """The same for an op that raises on a size of a spec, or nothing."""
+    case, sample = failure.point.case, failure.sample
     if not sample.varied:
         return ""
     size = _supported(failure, probe, again)
@@ -23,13 +41,6 @@ def advice(failure: Attempt, probe: str, again: Again) -> str:
     slot = case.signature.slots[position]
     shape = tuple(size if (position, axis) in places else each for axis, each in enumerate(slot.source.shape))
     return f"\nIf the op is not meant to support this size, declare the shape of {slot.name} as {shape}."
-
-
-def of_layouts(case: Case) -> str:
-    others = [name for name in probes.FAMILIES if name not in ("layouts", "extremes")]
-    how = 'skip_probes = {"layouts": "the op needs contiguous arguments"}'
-    how = f"probes={others}".replace("'", '"') if case.examples else how
-    return f"\nIf the op is not meant to support other layouts, say so with {how}."
 
 
 def _supported(failure: Attempt, probe: str, again: Again) -> Size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from optest import dtypes
-from optest.backends.base import Unaligned
+from optest.backends.base import FarApart, Unaligned, copy_with_strides
 
 
 def array_source(array: np.ndarray) -> str:
@@ -13,8 +13,8 @@ def array_source(array: np.ndarray) -> str:
     dtype = f"ml_dtypes.{name}" if name in dtypes.BORROWED else repr(name)
     if not array.size:
         return f"np.zeros({array.shape}, {dtype})"
-    if isinstance(array, Unaligned):
-        return f"np.array({literal(np.asarray(array))}, {dtype}).view(Unaligned)"
+    if isinstance(array, Unaligned | FarApart):
+        return f"np.array({literal(np.asarray(array))}, {dtype}).view({type(array).__name__})"
     if array.flags.c_contiguous:
         return f"np.array({literal(array)}, {dtype})"
     if 0 in array.strides:
@@ -25,9 +25,12 @@ def array_source(array: np.ndarray) -> str:
     order = np.argsort(array.strides, kind="stable")[::-1].tolist()
     if array.transpose(order).flags.c_contiguous:
         return f"np.array({literal(array.transpose(order))}, {dtype}).transpose({np.argsort(order).tolist()})"
-    spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)
-    spaced[..., ::2] = array
-    return f"np.array({literal(spaced)}, {dtype})[..., ::2]"
+    if array.strides[-1] == 2 * array.itemsize:
+        spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)
+        spaced[..., ::2] = array
+        return f"np.array({literal(spaced)}, {dtype})[..., ::2]"
+    memory = np.asarray(copy_with_strides(array).base).view(array.dtype)
+    return f"np.lib.stride_tricks.as_strided(np.array({literal(memory)}, {dtype}), {array.shape}, {array.strides})"
 
 
 def literal(array: np.ndarray, digits: int | None = None) -> str:

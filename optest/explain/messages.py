@@ -6,20 +6,32 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from optest.backends.base import INFERENCE, RECORDED, TWICE
+from optest.backends.base import AUTOCAST, CHECKPOINTED, INFERENCE, RECORDED, TWICE
 from optest.explain import shell
 from optest.explain.shrink import Attempt
 from optest.results.options import Options
 from optest.results.records import Record
 from optest.samples.case import Origin
+from optest.samples.point import Point
+from optest.samples.sampler import Sample
 
 _PATHS = {
     RECORDED: "with gradients recorded, as in training",
     INFERENCE: "with gradients turned off, as in inference",
     TWICE: "in the second of two backward passes",
+    CHECKPOINTED: "under activation checkpointing",
+    AUTOCAST: "with the forward under autocast to bfloat16",
+}
+_LAYOUTS = {
+    "padded": "padded after each row",
+    "padded_matrices": "padded after each matrix",
+    "swapped": "swapped in memory along the two axes before the last",
+    "swapped_first": "swapped in memory along the first two axes",
+    "far_apart": "spread out, so that the offset of the last row passes 2**31",
 }
 _COTANGENTS = {
     "ones": "with a cotangent of ones",
+    "few": "with a cotangent on a few rows",
     "negative": "with a negative cotangent",
     "everywhere": "with a cotangent on the infinite outputs too",
 }
@@ -43,13 +55,24 @@ def command(origin: Origin, options: Options, test: str, probe: str, route: str)
 
 
 def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:
+    text = f"Inputs: {circumstances(attempt.point, attempt.sample)}"
+    if unknown:
+        patterns = (", ".join(str(size) if isinstance(size, int) else "?" for size in shape) for shape in unknown)
+        text += f"; built for {', '.join(f'({pattern})' for pattern in patterns)}"
+    forced = dict(attempt.conditions.configs)
+    launches = [x for x in attempt.launches if x.kernel in forced] or attempt.launches
+    return text + "." + "".join(dict.fromkeys(f"\nThe autotuner ran {launch}." for launch in launches))
+
+
+def circumstances(point: Point, sample: Sample) -> str:
     """The shapes of the inputs, and all that sets this run apart from a plain one."""
-    forward, sample = attempt.point.stage(0), attempt.sample
+    forward = point.stage(0)
     names = forward.argument_names
     parts = [", ".join(f"{name} {array.shape}" for name, array in zip(names, forward.arguments, strict=True))]
     if sample.layout:
         several = {"all": "all arguments", "cotangents": "the cotangents"}
-        parts.append(f"with {several.get(str(sample.layout_of)) or names[int(sample.layout_of)]} {sample.layout}")
+        which = several.get(str(sample.layout_of)) or names[int(sample.layout_of)]
+        parts.append(f"with {which} {_LAYOUTS.get(sample.layout, sample.layout)}")
     if sample.shared:
         parts.append(f"with one tensor as both {names[sample.shared[0]]} and {names[sample.shared[1]]}")
     elif sample.frozen:
@@ -58,17 +81,15 @@ def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:
         used = [forward.names[at] for at in forward.differentiable if at not in left_out]
         parts.append(f"with a cotangent on {', '.join(used)} alone")
     parts += filter(None, (_PATHS.get(sample.path), _COTANGENTS.get(sample.cotangents)))
-    text = f"Inputs: {', '.join(parts)}"
-    if unknown:
-        patterns = (", ".join(str(size) if isinstance(size, int) else "?" for size in shape) for shape in unknown)
-        text += f"; built for {', '.join(f'({pattern})' for pattern in patterns)}"
-    return text + "."
+    parts += ["after a call on the same tensors, which were then updated in place"] * sample.is_updated
+    parts += ["on a side stream that was still busy"] * sample.conditions.side_stream
+    return ", ".join(parts)
 
 
 def failure_text(records: Sequence[Record]) -> str:
     """The first failure in full, each other kind of failure in a line, and the probes that repeat one by name."""
     # A wrong value matters most, since nothing else would have shown it.
-    records = sorted(records, key=lambda record: record.symptom not in ("value", "nonfinite"))
+    records = sorted(records, key=lambda record: record.symptom not in ("value", "nonfinite", "stray_write"))
     first = records[0]
     lines = [f"{first.op}: {_where(first)}, probe {first.probe}", first.message]
     if first.command:

@@ -8,6 +8,7 @@ from typing import Any
 
 from optest import dtypes
 from optest.backends import Backend, Request
+from optest.backends.guards import Poison
 from optest.explain.literals import array_source, literal
 from optest.explain.shrink import Attempt
 from optest.explain.source import CannotWrite, Writer
@@ -17,13 +18,13 @@ from optest.samples.case import Case, Origin
 from optest.samples.template import Hole, holes
 
 # For what a backend cannot write without optest: the built-in engine's gradients, or a look at a cotangent afterwards.
-_THROUGH_OPTEST = """from optest.backends import Request, Unknown, load
+_THROUGH_OPTEST = """from optest.backends import Request, Unknown, load{imports}
 
 
-def evaluate(function, arrays, audit=False):
+def evaluate(function, arrays, audit=False):{watch}
     backend = load({backend!r}, {device!r})
     request = Request({fields})
-    with backend.scope():
+    with backend.scope(){imposed}:
         outcome = backend.build(request, arrays).run(arrays, audit)
     return outcome.arguments if audit else outcome.results
 """
@@ -41,6 +42,7 @@ def flatten(result):
     return [result]
 """
 
+_MARKERS = {"unaligned": "Unaligned", "far_apart": "FarApart"}
 _RECORDED = 'getattr(x, "requires_grad", not getattr(x, "stop_gradient", True))'
 
 _ERROR = """try:
@@ -60,9 +62,9 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
     # A script can look again only at the inputs of an eager call.
     eager = request.route == "kernel" and request.shapes is None
     hidden = record.symptom == "mutation" and (stage.argument_names.index(name) >= request.arity or not eager)
-    unaligned = failure.sample.layout == "unaligned"
-    own = None if hidden or request.path or unaligned else backend.script(request)
-    evaluate = own or _through_optest(request, backend.name, backend.device)
+    marker, conditions = _MARKERS.get(failure.sample.layout), _conditions(failure)
+    own = None if hidden or request.path or marker or conditions else backend.script(request)
+    evaluate = own or _through_optest(request, backend.name, backend.device, conditions)
     places = list(range(request.arity))
     if failure.sample.shared:
         places[failure.sample.shared[1]] = failure.sample.shared[0]
@@ -86,7 +88,7 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
         f"    {array_source(array)},  # {label}" for label, array in zip(stage.argument_names, arrays, strict=True)
     ]
     imports += ["import ml_dtypes"] * any(dtypes.name_of(array) in dtypes.BORROWED for array in arrays)
-    imports += ["from optest.backends.base import Unaligned"] * unaligned
+    imports += [f"from optest.backends.base import {marker}"] * bool(marker)
     head, _, body = evaluate.partition("\n\n\n")
     imports = (
         list(dict.fromkeys(["import numpy as np", *head.splitlines(), *imports]))
@@ -112,7 +114,18 @@ def _only_imports(text: str) -> bool:
     return all(line.startswith(("import ", "from ")) and not line.endswith("(") for line in text.splitlines() if line)
 
 
-def _through_optest(request: Request, backend: str, device: str) -> str:
+def _conditions(failure: Attempt) -> str:
+    """Source for the conditions of the run, if the failure may need them."""
+    given = failure.conditions
+    configs = tuple({launch.kernel: launch.config for launch in failure.launches if launch.config >= 0}.items())
+    fields = [f"Poison({given.poison.kind!r})"] * (failure.needs_guards or given.poison != Poison())
+    fields += [f"earlier=[{', '.join(map(array_source, given.earlier))}]"] if given.earlier else []
+    fields += [f"configs={configs!r}"] * bool(configs)
+    fields += [f"{name}=True" for name in ("untuned", "side_stream") if getattr(given, name)]
+    return f"Conditions({', '.join(fields)})" if fields else ""
+
+
+def _through_optest(request: Request, backend: str, device: str, conditions: str) -> str:
     fields = [repr(request.op), "function"]
     for name in (
         "arity",
@@ -132,12 +145,19 @@ def _through_optest(request: Request, backend: str, device: str) -> str:
             fields.append(f"{name}={value!r}")
     if request.route == "compiled":
         fields.append("wrapped=lambda wrap: (lambda op: lambda *x: function(*x, op=op))(wrap(op))")
-    return _THROUGH_OPTEST.format(backend=backend, device=device, fields=", ".join(fields))
+    further = {
+        "imports": "\nfrom optest.backends.conditions import Conditions, imposed"
+        "\nfrom optest.backends.guards import Poison",
+        "watch": "\n    global watch",
+        "imposed": f", imposed({conditions}) as watch",
+    }
+    further = {name: text * bool(conditions) for name, text in further.items()}
+    return _THROUGH_OPTEST.format(backend=backend, device=device, fields=", ".join(fields), **further)
 
 
 _TAKEN = frozenset(
     "evaluate function flatten arrays vjp derivative pull_back tensor tensors values to_tensor to_array decomposed "
-    "observed right jvp of_wrt bits".split()
+    "observed right jvp of_wrt bits watch imposed".split()
 )
 
 
@@ -222,6 +242,9 @@ def _observation(record: Record, failure: Attempt, order: int, standalone: bool,
     name = verdict.name
     if record.symptom == "error":
         return _ERROR
+    if record.symptom == "stray_write":
+        written = "evaluate(function, arrays) and sum(mark.written for mark in watch.memory.marks())"
+        return _report("the elements written outside the buffers", written, "0", "observed != right")
     if not name:
         observed, right, shows = "len(evaluate(function, arrays))", str(len(stage.names)), "observed != right"
         return _report("the number of outputs", observed, right, shows)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from optest import dtypes
+from optest.backends.conditions import Conditions
+from optest.backends.tuning import Launch
 from optest.errors import CaseError
 from optest.judge import Verdict
 from optest.samples.point import Point
@@ -37,6 +39,10 @@ class Attempt:
     verdict: Verdict
     # On the vmap route: has `batch(arguments)`, and the sample's place in that as `member`.
     batched: Any = None
+    conditions: Conditions = field(default_factory=Conditions)
+    launches: tuple[Launch, ...] = ()
+    # The failure shows only between guards.
+    needs_guards: bool = False
 
 
 # Runs the check on another sample, with `cotangents=` for those of the first orders.
@@ -83,7 +89,7 @@ class _Search:
         attempt = self.again(sample, cotangents=cotangents)
         for verdict in (attempt.verdict, *attempt.verdict.others) if attempt else ():
             if attempt and verdict.failed and _manner(verdict) == _manner(best.verdict):
-                self.best = replace(attempt, verdict=verdict)
+                self.best = replace(attempt, verdict=verdict, needs_guards=best.needs_guards)
                 return True
         return False
 
@@ -160,9 +166,9 @@ class _Search:
     def values(self) -> None:
         """Simpler values with the same zeros, ties and order, since new ones could show a different fault."""
         specs = {
-            position: slot.source
-            for position, slot in enumerate(self.slots)
-            if isinstance(slot.source, Float) and dtypes.is_floating(self.best.sample.arrays[position])
+            position: self.best.sample.specs.get(position, slot.source)
+            for position, (slot, array) in enumerate(zip(self.slots, self.best.sample.arrays, strict=True))
+            if isinstance(slot.source, Float) and dtypes.is_floating(array) and np.isfinite(array).all()
         }
         for choices in (_simplifications(), [np.abs]):
             wide = [dtypes.widen(self.best.sample.arrays[position]) for position in specs]

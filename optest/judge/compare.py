@@ -80,6 +80,8 @@ def _shares(actual: Array, expected: ExpectedArray, headroom: float) -> Array:
             shares = zeroed(shares, same | (xp.isinf(found) & too_large & outward))
     for mask in expected.excused.values():
         shares = zeroed(shares, mask)
+    if expected.never_nan is not None:
+        shares = xp.where(expected.never_nan & xp.isnan(found), xp.full_like(shares, math.inf), shares)
     return shares
 
 

@@ -51,6 +51,8 @@ class ExpectedArray:
     ties: TiedIndices | None = None
     # The zeros whose sign counts.
     signed: Array | None = None
+    # The elements that no excuse allows to be NaN.
+    never_nan: Array | None = None
 
     def widened(self, term: str, extra: Array | float, ranged: Array | None = None) -> ExpectedArray:
         """With one more term. The elements in `ranged` then count as excused for a reason of that name."""

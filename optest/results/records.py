@@ -12,6 +12,8 @@ STATUSES = ("passed", "failed", "known", "inconclusive", "unsupported", "skipped
 # How a check went wrong. A known-fault entry names these, so that it cannot hide a failure of another kind.
 SYMPTOMS = (
     *("value", "nonfinite", "shape", "dtype", "error", "fallback", "mutation", "unrepeatable", "crash"),
+    # The op wrote outside its buffers.
+    "stray_write",
     # A custom op's schema or fake kernel does not match its kernel.
     "registration",
     # For inputs that must raise.
@@ -21,6 +23,8 @@ SYMPTOMS = (
 
 # How the message of a probe starts that was skipped through no choice of the user's.
 NOT_APPLICABLE = "does not apply: "
+# How the message or a note starts where the forward raised on a probe that it need not support.
+REFUSED = "the op refused "
 # How the message of a failure starts that a test caught. Its status is `skipped`.
 EXPECTED_FAILURE = "the test expected this failure: "
 # How a note starts that names something which the check left out, and which the terminal shows too.

@@ -1,6 +1,7 @@
 """Smaller shapes for the probes of large example tensors, about whose sizes the user has said nothing.
 
-Only leading axes are cut, to a power of two, since those count the rows or the batch of nearly every kernel.
+Only leading axes are cut, since those count the rows or the batch of nearly every kernel. What is left is a power of
+two and the given size's remainder, so that a last, partial block stays.
 """
 
 from __future__ import annotations
@@ -21,17 +22,21 @@ _BATCH, _ROWS, _TILED = 2, 4, 128
 def fewer_rows(signature: Signature, attrs: Sequence[Any], kept: Collection[str], most: int) -> list[Shapes]:
     """Shapes to try, the smallest first, as near to `most` elements as may be. Inputs in `kept` keep their sizes."""
     shapes, found = signature.shapes, []
-    given = [isinstance(slot.source, Example | Exact) and slot.name not in kept for slot in signature.slots]
+    given = [
+        isinstance(slot.source, Example | Exact) and slot.name not in kept and not slot.is_kept
+        for slot in signature.slots
+    ]
     for largest in sorted(range(len(shapes)), key=lambda at: -math.prod(shapes[at])):
         rank = len(shapes[largest])
         for axis in range(rank - (rank > 1)):
             size, places = shapes[largest][axis], _alike(signature, shapes, largest, axis)
             least = _BATCH if axis < rank - 2 else _ROWS if rank == 2 else _TILED
-            if not all(given[at] for at, _ in places) or _is_named(signature, attrs, largest, axis, least):
+            if not all(given[at] for at, _ in places) or is_named(signature, attrs, largest, axis, least):
                 continue
+            whole = size
             while size > least and element_count(shapes) > most < 4 * element_count([shapes[at] for at, _ in places]):
                 size = 1 << (size - 1).bit_length() - 1
-                shapes = with_sizes(shapes, dict.fromkeys(places, size))
+                shapes = with_sizes(shapes, dict.fromkeys(places, size + whole % min(size, _TILED)))
             found.append(shapes)
     return [each for each in dict.fromkeys(reversed(found)) if each != signature.shapes]
 
@@ -47,7 +52,7 @@ def _alike(signature: Signature, shapes: Shapes, position: int, axis: int) -> li
     ]
 
 
-def _is_named(signature: Signature, attrs: Sequence[Any], position: int, axis: int, least: int) -> bool:
+def is_named(signature: Signature, attrs: Sequence[Any], position: int, axis: int, least: int) -> bool:
     """Whether another argument may tell the kernel this size, or point along it, so that it would read past the end."""
     shape = signature.shapes[position]
     others = {size for each in signature.shapes for size in each} - {shape[axis]}

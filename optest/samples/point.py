@@ -13,6 +13,7 @@ import numpy as np
 from optest import dtypes
 from optest.backends.base import Function, Request, with_strides
 from optest.backends.forward import JVP, JVP_OF_JVP
+from optest.backends.guards import NAN, ZERO
 from optest.results.records import TANGENT_OF
 from optest.samples import layouts
 from optest.samples.case import Case
@@ -23,6 +24,8 @@ LEAST_COTANGENT = 0.25
 # Longer cotangents repeat. A prime, so that this forms no pattern along an axis.
 _PERIOD = 2**16 + 1
 _UNBOUNDED = (-math.inf, math.inf)
+# What is written to must not overlap itself, and is copied with its strides.
+_READ_ONLY = ("broadcast", "far_apart")
 
 
 class Transform(NamedTuple):
@@ -40,6 +43,7 @@ class Transform(NamedTuple):
     def request(self, case: Case, function: Function, **fields: Any) -> Request:
         arity = len(case.signature.slots)
         fields |= {"path": self.path, "nesting": self.nesting}
+        fields |= {"poison": ZERO if not case.reference or case.reference.own else NAN}
         return Request(case.op, self.sharing(function), arity, self.wrt, self.outputs, self.order, **fields)
 
     def sharing(self, function: Function) -> Function:
@@ -165,10 +169,9 @@ class Point:
             strides = {at: steps for at, steps in given.items() if all(steps) or at not in self.case.mutates}
             return [with_strides(x, strides[at]) if at in strides else x for at, x in enumerate(arguments)]
         positions = {"all": range(len(arguments)), "cotangents": range(inputs, len(arguments))}.get(
-            str(sample.layout_of), [sample.layout_of] if len(arguments) > 1 else []
+            str(sample.layout_of), [sample.layout_of] if len(arguments) > 1 or sample.is_beyond else []
         )
-        # What is written to must not overlap itself.
-        chosen = [at for at in map(int, positions) if sample.layout != "broadcast" or not self.case.may_write(at)]
+        chosen = [at for at in map(int, positions) if sample.layout not in _READ_ONLY or not self.case.may_write(at)]
         return layouts.arrange(arguments, sample.layout, chosen)
 
     def _cotangents(self, lower: Stage) -> Sequence[np.ndarray]:
@@ -204,6 +207,9 @@ class Point:
                 values = layouts.repeat_first(values)
             elif sample.cotangents == "ones":
                 values = np.ones_like(values)
+            elif sample.cotangents == "few" and values.size > 1:
+                rows = values.reshape(-1, shape[-1] if len(shape) > 1 else 1)
+                rows[np.setdiff1d(np.arange(len(rows) - 2), [0, *rng.integers(len(rows), size=2)])] = 0
             elif sample.cotangents == "negative":
                 values = -np.abs(values)
             drawn.append(dtypes.round_to(values, dtype))
@@ -224,7 +230,7 @@ class Point:
         )
 
     def bounds(self, order: int) -> list[tuple[float, float]]:
-        declared = [slot.bounds for slot in self.case.signature.slots]
+        declared = [self.sample.specs.get(at, slot).bounds for at, slot in enumerate(self.case.signature.slots)]
         return declared + [_UNBOUNDED] * (len(self.stage(order).arguments) - len(declared))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from optest.errors import CaseError, suggest
-from optest.samples import extremes, indices, layouts, shapes, training, values
+from optest.samples import calls, extremes, indices, integers, layouts, ranges, rows, shapes, training, values
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.specs import Float, Index
 
@@ -16,6 +16,7 @@ def _ordinary(sampler: Sampler) -> list[Sample]:
 
 
 FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
+    "memory": (calls.poisoned,),
     "values": (
         values.one_zero,
         values.zeros,
@@ -31,6 +32,14 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
         values.tiny,
         values.zero_cotangent,
     ),
+    "range": (values.small, ranges.other_signs, ranges.range_ends, ranges.past_range),
+    "integers": (
+        integers.repeats,
+        integers.one_value,
+        integers.empty_segment,
+        integers.unused_rows,
+        integers.mask_rows,
+    ),
     "indices": (
         indices.adjacent_repeats,
         indices.distant_repeats,
@@ -39,7 +48,17 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
         indices.all_ignored,
     ),
     "shapes": (shapes.size_1, shapes.size_0, shapes.past_block, shapes.whole_blocks),
-    "layouts": (layouts.transposed, layouts.channels_last, layouts.strided, layouts.unaligned, layouts.broadcast),
+    "rows": (rows.one_row, rows.ragged_rows, rows.many_rows, values.full_size),
+    "layouts": (
+        layouts.transposed,
+        layouts.channels_last,
+        layouts.strided,
+        layouts.unaligned,
+        layouts.broadcast,
+        layouts.padded,
+        layouts.swapped,
+        layouts.far_apart,
+    ),
     "training": (
         training.frozen_inputs,
         training.same_tensor,
@@ -47,6 +66,9 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
         training.second_backward,
         training.one_sign,
     ),
+    "calls": (calls.updated_in_place, calls.used_buffers, calls.checkpointed, calls.autocast),
+    "tuning": (calls.every_config, calls.first_call),
+    "accelerators": (calls.side_stream, calls.races),
     "extremes": (
         extremes.nan,
         extremes.infinities,
@@ -80,6 +102,33 @@ GROUPS: dict[str, tuple[str, ...]] = {
 
 # Not every kernel promises these.
 OFF_BY_DEFAULT = GROUPS["extremes"]
+
+
+# These look for what hand-written kernels get wrong, and so run on the kernel route alone, up to order 1.
+OF_KERNELS = frozenset(
+    {"padded", "swapped", "far_apart"}.union(
+        *(GROUPS[name] for name in ("memory", "range", "integers", "rows", "calls", "tuning", "accelerators"))
+    )
+)
+
+# A case that turns one of these off has said that the others cannot hold either.
+_RULES_OUT = {
+    "strided": ("padded", "far_apart"),
+    "transposed": ("swapped",),
+    "size_1": ("one_row",),
+    "past_block": ("ragged_rows", "many_rows"),
+    "whole_blocks": ("many_rows",),
+    "tiny": ("small",),
+    "zeros": ("range_ends", "full_size"),
+    "zero_row": ("range_ends", "mask_rows"),
+    "large": ("past_range", "full_size"),
+    "unchanged": ("checkpointed",),
+    "repeatable": ("updated_in_place", "checkpointed", "races"),
+}
+
+
+def ruled_out(skipped: Collection[str]) -> set[str]:
+    return {probe for name in skipped for probe in _RULES_OUT.get(name, ())}.difference(skipped)
 
 
 def named(names: Collection[object], where: str) -> list[str]:

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from optest import dtypes
+from optest.backends.conditions import Conditions
 from optest.backends.framework import first_line
 from optest.errors import CaseError, tried
 from optest.samples.fewer_rows import fewer_rows
 from optest.samples.pointers import past_the_end
 from optest.samples.signature import Shapes, Signature, element_count, generator
 from optest.samples.sizes import Pattern, Sizes
-from optest.samples.specs import Float
+from optest.samples.specs import Example, Float
 
+Found = TypeVar("Found")
 Reference = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 # Probes of larger cases run on smaller inputs: a special value shows its fault at any size.
@@ -38,7 +41,8 @@ class Sample:
     outputs: Sequence[np.ndarray]
     # Whether the inputs are the declared ones, and not a probe's.
     is_declared: bool = False
-    # "random", "zeros" (half of them), "broadcast", "ones", "negative", or "everywhere" (on infinite outputs too).
+    # "random", "zeros" (half of them), "broadcast", "ones", "negative", "few" (on a few rows), or "everywhere" (on
+    # infinite outputs too).
     cotangents: str = "random"
     # The strides that the code under test gets: "", or the name of a probe of layouts.
     layout: str = ""
@@ -59,7 +63,14 @@ class Sample:
     extreme: str = ""
     # On the vmap route, its place in the batch.
     member: int = 1
-    # A sample that differs only in layout or path, and so has the same truth.
+    # It goes beyond what the case shows, so the forward may refuse it by raising.
+    is_beyond: bool = False
+    # By position, the specs that its values were chosen within, where those are not the declared ones.
+    specs: Mapping[int, Float] = field(default_factory=dict)
+    conditions: Conditions = field(default_factory=Conditions)
+    # Its tensors have held other values in an earlier call.
+    is_updated: bool = False
+    # A sample that differs only in layout, path or conditions, and so has the same truth.
     twin: Sample | None = None
 
     @property
@@ -92,6 +103,10 @@ class Sampler:
     kept_sizes: Collection[str] = ()
     no_grad: Collection[str] = ()
     written_to: Collection[int] = ()
+    # The positions of those that the reference writes to, which are its last outputs.
+    written: Sequence[int] = ()
+    # Whether the reference is other code than the op.
+    has_reference: bool = True
     # Whether large example tensors may lose rows for the probes all the same, and those that never do.
     cuts_rows: bool = False
     parameters: Collection[str] = ()
@@ -103,6 +118,27 @@ class Sampler:
     rejections: list[str] = field(default_factory=list)
     # By group of sizes, the shapes of the outputs when it is doubled.
     grown: dict[str, list[tuple[int, ...]] | None] = field(default_factory=dict)
+    # If there are any, probes choose values for these inputs alone, within these specs.
+    chosen: Mapping[int, Float] = field(default_factory=dict)
+    _kept: dict[str, Any] = field(default_factory=dict)
+
+    def once(self, name: str, make: Callable[[], Found]) -> Found:
+        """For what several probes need to know."""
+        if name not in self._kept:
+            self._kept[name] = make()
+        return self._kept[name]
+
+    def quietly(self, search: Callable[[], Found]) -> Found:
+        """For a search, whose rejected tries are no samples that a probe lacks."""
+        count = len(self.rejections)
+        found = search()
+        del self.rejections[count:]
+        return found
+
+    def choosing(self, specs: Mapping[int, Float]) -> Sampler:
+        other = copy(self)
+        other.chosen = specs
+        return other
 
     def rng(self, *purpose: object) -> np.random.Generator:
         return generator(*self.seed, *purpose)
@@ -142,6 +178,7 @@ class Sampler:
 
     def keep_rows(self) -> None:
         self.cuts_rows = False
+        self._kept.clear()
         for name in ("ordinary", "other"):
             vars(self).pop(name, None)
 
@@ -208,20 +245,23 @@ class Sampler:
 
     def floats(self, where: Callable[[Float], bool] = lambda spec: True) -> list[tuple[int, Float]]:
         """The non-empty inputs whose values a probe may choose."""
+        specs: Mapping[int, Any] = self.chosen or {
+            position: slot.source for position, slot in enumerate(self.signature.slots)
+        }
         return [
-            (position, slot.source)
-            for position, slot in enumerate(self.signature.slots)
-            if isinstance(slot.source, Float) and self.ordinary.arrays[position].size and where(slot.source)
+            (at, x) for at, x in specs.items() if isinstance(x, Float) and self.ordinary.arrays[at].size and where(x)
         ]
 
     def replacing(self, changes: Mapping[int, np.ndarray]) -> list[Sample]:
         """The ordinary sample with all these inputs replaced or, if that is rejected, with each alone."""
 
-        def attempt(positions: Iterable[int]) -> Sample | None:
+        def attempt(positions: Collection[int]) -> Sample | None:
             arrays = list(self.ordinary.arrays)
             for position in positions:
                 arrays[position] = changes[position]
-            return self.accept(arrays)
+            sample, sources = self.accept(arrays), [self.signature.slots[at].source for at in positions]
+            is_beyond = any(isinstance(source, Example) and source.is_masked for source in sources)
+            return replace(sample, is_beyond=True) if sample and is_beyond else sample
 
         if not changes:
             return []

@@ -37,12 +37,12 @@ def _shrunk_to(sampler: Sampler, size: int) -> list[Sample]:
         replace(sample, varied=group)
         for group, smaller in resized
         if smaller != shapes
-        and (sample := _away_from_zero(sampler, sampler.resized(smaller, "smaller")))
+        and (sample := away_from_zero(sampler, sampler.resized(smaller, "smaller")))
         and shrinks_evenly(sampler, group, sample)
     ]
 
 
-def _away_from_zero(sampler: Sampler, sample: Sample | None) -> Sample | None:
+def away_from_zero(sampler: Sampler, sample: Sample | None) -> Sample | None:
     """A lone value near zero is a tiny norm or variance, which is another probe's subject."""
     if sample is None or sampler.dtype not in dtypes.REAL:
         return sample

@@ -13,7 +13,21 @@ import numpy as np
 
 from optest import dtypes
 from optest.errors import CaseError, suggest
-from optest.samples.specs import Bool, Built, Exact, Example, Float, Index, Int, Shape, Spec
+from optest.samples.specs import (
+    Bool,
+    Built,
+    Discrete,
+    Exact,
+    Example,
+    Float,
+    Index,
+    Int,
+    Keep,
+    Shape,
+    Spec,
+    is_sorted,
+    repeat_to,
+)
 from optest.samples.template import Hole, Template, mapped
 
 Shapes = tuple[Shape, ...]
@@ -26,6 +40,8 @@ class Slot:
     name: str
     input: str
     source: Spec | np.ndarray
+    # It was given in a `Keep`, so its sizes stay.
+    is_kept: bool = False
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -53,8 +69,12 @@ class Signature:
         }
 
     def _add(self, input_name: str, source: Any, name: str) -> Hole:
+        is_kept = isinstance(source, Keep)
+        if is_kept and not isinstance(source := source.tensor, Exact | np.ndarray | np.generic):
+            raise CaseError(f"input {name!r}: Keep takes a numpy array here, not {source!r:.80}")
         # Arithmetic on a 0-d array gives a numpy scalar.
-        self.slots.append(Slot(name, input_name, np.asarray(source) if isinstance(source, np.generic) else source))
+        source = np.asarray(source) if isinstance(source, np.generic) else source
+        self.slots.append(Slot(name, input_name, source, is_kept))
         return Hole(len(self.slots) - 1)
 
     def _validate(self, source: Any) -> None:
@@ -89,7 +109,8 @@ class Signature:
 
     def with_more(self, inputs: Mapping[str, Any]) -> Signature:
         """With further inputs, or others of the same names."""
-        return Signature({**mapped(lambda hole, _: self.slots[hole.position].source, self.places), **inputs})
+        sources = [Keep(slot.source) if slot.is_kept else slot.source for slot in self.slots]
+        return Signature({**mapped(lambda hole, _: sources[hole.position], self.places), **inputs})
 
     def draw(self, rng: np.random.Generator, dtype: str, shapes: Shapes, declared: bool = False) -> list[np.ndarray]:
         """With `declared`, an example gives its own values."""
@@ -97,6 +118,8 @@ class Signature:
         for slot, shape in zip(self.slots, shapes, strict=True):
             if isinstance(slot.source, Exact) or (declared and isinstance(slot.source, Example)):
                 values = np.array(repeat_to(slot.source.values, shape), order="C")
+                if isinstance(slot.source, Discrete) and values.size > 2 and is_sorted(slot.source.values):
+                    values.sort()
                 is_example = isinstance(slot.source, Example)
                 arrays.append(dtypes.round_to(values, slot.source.dtype_under(dtype)) if is_example else values)  # type: ignore[union-attr]
                 continue
@@ -147,14 +170,4 @@ def _build(spec: Built, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         raise CaseError(f"its function of (rng, shape) raised {type(error).__name__}: {error}") from error
     if array.shape != shape or dtypes.name_of(array) not in dtypes.ALL:
         raise CaseError(f"its function must return numbers of shape {shape}, not {array.dtype} of shape {array.shape}")
-    return array
-
-
-def repeat_to(array: np.ndarray, shape: Shape) -> np.ndarray:
-    """Crop or repeat a given array along each axis, so that it keeps its values at another size."""
-    for axis, size in enumerate(shape):
-        if size != array.shape[axis]:
-            if not array.shape[axis]:
-                raise CaseError("an empty array cannot be made larger")
-            array = array.take(range(size), axis, mode="wrap")
     return array

@@ -57,7 +57,8 @@ class Sizes:
             for label, sizes in declared.items()
         }
         drawn -= {label for label, limits in self.limits.items() if limits.fixed}
-        drawn -= {label for (position, _), label in self.labels.items() if signature.slots[position].name in kept}
+        stays = [slot.is_kept or slot.name in kept for slot in signature.slots]
+        drawn -= {label for (position, _), label in self.labels.items() if stays[position]}
         self.groups: dict[str, list[Place]] = {}
         for place, label in self.labels.items():
             if label in drawn:

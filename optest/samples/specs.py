@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -321,16 +322,39 @@ class Example(Float):
         """The bounds keep its sign, and its range if that lies within 1 of zero."""
         wide = dtypes.widen(values)
         parts = np.stack([wide.real, wide.imag]) if wide.dtype.kind == "c" else wide
+        parts = parts if np.isfinite(parts).all() else parts[np.isfinite(parts)]
         least, most = float(parts.min()), float(parts.max())
         reach = 1.0 if least >= -1 and most <= 1 else None
         low = 0.0 if least >= 0 else reach and -reach
         high = 0.0 if most <= 0 and least < 0 else reach
         return Example(values.shape, low, high, nonzero=least > 0 or most < 0, dtype=values.dtype, values=values)
 
+    @staticmethod
+    def can_be(values: np.ndarray) -> bool:
+        """One that holds a single number beside its infinities is a mask."""
+        if not (dtypes.is_floating(values) and values.size):
+            return False
+        return bool((finite := np.isfinite(values)).all()) or np.unique(dtypes.widen(values[finite])).size > 1
+
+    @cached_property
+    def is_masked(self) -> bool:
+        """Whether it holds NaN or an infinity. Those stay where they are."""
+        return not np.isfinite(self.values).all()
+
     def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
         """Near its own values, since nothing else says what the op accepts, yet without their ties."""
-        chosen = dtypes.widen(np.asarray(self.values.ravel()[rng.integers(self.values.size, size=shape)]))
-        return dtypes.round_to(chosen * rng.uniform(_NEARLY, 1, shape), dtype)
+        own = self.values[np.isfinite(self.values)] if self.is_masked else self.values.ravel()
+        chosen = dtypes.widen(np.asarray(own[rng.integers(own.size, size=shape)]))
+        return self._masked(dtypes.round_to(chosen * rng.uniform(_NEARLY, 1, shape), dtype))
+
+    def fit(self, values: np.ndarray, dtype: str) -> np.ndarray:
+        return self._masked(super().fit(values, dtype))
+
+    def _masked(self, array: np.ndarray) -> np.ndarray:
+        if not self.is_masked:
+            return array
+        own = repeat_to(self.values, array.shape)
+        return np.where(np.isfinite(own), array, dtypes.round_to(own, dtypes.name_of(array)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -338,6 +362,32 @@ class Exact(Spec):
     """A tensor that keeps its values and its dtype."""
 
     values: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Discrete(Exact):
+    """An integer or bool example. Only the probes of integers choose other values, from among its own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Keep:
+    """An example whose values and sizes the probes leave alone. Its gradient is still checked."""
+
+    tensor: Any
+
+
+def repeat_to(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """Crop or repeat a given array along each axis, so that it keeps its values at another size."""
+    for axis, size in enumerate(shape):
+        if size != array.shape[axis]:
+            if not array.shape[axis]:
+                raise CaseError("an empty array cannot be made larger")
+            array = array.take(range(size), axis, mode="wrap")
+    return array
+
+
+def is_sorted(values: np.ndarray) -> bool:
+    return values.ndim == 1 and bool((values[1:] >= values[:-1]).all())
 
 
 def each_part(draw: Callable[[], Any], dtype: str) -> np.ndarray:

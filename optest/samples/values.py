@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -86,7 +87,7 @@ def zero_row(sampler: Sampler) -> list[Sample]:
     return [
         *_vary(sampler, lambda spec, values, dtype: lines(values) if values.ndim > 1 else None, _allows_zero),
         *_vary(sampler, lambda spec, values, dtype: values * 0, _allows_zero),
-        *sampler.replacing(masks),
+        *sampler.replacing({} if sampler.chosen else masks),
     ]
 
 
@@ -216,6 +217,33 @@ def offset(sampler: Sampler) -> list[Sample]:
 
 def tiny(sampler: Sampler) -> list[Sample]:
     return _with_magnitudes(sampler, "tiny", lambda dtype: (_TINY[dtype], 4 * _TINY[dtype]))
+
+
+def small(sampler: Sampler) -> list[Sample]:
+    """Squares as large as the usual epsilons, where a wrong one shows most."""
+    return _with_magnitudes(sampler, "small", lambda dtype: (5e-4, 2e-3))
+
+
+def both_signs(sampler: Sampler) -> list[Sample]:
+    return _with_magnitudes(sampler, "both_signs", lambda dtype: (0.0, 2.0))
+
+
+def full_size(sampler: Sampler) -> list[Sample]:
+    """Ordinary values, zeros and large ones in every row of the given sizes, if other probes have fewer rows."""
+    if sampler.ordinary.is_declared:
+        return []
+    whole, rng = copy(sampler), sampler.rng("full_size")
+    whole.ordinary = sampler.base
+
+    def change(level: int, spec: Float, values: np.ndarray, dtype: str) -> np.ndarray | None:
+        if dtype in dtypes.EXACT:
+            return None
+        # A prime period forms no pattern along an axis.
+        share = np.resize(rng.uniform(-1, 1, 8191), values.shape)
+        large = np.clip(2 * _LARGE[dtypes.real_part(dtype)][level] * share, *spec.bounds)
+        return np.where(np.abs(share) > 0.75, large, values * (np.abs(share) > 0.25 * _allows_zero(spec)))
+
+    return _vary(whole, partial(change, 0), _allows_ties)[:1] or _vary(whole, partial(change, 1), _allows_ties)[:1]
 
 
 def wide_range(sampler: Sampler) -> list[Sample]:

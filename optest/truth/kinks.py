@@ -40,6 +40,8 @@ class Pieces(NamedTuple):
     drift: np.ndarray
     kinked: np.ndarray
     singular: np.ndarray
+    # The results grow like 1 / distance, so the function itself does not tend to its value at the point.
+    jumps: np.ndarray
 
     def including(self, own: np.ndarray, where: np.ndarray | bool) -> Pieces:
         """With the point's own value as one more piece."""
@@ -94,15 +96,18 @@ class Neighbours:
         every, far = (np.where(np.isfinite(each), each, math.nan) for each in (near, far))
         near, far = (np.where(np.isnan(pair), pair[::-1], pair) for pair in (every[:2], far))
         low, high = np.fmin.reduce(every), np.fmax.reduce(every)
-        largest, size = np.abs(near).max(0), np.fmax(np.abs(low), np.abs(high)) + self.ordinary
-        diverges = largest > np.maximum(limits.DIVERGING * np.abs(far).max(0), self.ordinary)
+        largest, farther = np.abs(near).max(0), np.abs(far).max(0)
+        size = np.fmax(np.abs(low), np.abs(high)) + self.ordinary
+        diverges = largest > np.maximum(limits.DIVERGING * farther, self.ordinary)
         singular = np.isnan(low) | is_infinite | diverges
         # What an infinite slope is multiplied into is no number either.
         singular |= singular.any() & ~np.isfinite(self.raw)
         span = np.nan_to_num(np.abs(far[0] - far[1]))
         kinked = (high - low > SAME * size) & (high - low > span / math.sqrt(limits.FARTHER)) & ~singular
         drift = limits.MARGIN * np.nan_to_num(np.abs(near.sum(0) - far.sum(0))) / 2
-        return Pieces(low, high, size, span, drift, kinked, singular)
+        return Pieces(
+            low, high, size, span, drift, kinked, singular, diverges & (largest > limits.FARTHER / 2 * farther)
+        )
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,8 @@ class Kinks:
     suspect: np.ndarray
     # The sums of tied gradients, without their members' allowances.
     sums: TiedSums | None = None
+    # Where the function was given a finite value at a jump, so that its gradient may be anything but NaN.
+    jumps: np.ndarray | bool = False
 
     @property
     def found(self) -> bool:
@@ -127,15 +134,16 @@ class Kinks:
     def apply(self, expected: Expected) -> Expected:
         if not self.found:
             return expected
-        parts, arrays = map(self.results.gathered, (self.slack, self.kinked, self.singular, self.suspect)), []
+        masks, arrays = (self.kinked, self.singular, self.suspect, self.singular & self.jumps), []
+        parts = map(self.results.gathered, (self.slack, *masks))
         for array, values, *each in zip(expected.arrays, self.results.unpack(self.values), *parts, strict=True):
-            slack, kinked, singular, suspect = each
+            slack, kinked, singular, suspect, jumps = each
             # Allowances were measured for what autodiff gave, so a value that takes its place gets an ordinary one.
             replaced = (values != array.values).ravel() | ~np.isfinite(array.values).ravel()
             slack = slack + array.resolution * (magnitudes(values) + array.ordinary) * replaced
             # The derivative jumps at a kink, so there is no higher one there at all.
             array = array.excusing(SINGULAR, singular).excusing(KINK, suspect & (expected.order > 1))
-            arrays.append(replace(array.widened(KINK, slack, kinked), values=values))
+            arrays.append(replace(array.widened(KINK, slack, kinked), values=values, never_nan=jumps))
         if (sums := self.sums) is not None:
             allowed = np.concatenate([array.allowed for array in expected.arrays])[sums.members]
             allowed += expected.resolution * (np.abs(self.values) + self.slack)[sums.members]
@@ -179,7 +187,7 @@ def of_gradient(beside: Neighbours, is_valid: bool, focus: np.ndarray | None) ->
     suspect = pieces.kinked.copy()
     suspect[:count] |= (np.bincount(labels, pieces.kinked[:count]) > 0)[labels] & ~pieces.singular[:count]
     valid = pieces.including(beside.raw if is_valid else beside.raw * math.nan, suspect)
-    kinks = Kinks(coordinates, *valid.valid(beside.raw), valid.kinked, pieces.singular, suspect)
+    kinks = Kinks(coordinates, *valid.valid(beside.raw), valid.kinked, pieces.singular, suspect, jumps=pieces.jumps)
     if coordinates.order > 1 or max(coordinates.widths) > 1 or not pieces.kinked.any():
         return kinks
     # Tied inputs may share a gradient in any way, but moving them together has one slope.

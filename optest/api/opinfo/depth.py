@@ -10,7 +10,8 @@ from optest.samples.probes import GROUPS, NAMES
 
 # The probes run on the largest sample of at most so many elements.
 SMALL = 512
-PROBES = frozenset(NAMES) - {*GROUPS["shapes"], "errors"}
+# An entry chooses its own sizes, integers and ranges, and PyTorch's ops follow its own rules of autocast.
+PROBES = frozenset(NAMES).difference(*map(GROUPS.get, ("shapes", "rows", "integers", "range", "errors", "autocast")))  # type: ignore[arg-type]
 _VALUES, _LAYOUTS, _NONE = frozenset(GROUPS["values"]), frozenset(GROUPS["layouts"]), frozenset[str]()
 
 

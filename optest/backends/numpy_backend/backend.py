@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from optest import prim
-from optest.backends import forward
-from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown, copy_with_strides
+from optest.backends import conditions, forward
+from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown
+from optest.backends.numpy_backend.memory import allocations_guarded, placed
 from optest.backends.numpy_backend.reference import ReferenceProgram, ones_like, reseed
 from optest.errors import RouteNotTaken, Unsupported, UsageError
 from optest.prim.autodiff import backward, or_zeros, pull_back, watch
@@ -33,10 +34,16 @@ class _Runner(Program):
         return str(self._source)
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        copies = [copy_with_strides(array) for array in arrays]
-        reseed()
+        watch = conditions.watch()
+        copies = [placed(array, position, watch.memory) for position, array in enumerate(arrays)]
         try:
-            results = self._function(copies)
+            with allocations_guarded(watch.memory):
+                if (earlier := watch.conditions.earlier) is not None:
+                    _write(copies, earlier)
+                    self._function(copies)
+                    _write(copies, arrays)
+                reseed()
+                results = self._function(copies)
         except prim.UnknownSizeError as error:
             raise RouteNotTaken(str(error)) from error
         return Outcome(results, copies if audit else None)
@@ -46,6 +53,7 @@ class NumpyBackend(Backend):
     name = "numpy"
     version = np.__version__
     paths = frozenset({TWICE})
+    conditions = frozenset({"poison", "earlier", "far_apart"})
     routes = frozenset({"kernel", "composite", "jvp"})
 
     def __init__(self, device: str = "cpu") -> None:
@@ -115,6 +123,11 @@ class NumpyBackend(Backend):
             "def evaluate(function, arrays):\n"
             "    return [np.asarray(result) for result in function(*arrays)]\n"
         )
+
+
+def _write(targets: Sequence[np.ndarray], arrays: Sequence[np.ndarray]) -> None:
+    for target, array in zip(targets, arrays, strict=True):
+        target[...] = array
 
 
 def _call(function: Callable[..., Sequence[Any]], arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -34,6 +34,7 @@ def _find_device(spelling: str) -> tuple[str, Any]:
 class PaddleBackend(Backend):
     name = "paddle"
     paths = frozenset({RECORDED, INFERENCE, TWICE})
+    conditions = frozenset({"poison", "earlier"})
     routes = frozenset({"kernel", "composite", "jvp", "compiled"})
 
     def __init__(self, device: str = "cpu") -> None:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from optest.backends import conditions
 from optest.backends.base import INFERENCE, RECORDED, SEED, TWICE, Outcome, Program, Request, differentiable_outputs
 from optest.backends.forward import JVP
+from optest.backends.guards import Poison
 from optest.backends.paddle_backend import naming, private, refusals, tensors
 from optest.backends.paddle_backend.loading import paddle
 from optest.backends.paddle_backend.modes import mode
@@ -28,7 +30,14 @@ class EagerProgram(Program):
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False, logs: list[str] | None = None) -> Outcome:
         with mode(self.place, static=False, blacklist=naming.blacklist_of(self.request)), refusals.recognised(arrays):
-            arguments = [tensors.to_tensor(array, self.place, self.strided) for array in arrays]
+            watch = conditions.watch()
+            # Only a view can lie between guards, and Paddle treats views differently. So a plain run gets none.
+            memory = watch.memory if self.strided and watch.conditions.poison != Poison() else None
+            arguments = [tensors.placed(x, at, memory, self.place, self.strided) for at, x in enumerate(arrays)]
+            if (earlier := watch.conditions.earlier) is not None:
+                tensors.write(arguments, earlier)
+                self._evaluate(arguments, None)
+                tensors.write(arguments, arrays)
             reseed()
             results = [tensors.to_numpy(result) for result in self._evaluate(arguments, logs)]
             return Outcome(results, [tensors.to_numpy(argument) for argument in arguments] if audit else None)

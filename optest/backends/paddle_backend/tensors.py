@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from optest import dtypes
 from optest.backends.base import Given, Unaligned, copy_with_strides, with_strides
+from optest.backends.guards import Memory, layout_of
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import CaseError, Unsupported
 
@@ -43,6 +45,35 @@ def to_tensor(array: np.ndarray, place: Any, strided: bool) -> Any:
     memory = paddle.to_tensor(np.asarray(copy_with_strides(array).base).view(array.dtype), place=place)
     steps = [step // array.itemsize for step in array.strides]
     return paddle.as_strided(memory, list(array.shape), steps).detach()
+
+
+def placed(array: np.ndarray, position: int, memory: Memory | None, place: Any, strided: bool) -> Any:
+    """With `memory`, a view of a tensor that holds guards too."""
+    is_plain = array.flags.c_contiguous and array.dtype not in _FLOAT8.values() and array.ndim
+    if not (memory and is_plain and (buffer := memory.buffer(position, layout_of(array), np.empty))):
+        return to_tensor(array, place, strided)
+    block, start = buffer.block.view(array.dtype), buffer.start // array.itemsize
+    block[start : start + array.size] = array.ravel()
+    whole = to_tensor(block, place, strided)
+    buffer.block = _Words(whole, buffer.word)
+    return whole[start : start + array.size].reshape(array.shape).detach()
+
+
+class _Words:
+    """A tensor's bits, as they are when they are asked for."""
+
+    def __init__(self, tensor: Any, word: np.dtype[Any]) -> None:
+        self._tensor, self._word = tensor, word
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        return self._tensor.numpy().view(self._word)[part]
+
+
+def write(tensors: Sequence[Any], arrays: Sequence[np.ndarray]) -> None:
+    """In place, as an optimizer does."""
+    with paddle.no_grad():
+        for tensor, array in zip(tensors, arrays, strict=True):
+            tensor.copy_(to_tensor(array, tensor.place, strided=False), True)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,25 +13,28 @@ import torch
 
 from optest.backends import forward
 from optest.backends.base import (
+    AUTOCAST,
+    CHECKPOINTED,
     INFERENCE,
     RECORDED,
     TWICE,
     Backend,
     Function,
     Given,
-    Outcome,
     Program,
     Request,
     derivative,
 )
 from optest.backends.framework import first_line
 from optest.backends.state import python_state_kept
-from optest.backends.torch_backend import transforms
-from optest.backends.torch_backend.autograd import marked, vjp
-from optest.backends.torch_backend.compiled import CompiledProgram, OwnCompilation
+from optest.backends.torch_backend import private, transforms
+from optest.backends.torch_backend.autograd import graph_nodes, marked, vjp
+from optest.backends.torch_backend.compiled import CompiledProgram
 from optest.backends.torch_backend.composite import BACKWARD, FORWARD, Route, composite_route
+from optest.backends.torch_backend.draws import draws
 from optest.backends.torch_backend.dynamic import DynamicProgram
-from optest.backends.torch_backend.exchange import given, run_on_copies, to_tensor
+from optest.backends.torch_backend.eager import EagerProgram
+from optest.backends.torch_backend.exchange import given, to_tensor
 from optest.backends.torch_backend.marks import without_gradient
 from optest.backends.torch_backend.ops import decomposable_names
 from optest.backends.torch_backend.precision import tf32
@@ -42,28 +46,11 @@ from optest.backends.torch_backend.switches import generators_kept, made_current
 from optest.errors import Unsupported, UsageError
 
 
-class EagerProgram(Program):
-    strided = True
-
-    def __init__(self, route: Route, device: torch.device, watched: bool = False) -> None:
-        self._function, self._device = route.function, device
-        self.proof, self.text = route.proof, route.text
-        self._own = OwnCompilation() if watched else None
-
-    def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        call = partial(run_on_copies, self._function, arrays, self._device, audit)
-        if self._own is None:
-            return call()
-        outcome = self._own.run(call, has_work=all(array.size for array in arrays))
-        if self._own.seen:
-            self.compiled, self.proof = True, "The function's own torch.compile captured a graph, and never fell back."
-        return outcome
-
-
 class TorchBackend(Backend):
     name = "torch"
     version = str(torch.__version__)
-    paths = frozenset({RECORDED, INFERENCE, TWICE})
+    paths = frozenset({RECORDED, INFERENCE, TWICE, CHECKPOINTED, AUTOCAST})
+    conditions = frozenset({"poison", "earlier", "side_stream", "far_apart"})
     routes = frozenset({"kernel", "composite", "jvp", "vmap", "compiled"})
 
     def __init__(self, device: str = "cpu") -> None:
@@ -78,7 +65,7 @@ class TorchBackend(Backend):
 
     def build(self, request: Request, examples: Sequence[np.ndarray]) -> Program:
         if request.route == "kernel":
-            route = Route(_on_path(request), "The function and its own backward rules ran as they are.")
+            route = Route(_on_path(request, self._device), "The function and its own backward rules ran as they are.")
         elif request.route == "composite":
             with REFUSALS.recognised(examples):
                 route = composite_route(request, [to_tensor(array, self._device) for array in examples])
@@ -94,7 +81,7 @@ class TorchBackend(Backend):
         else:
             raise Unsupported(f"the PyTorch backend has no {request.route} route")
         if request.shapes is None:
-            return EagerProgram(route, self._device, watched=request.route == "kernel")
+            return EagerProgram(request, route, self._device)
         return DynamicProgram(request, route, examples, self._device)
 
     def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
@@ -108,6 +95,16 @@ class TorchBackend(Backend):
     def misregistered(self, request: Request, examples: Sequence[np.ndarray]) -> dict[str, str]:
         tensors = [to_tensor(array, self._device) for array in examples]
         return misregistered(derivative(request, vjp), tensors, request.route == "compiled")
+
+    def has_own_backward(self, request: Request, examples: Sequence[np.ndarray]) -> bool:
+        def own_nodes(*tensors: Any) -> list[bool]:
+            nodes = graph_nodes(request.function(*marked(tensors, request.wrt)))
+            return [any(private.is_function_node(node) or "CppNode" in node.name() for node in nodes)]
+
+        return bool(EagerProgram(request, Route(own_nodes, ""), self._device).run(examples).results[0])
+
+    def draws(self, request: Request, examples: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return draws(request.function, examples, self._device)
 
     @staticmethod
     def given(tensor: Any) -> Given:
@@ -150,7 +147,12 @@ class TorchBackend(Backend):
         return script_source(request, str(self._device), self._by_duals.get((request.op, request.nesting), False))
 
 
-def _on_path(request: Request) -> Function:
+def _on_path(request: Request, device: torch.device) -> Function:
+    forward = request.function
+    if request.path == CHECKPOINTED:
+        request = replace(request, function=lambda *inputs: private.checkpointed(forward, marked(inputs, request.wrt)))
+    if request.path == AUTOCAST:
+        request = replace(request, function=torch.autocast(device.type, torch.bfloat16)(forward))
     if request.path == RECORDED:
         return lambda *inputs: request.function(*marked(inputs, request.wrt))
     if request.path == INFERENCE:

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from optest import dtypes
-from optest.backends.base import SEED, Function, Given, Outcome, Unaligned, copy_with_strides
+from optest.backends.base import SEED, FarApart, Function, Given, Outcome, Unaligned, copy_with_strides
+from optest.backends.guards import Memory
 from optest.backends.torch_backend import private
+from optest.backends.torch_backend.memory import placed
 from optest.backends.torch_backend.refusals import REFUSALS
 from optest.errors import CaseError
 
@@ -18,13 +20,43 @@ _BORROWED = {getattr(torch, name): dtypes.to_numpy(name) for name in dtypes.BORR
 
 
 def run_on_copies(
-    function: Function, arrays: Sequence[np.ndarray], device: torch.device, audit: bool, strided: bool = True
+    function: Function,
+    arrays: Sequence[np.ndarray],
+    device: torch.device,
+    audit: bool,
+    strided: bool = True,
+    memory: Memory | None = None,
 ) -> Outcome:
-    tensors = [to_tensor(array, device, strided) for array in arrays]
+    """With `memory`, the copies lie between guards."""
+    guarded = (memory and _guarded(array, at, memory, device) for at, array in enumerate(arrays))
+    tensors = [to_tensor(array, device, strided) if x is None else x for array, x in zip(arrays, guarded, strict=True)]
     reseed(device)
     with REFUSALS.recognised(arrays):
         results = [to_array(result) for result in function(*tensors)]
     return Outcome(results, [to_array(tensor) for tensor in tensors] if audit else None)
+
+
+def _guarded(array: np.ndarray, position: int, memory: Memory, device: torch.device) -> torch.Tensor | None:
+    if isinstance(array, Unaligned | FarApart) or (tensor := placed(array, position, memory, device)) is None:
+        return None
+    write([tensor], [array])
+    return tensor
+
+
+def write(tensors: Sequence[torch.Tensor], arrays: Sequence[np.ndarray]) -> None:
+    """In place, as an optimizer does. A broadcast axis is written once."""
+    for tensor, array in zip(tensors, arrays, strict=True):
+        target = tensor.detach()
+        if 0 in tensor.stride():
+            once = tuple(slice(None if step else 1) for step in tensor.stride())
+            target, array = target[once], array[once]
+        target.copy_(_sharing(array if array.flags.writeable else array.copy()))
+
+
+def _sharing(array: np.ndarray) -> torch.Tensor:
+    if dtypes.name_of(array) in dtypes.BORROWED:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array))
+    return torch.from_numpy(array)
 
 
 def reseed(device: torch.device) -> None:
@@ -42,11 +74,7 @@ def to_tensor(array: np.ndarray, device: torch.device, strided: bool = True) -> 
     """Copy an array once, keeping its strides unless told otherwise."""
     if isinstance(array, Unaligned) and strided:
         return to_tensor(copy_with_strides(array).base, device)[1:].view(array.shape)  # type: ignore[arg-type]
-    copy = copy_with_strides(array) if strided else np.array(array, order="C")
-    if dtypes.name_of(copy) in dtypes.BORROWED:
-        tensor = torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(torch_dtype(copy))
-    else:
-        tensor = torch.from_numpy(copy)
+    tensor = _sharing(copy_with_strides(array) if strided else np.array(array, order="C"))
     if device.type == "cpu":
         return tensor
     # Moving the tensor itself would close its gaps and undo its broadcasting.

@@ -1,16 +1,17 @@
-"""Every private or experimental PyTorch API that the backend uses. The kernel route with known sizes needs none."""
+"""Every private or experimental PyTorch API that the backend uses."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from optest.backends.framework import private_lookup
+from optest.backends.state import replaced
 
 _SHAPES = "torch.fx.experimental.symbolic_shapes"
 _FAKE = "torch._subclasses.fake_tensor"
@@ -60,6 +61,30 @@ def prim_as_aten(op: Any) -> Callable[..., Any]:
 def is_function_node(node: Any) -> bool:
     """Whether a node of the autograd graph is that of an autograd Function."""
     return isinstance(node, _api("torch.autograd.function", "BackwardCFunction"))
+
+
+def checkpointed(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    """Without the wrapper that hides it from the compiler, whose import takes seconds."""
+    checkpoint = _api("torch.utils.checkpoint", "checkpoint")
+    return getattr(checkpoint, "__wrapped__", checkpoint)(function, *inputs, use_reentrant=False)
+
+
+def is_transformed(tensor: Any) -> bool:
+    """Whether it is made under a transform of `torch.func` or a tracer, and so may have no memory of its own."""
+    return torch._C._are_functorch_transforms_active() or torch._is_functional_tensor(tensor) or torch.jit.is_tracing()
+
+
+def grad_unseen_by_modes() -> AbstractContextManager[object]:
+    """Within it, `torch.autograd.grad` does not hand itself to a function mode, which so stays on in the backward."""
+    return replaced(torch.autograd, "has_torch_function", lambda _: lambda _: False)
+
+
+def custom_op_unseen_by_modes(function: Any) -> Callable[..., Any] | None:
+    """The same for a custom op. None for any other function."""
+    if type(function) is torch._ops.OpOverloadPacket and function.overloads() == ["default"]:
+        function = function.default
+    is_custom = type(function) is torch._ops.OpOverload and function.namespace not in ("aten", "prim", "profiler")
+    return partial(torch._C._dispatch_call_boxed, function._handle) if is_custom else None
 
 
 def materialised(tensor: Any) -> Any:

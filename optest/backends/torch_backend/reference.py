@@ -18,11 +18,13 @@ from optest.arrays import Arrays
 from optest.backends.base import Function, Outcome, Program, Request
 from optest.backends.choices import Choices, Reordering
 from optest.backends.forward import by_reverse_mode
+from optest.backends.guards import Memory, Poison
 from optest.backends.noise import Kind, Noise, Precision
 from optest.backends.torch_backend import private
 from optest.backends.torch_backend.autograd import vjp
 from optest.backends.torch_backend.exchange import reseed, run_on_copies
 from optest.backends.torch_backend.lifting import Lifting, about
+from optest.backends.torch_backend.memory import Allocations, is_resizing
 from optest.backends.torch_backend.registration import uncompiled
 from optest.backends.torch_backend.rounding import KINDS, Noisy, Shadowed
 from optest.errors import tried
@@ -42,6 +44,9 @@ class ReferenceProgram(Program):
         self._lifting = partial(Lifting, smooth=smooth, drawn_in=getattr(torch, dtypes.real_part(request.drawn_in)))
         # The arguments and the outcome of the run that was made to study the function, until they are asked for.
         self._studied: tuple[Arrays, Outcome] | None = None
+        self._poison = Poison(request.poison)
+        # Whether it may be the wrapper of a kernel, which could stray in memory. Its first run tells.
+        self._is_low_level = getattr(request.forward, "_is_low_level", True)
         if known := request.forward:
             self.lifted, self.rounds_to, self.draws = known.lifted, known.rounds_to, known.draws
         else:
@@ -49,12 +54,12 @@ class ReferenceProgram(Program):
 
     def _may_lift(self, forward: Function, inputs: Arrays, is_asked: bool) -> bool:
         steps = self._lifting(True)
-        if (lifted := tried(partial(self._run, forward, inputs, steps))) is None:
+        if (lifted := tried(partial(self._guarded, forward, inputs, steps))) is None:
             return False
         self.rounds_to, self.draws = dtypes.coarsest(steps.narrow) if steps.narrow else "", steps.draws
         if steps.lifted and not self._smooth:
             # If this raises, it mixes the arguments with float32 tensors of its own, which only lifting reconciles.
-            plain = tried(partial(self._run, forward, inputs, self._lifting(False) if self.draws else None))
+            plain = tried(partial(self._guarded, forward, inputs, self._lifting(False) if self.draws else None))
             if plain and not all(map(_alike, lifted.results, plain.results)):
                 return False
         self._studied = (inputs, lifted) if is_asked else None
@@ -65,7 +70,28 @@ class ReferenceProgram(Program):
         if studied and not audit and all(map(operator.is_, arrays, studied[0])):
             return studied[1]
         steps = self._lifting(self.lifted) if self.lifted or self.draws else None
-        return self._run(self._function, arrays, steps, audit)
+        return self._guarded(self._function, arrays, steps, audit)
+
+    def _guarded(
+        self, function: Function, arrays: Arrays, steps: Callable[..., Any] | None, audit: bool = False
+    ) -> Outcome:
+        if not self._is_low_level:
+            return self._run(function, arrays, steps, audit)
+        mode = Allocations(memory := Memory(self._poison), self._device)
+
+        def watched(*tensors: Any) -> Sequence[Any]:
+            with mode:
+                return function(*tensors)
+
+        try:
+            outcome = self._run(watched, arrays, steps, audit, memory)
+        except RuntimeError as error:
+            if not is_resizing(error):
+                raise
+            self._is_low_level = False
+            return self._run(function, arrays, steps, audit)
+        self._is_low_level = mode.is_low_level
+        return outcome
 
     def run_noisy(self, arrays: Arrays, noise: Noise) -> Arrays:
         # A fused attention hides its steps.
@@ -95,13 +121,18 @@ class ReferenceProgram(Program):
         return results if choices.met else None
 
     def _run(
-        self, function: Function, arrays: Arrays, steps: Callable[..., Any] | None, audit: bool = False
+        self,
+        function: Function,
+        arrays: Arrays,
+        steps: Callable[..., Any] | None,
+        audit: bool = False,
+        memory: Memory | None = None,
     ) -> Outcome:
         def intercepted(*tensors: Any) -> Sequence[Any]:
             with uncompiled(), private.intercept(steps) if steps else nullcontext():
                 return function(*tensors)
 
-        return run_on_copies(intercepted, arrays, self._device, audit)
+        return run_on_copies(intercepted, arrays, self._device, audit, memory=memory)
 
 
 def _choosing(choices: Choices, steps: Lifting, op: Any, args: Any, kwargs: Any) -> Any:
