@@ -51,7 +51,7 @@ class Refusal(Unsupported):
 
 
 class ToolMissing(Exception):
-    """A route needs a program that this machine lacks, such as a C++ compiler."""
+    """A route or a probe needs something that this machine lacks, such as a C++ compiler."""
 
 
 class RouteNotTaken(Exception):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from optest.errors import Unsupported
+from optest.errors import ToolMissing
 
 _WRAPS_AT = 2**31
 # With fewer rows the stride itself would need 64 bits, and a kernel would be compiled for that.
@@ -32,11 +32,11 @@ def far_apart(array: np.ndarray) -> np.ndarray:
         return array.copy()
     length = (_WRAPS_AT + len(rows) * step) * array.itemsize
     if sys.platform != "linux":
-        raise Unsupported("memory can be reserved without being committed on Linux only")
+        raise ToolMissing("memory can be reserved without being committed on Linux only")
     try:
         memory = mmap.mmap(-1, length, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
     except (OSError, OverflowError) as error:
-        raise Unsupported(f"{length >> 30} GiB of addresses could not be reserved ({type(error).__name__})") from None
+        raise ToolMissing(f"{length >> 30} GiB of addresses could not be reserved ({type(error).__name__})") from None
     with suppress(OSError):
         # Each row would otherwise commit 2 MiB.
         memory.madvise(mmap.MADV_NOHUGEPAGE)

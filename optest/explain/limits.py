@@ -8,7 +8,8 @@ from optest.explain.shrink import Again, Attempt
 from optest.samples import probes
 from optest.samples.specs import Size, Spec
 
-_AS_A_WHOLE, _ALONE = ("layouts", "rows"), ("far_apart", "unaligned", "many_rows", "full_size")
+_AS_A_WHOLE = ("layouts", "rows", "range", "integers")
+_ALONE = ("far_apart", "unaligned", "many_rows", "full_size", "small", "range_ends", "unused_rows")
 
 
 def declaration(failure: Attempt, probe: str) -> str:

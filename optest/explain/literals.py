@@ -20,10 +20,11 @@ def array_source(array: np.ndarray) -> str:
     if 0 in array.strides:
         once = array[tuple(slice(None) if step else slice(1) for step in array.strides)]
         return f"np.broadcast_to(np.array({literal(once)}, {dtype}), {array.shape})"
-    if array.flags.f_contiguous:
+    # A kernel may look at the stride of a size of 1 too, which numpy's flags ignore.
+    if array.T.copy().T.strides == array.strides:
         return f"np.array({literal(array.T)}, {dtype}).T"
     order = np.argsort(array.strides, kind="stable")[::-1].tolist()
-    if array.transpose(order).flags.c_contiguous:
+    if array.transpose(order).copy().strides == array.transpose(order).strides:
         return f"np.array({literal(array.transpose(order))}, {dtype}).transpose({np.argsort(order).tolist()})"
     if array.strides[-1] == 2 * array.itemsize:
         spaced = np.zeros((*array.shape[:-1], 2 * array.shape[-1]), array.dtype)

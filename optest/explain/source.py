@@ -203,5 +203,6 @@ def _concerns(statement: ast.stmt) -> Iterator[str]:
     """The names that a statement binds or registers something with, as `op.defvjp(...)` and `@op.kernel` do."""
     yield from _binds(statement)
     calls = [statement.value] if isinstance(statement, ast.Expr) else getattr(statement, "decorator_list", [])
-    for call in calls:
+    # A test that is parametrized by a function registers nothing with it.
+    for call in [call for call in calls if not ast.unparse(call).startswith("pytest.")]:
         yield from (each.id for each in ast.walk(call) if isinstance(each, ast.Name))

@@ -123,7 +123,7 @@ def _kind(sampler: Sampler, values: np.ndarray) -> str:
         sizes = _sizes(sampler)
         if is_sorted(values) and (values[-1] in sizes or (values[0] == 0 and len(values) not in sizes)):
             return _OTHER if np.array_equal(values, np.arange(len(values))) and values[-1] not in sizes else _OFFSETS
-        if values.sum() in sizes:
+        if values.sum() in sizes and len(values) not in sizes:
             return _LENGTHS
     every = [
         np.sort(values, axis) == np.arange(values.size if axis is None else values.shape[-1]) for axis in (None, -1)
