@@ -23,6 +23,7 @@ from optest.samples.specs import Built, Discrete, Exact, Example, Float, Keep, S
 from optest.samples.template import Hole, Template, holes
 
 _DEFAULT_DTYPES = ("float64", "float32")
+_MASKED_OUT = -9000.0
 
 
 def _is_input(value: Any) -> bool:
@@ -43,7 +44,13 @@ def _unwrapped(value: Any) -> Any:
     return value.tensor if isinstance(value, Keep) else value
 
 
-def _example(array: np.ndarray) -> Spec:
+def _example(array: np.ndarray, is_trained: bool) -> Spec:
+    """Floats that are all 0 or 1 are a mask, and so are those that are all 0 or hugely negative."""
+    if dtypes.is_floating(array) and array.size > 2 and array.dtype.kind != "c" and not is_trained:
+        ends = float(array.min()), float(array.max())
+        is_mask = ends == (0, 1) or (ends[0] <= _MASKED_OUT and ends[1] == 0)
+        if is_mask and ((array == array.min()) | (array == array.max())).all():
+            return (Discrete if ends[1] else Exact)(array.shape, array)
     if Example.can_be(array):
         return Example.of(array)
     return Exact(array.shape, array) if dtypes.is_floating(array) else Discrete(array.shape, array)
@@ -110,7 +117,11 @@ class Arguments:
                 raise CaseError(f"argument {name}: {error}") from None
             array, hole = given.array, Hole(len(self._sources))
             self.of_objects += [name] * (Kind.OBJECT in found.within)
-            self._sources[name] = Exact(array.shape, array) if Kind.OBJECT in found.within else _example(array)
+            self._sources[name] = (
+                Exact(array.shape, array)
+                if Kind.OBJECT in found.within
+                else _example(array, given.wants_gradient and framework in ("torch", "paddle"))
+            )
             self._given[name], self._tensors[name], self._holes[id(leaf)] = given, leaf, hole
             self._restorers |= {hole.position: restorer} if restorer else {}
             self._frameworks.setdefault(framework, name)

@@ -25,7 +25,7 @@ _CONDITIONS = {
     "far_apart": "far_apart",
 }
 # A few seconds of an op that loops over its rows in Python, as Triton's interpreter does.
-_MOST_LINES = 10_000_000
+_MOST_LINES, _YARDSTICKS = 10_000_000, (3, 7, 131)
 
 
 def applies(part: Part, check: Check, probe: str) -> bool:
@@ -59,13 +59,23 @@ def samples(trial: Trial, probe: str, compiles: bool, left_out: list[str]) -> Se
     if probe == "far_apart" and is_accelerator(part.backend(check.backend).device):
         left_out.append("on this device, memory cannot be reserved without being committed")
         return []
-    if probe == "many_rows" and found and (yardsticks := rows.yardsticks(sampler := part.sampler(check.dtype))):
-        # The first run at a size may compile or fill a cache.
-        _, few, _, more = (trial.lines_run(sample) for sample in yardsticks for _ in range(2))
-        cheap = [x for x in found if (more - few) * rows.times_a_yardstick(sampler, x) <= _MOST_LINES]
+    if probe == "many_rows" and found:
+        cheap = _affordable(trial, found)
         left_out += ["the op loops over the rows in Python"] * (not cheap)
         return cheap
     return found[:1] if compiles and probe in GROUPS["rows"] else found
+
+
+def _affordable(trial: Trial, samples: Sequence[Sample]) -> list[Sample]:
+    """By how the op's work grows on a few more rows, and then on more than a tile."""
+    sampler, counted, left = trial.part.sampler(trial.check.dtype), [], list(samples)
+    for count in _YARDSTICKS:
+        if left and (sample := rows.with_rows(sampler, count)):
+            counted.append((rows.count_of(sampler, sample), trial.lines_run(sample)))
+            (few, of_few), (more, of_more) = counted[0], counted[-1]
+            each = (of_more - of_few) / max(more - few, 1)
+            left = [x for x in left if each * rows.count_of(sampler, x) <= _MOST_LINES]
+    return left
 
 
 def draws_alike(trial: Trial, sample: Sample) -> bool:

@@ -47,6 +47,9 @@ def stray_read(rerun: Rerun, failing: Poison, names: Sequence[str]) -> str:
     while len(regions) > 1:
         half = regions[: len(regions) // 2]
         regions = half if matters(Poison(kind, half)) else regions[len(half) :]
+    # An op whose results vary by themselves seems to read everything.
+    if matters(Poison(kind, ())):
+        return ""
     if not regions or not matters(Poison(kind, regions)):
         return "The result depends on memory outside the op's buffers."
     ((number, region),) = regions

@@ -28,7 +28,11 @@ def declaration(failure: Attempt, probe: str) -> str:
     ]
     if case.examples and sample.is_beyond and len(changed) == 1 and changed[0] not in case.parameters:
         skip = f"optest.Keep({changed[0]}) in the place of {changed[0]}, or with {skip}"
-    return f"\nIf the op is not meant to support this, say so with {skip}."
+    fix = "\nAn autograd Function follows autocast through torch.amp.custom_fwd and custom_bwd."
+    return (
+        fix * (probe == "autocast" and bool(case.grad_order))
+        + f"\nIf the op is not meant to support this, say so with {skip}."
+    )
 
 
 def of_size(failure: Attempt, probe: str, again: Again) -> str:

@@ -22,6 +22,7 @@ _PATHS = {
     CHECKPOINTED: "under activation checkpointing",
     AUTOCAST: "with the forward under autocast to bfloat16",
 }
+_MOST_SHOWN = 16
 _LAYOUTS = {
     "padded": "padded after each row",
     "padded_matrices": "padded after each matrix",
@@ -69,6 +70,11 @@ def circumstances(point: Point, sample: Sample) -> str:
     forward = point.stage(0)
     names = forward.argument_names
     parts = [", ".join(f"{name} {array.shape}" for name, array in zip(names, forward.arguments, strict=True))]
+    for name, array, usual in zip(names, forward.arguments, point.sampler.ordinary.arrays, strict=True):
+        is_chosen = (
+            sample.is_beyond and array.dtype.kind in "iu" and array.shape == usual.shape and (array != usual).any()
+        )
+        parts += [f"with {name} = {array.tolist()}"] * bool(is_chosen and array.size <= _MOST_SHOWN)
     if sample.layout:
         several = {"all": "all arguments", "cotangents": "the cotangents"}
         which = several.get(str(sample.layout_of)) or names[int(sample.layout_of)]

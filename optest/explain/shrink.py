@@ -20,7 +20,8 @@ from optest.samples.point import Point
 from optest.samples.sampler import Sample
 from optest.samples.signature import element_count
 from optest.samples.sizes import Sizes
-from optest.samples.specs import Built, Float, Index
+from optest.samples.specs import Built, Discrete, Float, Index
+from optest.samples.structure import counted_sizes
 
 # Counts, not seconds, so that every machine finds the same input.
 _MOST_SHAPES, _FEW_SHAPES = 60, 4
@@ -96,7 +97,13 @@ class _Search:
     def shapes(self) -> None:
         if not self.sampler.resizable:
             return
-        groups = list(self.sizes.groups)
+        given = [
+            x for slot, x in zip(self.slots, self.sampler.base.arrays, strict=True) if type(slot.source) is Discrete
+        ]
+        counted = {size for values in given for size in counted_sizes(values, self.sampler.base.arrays)}
+        groups = [
+            group for group in self.sizes.groups if self.sizes.size(self.sampler.base.shapes, group) not in counted
+        ]
         for length in (1, 2, 4, 8):
             lengths = {group: self.sizes.nearest(group, length) for group in groups}
             if self._crop({group: self._windows(group, n)[0] for group, n in lengths.items() if self._size(group) > n}):

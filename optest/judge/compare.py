@@ -12,7 +12,7 @@ import numpy as np
 from optest import dtypes
 from optest.arrays import Array, flat, is_floating, largest, namespace, on_host, real, times, zeroed
 from optest.judge import indices
-from optest.judge.expected import TIE, Expected, ExpectedArray
+from optest.judge.expected import SINGULAR, TIE, Expected, ExpectedArray
 from optest.judge.statistics import Moments, sample
 
 
@@ -78,10 +78,9 @@ def _shares(actual: Array, expected: ExpectedArray, headroom: float) -> Array:
             too_large = xp.abs(values) + expected.allowed > dtypes.limits(expected.dtype).largest * headroom
             shares = xp.where(xp.isnan(shares), xp.full_like(shares, math.inf), shares)
             shares = zeroed(shares, same | (xp.isinf(found) & too_large & outward))
-    for mask in expected.excused.values():
-        shares = zeroed(shares, mask)
-    if expected.never_nan is not None:
-        shares = xp.where(expected.never_nan & xp.isnan(found), xp.full_like(shares, math.inf), shares)
+    for reason, mask in expected.excused.items():
+        is_bounded = reason == SINGULAR and expected.never_nan is not None
+        shares = zeroed(shares, mask & ~(expected.never_nan & xp.isnan(found)) if is_bounded else mask)
     return shares
 
 

@@ -51,7 +51,7 @@ class ExpectedArray:
     ties: TiedIndices | None = None
     # The zeros whose sign counts.
     signed: Array | None = None
-    # The elements that no excuse allows to be NaN.
+    # The elements that an infinite slope does not allow to be NaN.
     never_nan: Array | None = None
 
     def widened(self, term: str, extra: Array | float, ranged: Array | None = None) -> ExpectedArray:

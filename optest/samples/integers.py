@@ -11,11 +11,10 @@ import numpy as np
 from optest import dtypes
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.specs import Bool, Discrete, Exact, is_sorted
+from optest.samples.structure import SEGMENTS, Kind, kind_of, row_counts
 
-# What the values of a tensor look like: where segments start or end, how long they are, each position once, or a mask.
-_OFFSETS, _LENGTHS, _PERMUTATION, _MASK, _OTHER = "offsets", "lengths", "permutation", "mask", "other"
 # Given a tensor and what it looks like; None leaves it alone.
-Change = Callable[[np.ndarray, str], "np.ndarray | None"]
+Change = Callable[[np.ndarray, Kind], "np.ndarray | None"]
 
 
 def repeats(sampler: Sampler) -> list[Sample]:
@@ -26,7 +25,12 @@ def one_value(sampler: Sampler) -> list[Sample]:
     """The largest, and a negative one too, which usually marks an entry that is ignored."""
 
     def throughout(choose: Callable[[np.ndarray], object]) -> list[Sample]:
-        return _vary(sampler, lambda x, kind: np.full_like(x, choose(x)) if kind == _OTHER else None)
+        def change(values: np.ndarray, kind: Kind) -> np.ndarray | None:
+            if kind is Kind.DISTINCT_IN_ROWS:
+                return np.resize(values.ravel()[: values.shape[-1]], values.shape)
+            return np.full_like(values, choose(values)) if kind is Kind.OTHER else None
+
+        return _vary(sampler, change)
 
     samples = throughout(np.max)
     if any(array.min() < 0 for array in _discrete(sampler, sampler.ordinary.arrays).values()):
@@ -35,30 +39,34 @@ def one_value(sampler: Sampler) -> list[Sample]:
 
 
 def empty_segment(sampler: Sampler) -> list[Sample]:
-    """The first, one in the middle and the last, in turn."""
+    """One in the middle, the first and the last, in turn. A neighbour takes its rows."""
     samples = [sample for share in (0.5, 0.0, 1.0) for sample in _vary(sampler, _emptying(sampler, share))]
     return list({tuple(x.tobytes() for x in sample.arrays): sample for sample in samples}.values())
 
 
 def unused_rows(sampler: Sampler) -> list[Sample]:
-    """The last segment ends before the rows do, as in a padded batch."""
+    """The last segment ends before the rows do, as in a padded batch; then it is empty."""
 
-    def change(values: np.ndarray, kind: str) -> np.ndarray | None:
-        if kind != _OFFSETS or values[-1] not in _sizes(sampler):
-            return None
-        return np.minimum(values, (values[-1] + values[values < values[-1]].max()) // 2)
+    def ending(share: float) -> Change:
+        def change(values: np.ndarray, kind: Kind) -> np.ndarray | None:
+            if kind is not Kind.OFFSETS or values[-1] not in row_counts(values, sampler.ordinary.arrays):
+                return None
+            start = values[values < values[-1]].max(initial=0)
+            return np.minimum(values, start + int(share * (values[-1] - start))) if start or share else None
 
-    return _vary(sampler, change)
+        return change
+
+    return [*_vary(sampler, ending(0.5)), *_vary(sampler, ending(0.0))]
 
 
 def mask_rows(sampler: Sampler) -> list[Sample]:
     """An empty row, and then a full one."""
 
     def row(value: int) -> Change:
-        def change(values: np.ndarray, kind: str) -> np.ndarray | None:
+        def change(values: np.ndarray, kind: Kind) -> np.ndarray | None:
             changed = values.copy()
             changed[(-1,) * (values.ndim - 1)] = value
-            return changed if kind == _MASK else None
+            return changed if kind is Kind.MASK else None
 
         return change
 
@@ -67,75 +75,63 @@ def mask_rows(sampler: Sampler) -> list[Sample]:
 
 def other_values(sampler: Sampler, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The arrays with other integers, as similar as they can be, where it is safe to choose any."""
-    emptying, repeating = _emptying(sampler, 0.5), _repeating(sampler)
+    repeating = _repeating(sampler)
 
-    def change(values: np.ndarray, kind: str) -> np.ndarray | None:
-        if kind in (_OFFSETS, _LENGTHS):
-            return emptying(values, kind)
-        return repeating(values, kind) if is_sorted(values) else np.roll(values, 1, 0)
+    def change(values: np.ndarray, kind: Kind) -> np.ndarray | None:
+        if kind in SEGMENTS:
+            return _shifted(values, kind)
+        if kind is Kind.OTHER and is_sorted(values):
+            return repeating(values, kind)
+        return None if is_sorted(values) or kind is Kind.ENCODED else np.roll(values, 1, 0)
 
     changes = _changes(sampler, arrays, change) if _are_read(sampler) else {}
     return [changes.get(position, array) for position, array in enumerate(arrays)]
 
 
 def _repeating(sampler: Sampler) -> Change:
-    def change(values: np.ndarray, kind: str) -> np.ndarray | None:
+    def change(values: np.ndarray, kind: Kind) -> np.ndarray | None:
         rng = sampler.rng("repeats")
-        chosen = rng.choice(rng.choice(values.ravel(), max(1, values.size // 3), replace=False), values.shape)
-        return None if kind != _OTHER else np.sort(chosen) if is_sorted(values) else chosen
+        units = values.reshape(-1, values.shape[-1] if kind is Kind.DISTINCT_IN_ROWS else 1)
+        chosen = rng.choice(rng.choice(units, max(1, len(units) // 3), replace=False), len(units)).reshape(values.shape)
+        if kind not in (Kind.OTHER, Kind.DISTINCT_IN_ROWS):
+            return None
+        return np.sort(chosen) if is_sorted(values) else chosen
 
     return change
 
 
 def _emptying(sampler: Sampler, share: float) -> Change:
-    def change(values: np.ndarray, kind: str) -> np.ndarray | None:
-        if kind not in (_OFFSETS, _LENGTHS):
-            return None
-        starts_at_0 = kind == _OFFSETS and values[0] == 0
-        lengths = values.copy() if kind == _LENGTHS else np.diff(values) if starts_at_0 else np.diff(values, prepend=0)
-        if len(lengths) < 2:
+    def change(values: np.ndarray, kind: Kind) -> np.ndarray | None:
+        if kind not in SEGMENTS or len(lengths := _lengths(values, kind)) < 2:
             return None
         empty, longest = round(share * (len(lengths) - 1)), lengths.max()
         neighbour = empty - 1 if empty else 1
-        joined = lengths[empty] + lengths[neighbour]
-        # An argument may give the length of the longest segment. Then no other grows, and rows are left over.
-        if not any(isinstance(x, Integral) and longest <= int(x) < joined for x in sampler.attrs):
-            lengths[neighbour] = joined
-        elif kind == _LENGTHS:
-            return None
-        lengths[empty] = 0
-        ends = np.cumsum([0, *lengths] if starts_at_0 else lengths)
-        return (lengths if kind == _LENGTHS else ends).astype(values.dtype)
+        lengths[neighbour], lengths[empty] = lengths[empty] + lengths[neighbour], 0
+        # An argument may give the length of the longest segment.
+        is_too_long = any(isinstance(x, Integral) and longest <= int(x) < lengths[neighbour] for x in sampler.attrs)
+        return None if is_too_long else _with_lengths(values, kind, lengths)
 
     return change
 
 
-def _sizes(sampler: Sampler) -> set[int]:
-    """The numbers of rows that the floating inputs have."""
-    shapes = [x.shape[:-1] or x.shape for x in sampler.ordinary.arrays if dtypes.is_floating(x)]
-    return {size for shape in shapes for size in (*shape, *np.cumprod(shape).tolist())}
+def _shifted(values: np.ndarray, kind: Kind) -> np.ndarray:
+    """The same segments in another order or, if they are all alike, with one row moved."""
+    lengths = np.roll(_lengths(values, kind), 1)
+    if len(lengths) > 1 and lengths.min() == lengths.max():
+        lengths[0], lengths[1] = lengths[0] - 1, lengths[1] + 1
+    return _with_lengths(values, kind, lengths)
 
 
-def _kind(sampler: Sampler, values: np.ndarray) -> str:
-    if values.min() >= 0 and values.max() <= 1:
-        return _MASK
-    if values.ndim == 1 and values.min() >= 0:
-        sizes = _sizes(sampler)
-        if is_sorted(values) and (values[-1] in sizes or (values[0] == 0 and len(values) not in sizes)):
-            return _OTHER if np.array_equal(values, np.arange(len(values))) and values[-1] not in sizes else _OFFSETS
-        if values.sum() in sizes and len(values) not in sizes:
-            return _LENGTHS
-    every = [
-        np.sort(values, axis) == np.arange(values.size if axis is None else values.shape[-1]) for axis in (None, -1)
-    ]
-    return _PERMUTATION if any(map(np.all, every)) and (np.diff(values) < 0).any() else _OTHER
+def _lengths(values: np.ndarray, kind: Kind) -> np.ndarray:
+    return values.copy() if kind is Kind.LENGTHS else np.diff(values, prepend=0)[int(values[0] == 0) :]
 
 
-def is_structured(sampler: Sampler, position: int) -> bool:
-    """Whether an input would lose its meaning if it were cropped or repeated."""
-    values = sampler.ordinary.arrays[position]
-    is_integer = values.dtype.kind in "iu" and values.size > 1
-    return is_integer and _kind(sampler, values) in (_OFFSETS, _LENGTHS, _PERMUTATION)
+def _with_lengths(values: np.ndarray, kind: Kind, lengths: np.ndarray) -> np.ndarray:
+    return (lengths if kind is Kind.LENGTHS else np.cumsum([0, *lengths])[-len(values) :]).astype(values.dtype)
+
+
+def _kind(sampler: Sampler, values: np.ndarray) -> Kind:
+    return kind_of(values, sampler.ordinary.arrays)
 
 
 def _discrete(sampler: Sampler, arrays: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
@@ -155,7 +151,7 @@ def _vary(sampler: Sampler, change: Change) -> list[Sample]:
     if not _are_read(sampler):
         sampler.rejections.append("the reference ignores an integer input, which may have to agree with the others")
         return []
-    has_segments = any(_kind(sampler, usual.arrays[at]) in (_OFFSETS, _LENGTHS) for at in changes)
+    has_segments = any(_kind(sampler, usual.arrays[at]) in SEGMENTS for at in changes)
     return [
         replace(sample, is_beyond=True)
         for sample in sampler.replacing(changes)
@@ -170,9 +166,10 @@ def _are_read(sampler: Sampler) -> bool:
 
     def is_read(position: int, values: np.ndarray) -> bool:
         arrays, kind = list(sampler.ordinary.arrays), _kind(sampler, values)
-        others = [_emptying(sampler, 0.5)(values, kind)] if kind in (_OFFSETS, _LENGTHS) else []
-        others = others or [np.full_like(values, values.max()), np.roll(values, 1)]
-        tried = [other for other in others if other is not None and not np.array_equal(other, values)]
+        others = (
+            [_shifted(values, kind)] if kind in SEGMENTS else [np.full_like(values, values.max()), np.roll(values, 1)]
+        )
+        tried = [other for other in others if not np.array_equal(other, values)]
         for arrays[position] in tried:
             sample = sampler.accept(arrays)
             if not sample or not all(map(np.array_equal, sample.outputs, sampler.ordinary.outputs)):
@@ -201,16 +198,18 @@ def is_ambiguous(sampler: Sampler, sample: Sample) -> bool:
 
 
 def _unmoved(sampler: Sampler, sample: Sample, position: int, axis: int) -> list[bool]:
-    """For each output, whether it stays the same when an axis of an index is reversed, with those of its length."""
+    """For each output, whether it keeps its values when an axis of an index is reversed, with those of its length."""
     size = sample.shapes[position][axis]
-    arrays = [
-        np.flip(x, axis if x.shape[axis : axis + 1] == (size,) else x.shape.index(size)).copy()
-        if size in x.shape
-        else x
-        for x in sample.arrays
-    ]
-    flipped = sampler.quietly(lambda: sampler.accept(arrays))
-    return list(map(alike, sample.outputs, flipped.outputs)) if flipped else []
+
+    def reversed_(x: np.ndarray) -> np.ndarray:
+        if size in x.shape:
+            return np.flip(x, axis if x.shape[axis : axis + 1] == (size,) else x.shape.index(size)).copy()
+        is_offsets = x.dtype.kind in "iu" and x.size > 1 and is_sorted(x) and (x[0], x[-1]) == (0, size)
+        return (size - x[::-1]).astype(x.dtype) if is_offsets else x
+
+    flipped = sampler.quietly(lambda: sampler.accept(list(map(reversed_, sample.arrays))))
+    pairs = zip(sample.outputs, flipped.outputs if flipped else (), strict=False)
+    return [alike(*(np.sort(dtypes.widen(x), None) for x in pair)) for pair in pairs]
 
 
 def alike(one: np.ndarray, other: np.ndarray) -> bool:

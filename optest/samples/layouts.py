@@ -40,9 +40,10 @@ def unaligned(sampler: Sampler) -> list[Sample]:
     return _in_layout(sampler.ordinary, "unaligned")[:1]
 
 
-def _one_at_a_time(sample: Sample, *layouts: str) -> list[Sample]:
+def _one_at_a_time(sampler: Sampler, *layouts: str) -> list[Sample]:
     """The last stride stays 1, which is all that many wrappers ask before they pass a tensor on."""
-    choices: tuple[str | int, ...] = (*range(min(len(sample.arrays), _MOST_ALONE)), "cotangents")
+    passed = [at for at, slot in enumerate(sampler.signature.slots) if slot.name not in sampler.parameters]
+    sample, choices = sampler.ordinary, list[str | int]([*passed[:_MOST_ALONE], "cotangents"])
     return [
         replace(sample, layout=layout, layout_of=which, twin=sample, is_beyond=True)
         for layout in layouts
@@ -52,16 +53,16 @@ def _one_at_a_time(sample: Sample, *layouts: str) -> list[Sample]:
 
 def padded(sampler: Sampler) -> list[Sample]:
     """As a slice of the columns of a larger tensor, and as a slice of its rows."""
-    return _one_at_a_time(sampler.ordinary, "padded", "padded_matrices")
+    return _one_at_a_time(sampler, "padded", "padded_matrices")
 
 
 def swapped(sampler: Sampler) -> list[Sample]:
     """As heads and steps are in attention, and as a batch that comes second."""
-    return _one_at_a_time(sampler.ordinary, "swapped", "swapped_first")
+    return _one_at_a_time(sampler, "swapped", "swapped_first")
 
 
 def far_apart(sampler: Sampler) -> list[Sample]:
-    return _one_at_a_time(sampler.ordinary, "far_apart")
+    return _one_at_a_time(sampler, "far_apart")
 
 
 def broadcast(sampler: Sampler) -> list[Sample]:

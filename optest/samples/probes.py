@@ -16,7 +16,6 @@ def _ordinary(sampler: Sampler) -> list[Sample]:
 
 
 FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
-    "memory": (calls.poisoned,),
     "values": (
         values.one_zero,
         values.zeros,
@@ -49,6 +48,7 @@ FAMILIES: dict[str, tuple[Callable[[Sampler], list[Sample]], ...]] = {
     ),
     "shapes": (shapes.size_1, shapes.size_0, shapes.past_block, shapes.whole_blocks),
     "rows": (rows.one_row, rows.ragged_rows, rows.many_rows, values.full_size),
+    "memory": (calls.poisoned,),
     "layouts": (
         layouts.transposed,
         layouts.channels_last,

@@ -12,6 +12,10 @@ from optest.samples import values
 from optest.samples.sampler import Sample, Sampler
 from optest.samples.specs import Example
 
+# A uniform sample is farther than this, over the root of its size, once in 100,000 times. Beyond so many elements, no
+# closer fit is demanded, so that `torch.rand(...) + 1e-3` counts too.
+_UNIFORM, _ENOUGH = 2.5, 1024
+
 
 def other_signs(sampler: Sampler) -> list[Sample]:
     return _with_specs(sampler, _unbounded(sampler, lambda spec: spec.low == 0), values.both_signs)
@@ -36,14 +40,15 @@ def past_range(sampler: Sampler) -> list[Sample]:
 
 
 def _examples(sampler: Sampler) -> dict[int, Example]:
-    """Those whose range may be chance. A single number, a negative tensor and rows of probabilities are meant."""
+    """Those whose range may be chance: positive ones that look uniform from 0, and small ones of both signs."""
 
     def is_meant(spec: Example) -> bool:
-        wide = dtypes.widen(spec.values)
-        adds_up = (
-            wide.ndim and spec.low == 0 and any(np.allclose(wide.sum(axis), 1, 0, 0.02) for axis in (-1, 1 % wide.ndim))
-        )
-        return wide.size == 1 or spec.high == 0 or bool(adds_up)
+        wide = np.sort(dtypes.widen(spec.values[np.isfinite(spec.values)]).real)
+        if wide.size == 1 or spec.high == 0 or spec.adds_up_along is not None or wide[0] == wide[-1]:
+            return True
+        # Kolmogorov and Smirnov's distance from the uniform distribution.
+        distance = np.abs(wide / wide[-1] - np.arange(1, wide.size + 1) / wide.size).max()
+        return spec.low == 0 and distance > _UNIFORM / np.sqrt(min(wide.size, _ENOUGH))
 
     return {
         position: spec

@@ -15,6 +15,7 @@ from optest.samples.sampler import Sample, Sampler
 from optest.samples.signature import Shapes, element_count
 from optest.samples.sizes import Place, with_sizes
 from optest.samples.specs import Exact, Example
+from optest.samples.structure import counted_sizes
 
 # The places of the sizes that count the same rows.
 Axis = tuple[Place, ...]
@@ -35,9 +36,9 @@ def one_row(sampler: Sampler) -> list[Sample]:
 def ragged_rows(sampler: Sampler) -> list[Sample]:
     """Each axis in turn at an odd size. The last one, which kernels take in tiles, also gets more than a tile."""
     axes = _axes(sampler)
-    wanted = [(axis, _ragged(_size(sampler, axis))) for axis in reversed(axes)]
+    wanted = [(axis, _ragged(sampler, axis)) for axis in reversed(axes)]
     tiled = max(axes, key=lambda axis: (-axis[0][0], axis[0][1]), default=None)
-    if tiled and _size(sampler, tiled) < _PAST_A_TILE - 2:
+    if tiled and _size(sampler, tiled) < _PAST_A_TILE - 2 and _may_grow(sampler, tiled):
         larger = _shapes(sampler, {tiled: _PAST_A_TILE})
         wanted += [(tiled, _PAST_A_TILE)] * (element_count(larger) <= _MOST_RAGGED)
     return list(filter(None, (_with_rows(sampler, {axis: size}) for axis, size in wanted)))
@@ -45,18 +46,17 @@ def ragged_rows(sampler: Sampler) -> list[Sample]:
 
 def many_rows(sampler: Sampler) -> list[Sample]:
     """On the first axis, with the others short."""
-    if not (few := yardsticks(sampler)):
+    if not (few := _yardsticks(sampler)):
         return []
     if len(few[1].outputs) != len(few[0].outputs):
         return []
     small, larger = (lines_run(lambda x=sample: sampler.evaluate(x.arrays)) for sample in few)  # type: ignore[misc]
     growth = [(many.size, one.size) for one, many in zip(few[0].outputs, few[1].outputs, strict=True)]
     mixes = _mixes(sampler, few[1], _first_axis(sampler))
-    matrices = sum(
-        many.ndim > 1 and many.shape != one.shape for one, many in zip(*(x.arrays for x in few), strict=True)
-    )
     keeps_rows = any(many > one for many, one in growth)
-    if any(many > _PAST_A_TILE * one for many, one in growth) or (mixes and keeps_rows and matrices > 1):
+    if any(many > _PAST_A_TILE * one for many, one in growth) or (
+        mixes and keeps_rows and len(_first_axis(sampler)) > 1
+    ):
         sampler.rejections.append("its rows meet each other, so the work may grow with their square")
         return []
     found = []
@@ -73,25 +73,27 @@ def many_rows(sampler: Sampler) -> list[Sample]:
     return list(filter(None, found))
 
 
-def yardsticks(sampler: Sampler) -> tuple[Sample, Sample] | None:
+def _yardsticks(sampler: Sampler) -> tuple[Sample, Sample] | None:
     """Samples like those of `many_rows` with few rows and with more, by which to foresee the cost."""
 
-    def make() -> tuple[Sample, Sample] | None:
-        if not (sampler.resizable and (_axes(sampler) or _declared_axes(sampler))):
-            return None
-        if element_count(_shapes(sampler, _on_first_axis(sampler, MANY))) > max(
-            _MOST, element_count(sampler.signature.shapes)
-        ):
-            return None
-        few, more = (_with_rows(sampler, _on_first_axis(sampler, size)) for size in (3, _PAST_A_TILE))
-        return (few, more) if few and more else None
-
-    return sampler.once("yardsticks", make)
+    axes, most = _axes(sampler) or _declared_axes(sampler), max(_MOST, element_count(sampler.signature.shapes))
+    if not (sampler.resizable and axes and _may_grow(sampler, axes[0])):
+        return None
+    if element_count(_shapes(sampler, _on_first_axis(sampler, MANY))) > most:
+        sampler.rejections.append(f"{MANY:,} rows would be too large")
+        return None
+    few, more = (_with_rows(sampler, _on_first_axis(sampler, size)) for size in (3, _PAST_A_TILE))
+    return (few, more) if few and more else None
 
 
-def times_a_yardstick(sampler: Sampler, sample: Sample) -> float:
+def with_rows(sampler: Sampler, count: int) -> Sample | None:
+    """Like the samples of `many_rows`."""
+    return sampler.quietly(lambda: _with_rows(sampler, _on_first_axis(sampler, count)))
+
+
+def count_of(sampler: Sampler, sample: Sample) -> int:
     position, axis = _first_axis(sampler)[0]
-    return sample.shapes[position][axis] / _PAST_A_TILE
+    return sample.shapes[position][axis]
 
 
 def _first_axis(sampler: Sampler) -> Axis:
@@ -135,8 +137,22 @@ def _mixes(sampler: Sampler, sample: Sample, axis: Axis) -> bool:
     return not sampler.quietly(lambda: is_unchanged(False) and is_unchanged(True))
 
 
-def _ragged(size: int) -> int:
-    return (size - 2) | 1 if size > 8 else (size + 1) | 1
+def _ragged(sampler: Sampler, axis: Axis) -> int:
+    size = _size(sampler, axis)
+    return (size + 1) | 1 if size <= 8 and _may_grow(sampler, axis) else (size - 2) | 1
+
+
+def _may_grow(sampler: Sampler, axis: Axis) -> bool:
+    """A causal mask, or one of padding, is the same kind of mask when its rows are cut but not when they repeat."""
+
+    def is_mask(position: int) -> bool:
+        source = sampler.signature.slots[position].source
+        if isinstance(source, Exact):
+            return dtypes.is_floating(source.values) or np.isin(source.values, (0, 1)).all() == 1
+        return isinstance(source, Example) and source.is_masked
+
+    shapes = sampler.ordinary.shapes
+    return not any(0 < number == len(shapes[at]) - 1 and is_mask(at) for at, number in axis)
 
 
 def _size(sampler: Sampler, axis: Axis) -> int:
@@ -148,7 +164,7 @@ def _shapes(sampler: Sampler, sizes: dict[Axis, int]) -> Shapes:
 
 
 def _with_rows(sampler: Sampler, sizes: dict[Axis, int]) -> Sample | None:
-    sample = sampler.resized(_shapes(sampler, sizes), "rows")
+    sample = sampler.resized(_shapes(sampler, sizes), "rows", keeping=not sampler.sizes.groups)
     grows = any(size > _size(sampler, axis) for axis, size in sizes.items())
     if not sample or (grows and integers.is_ambiguous(sampler, sample)):
         return None
@@ -202,7 +218,7 @@ def _trials(sampler: Sampler) -> dict[Axis, Sample]:
                 if is_named(sampler.signature, sampler.attrs, position, number, 2):
                     continue
                 for axis in _ties(sampler, position, number):
-                    if sample := sampler.resized(_shapes(sampler, {axis: _ragged(size)}), "rows"):
+                    if sample := sampler.resized(_shapes(sampler, {axis: _ragged(sampler, axis)}), "rows"):
                         follows = (sample.outputs[0].shape[:-1] or sample.outputs[0].shape) != leading
                         found |= {axis: sample} if position == first or follows else {}
                         break
@@ -215,7 +231,7 @@ def _may_change(sampler: Sampler, position: int) -> bool:
     slot = sampler.signature.slots[position]
     if not isinstance(slot.source, Example | Exact) or slot.is_kept or slot.name in sampler.parameters:
         return False
-    return not integers.is_structured(sampler, position)
+    return not counted_sizes(sampler.ordinary.arrays[position], sampler.ordinary.arrays)
 
 
 def _ties(sampler: Sampler, position: int, number: int) -> Iterator[Axis]:

@@ -236,11 +236,16 @@ class Sampler:
         floating = [output for output in self.base.outputs if output.dtype.kind in "fc"]
         return [test for test in (np.isinf, np.isnan) if any(test(output).any() for output in floating)]
 
-    def resized(self, shapes: Shapes, purpose: str) -> Sample | None:
+    def resized(self, shapes: Shapes, purpose: str, keeping: bool = False) -> Sample | None:
+        """With `keeping`, the inputs whose shapes stay have the ordinary sample's values."""
         try:
             arrays = self.signature.draw(self.rng(purpose, shapes), self.dtype, shapes)
         except CaseError as error:
             return self._reject(str(error))
+        if keeping:
+            arrays = [
+                old if old.shape == new.shape else new for old, new in zip(self.ordinary.arrays, arrays, strict=True)
+            ]
         return self.accept(arrays)
 
     def floats(self, where: Callable[[Float], bool] = lambda spec: True) -> list[tuple[int, Float]]:

@@ -50,6 +50,8 @@ def away_from_zero(sampler: Sampler, sample: Sample | None) -> Sample | None:
     for position, spec in sampler.floats(
         lambda spec: spec.bounds[0] <= -1 and spec.bounds[1] >= 1 and not spec.distinct
     ):
+        if arrays[position] is sampler.ordinary.arrays[position]:
+            continue
         values = dtypes.widen(arrays[position])
         moved = np.where(np.abs(values) < 0.25, values + np.copysign(0.5, values), values)
         arrays[position] = spec.fit(moved, dtypes.name_of(arrays[position]))

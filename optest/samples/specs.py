@@ -341,16 +341,29 @@ class Example(Float):
         """Whether it holds NaN or an infinity. Those stay where they are."""
         return not np.isfinite(self.values).all()
 
+    @cached_property
+    def adds_up_along(self) -> int | None:
+        """The axis along which it holds probabilities, if there is one. They always add up to 1."""
+        if self.low != 0 or self.high != 1 or self.is_masked or self.values.dtype.kind == "c":
+            return None
+        wide, room = dtypes.widen(self.values), 4 * max(dtypes.limits(dtypes.name_of(self.values)).eps, 1e-6)
+        axes = [axis for axis in (-1, 1) if axis < wide.ndim and wide.size > 2 and wide.shape[axis] > 1]
+        return next((axis for axis in axes if np.allclose(wide.sum(axis), 1, 0, room)), None)
+
     def draw(self, rng: np.random.Generator, shape: Shape, dtype: str) -> np.ndarray:
         """Near its own values, since nothing else says what the op accepts, yet without their ties."""
         own = self.values[np.isfinite(self.values)] if self.is_masked else self.values.ravel()
         chosen = dtypes.widen(np.asarray(own[rng.integers(own.size, size=shape)]))
-        return self._masked(dtypes.round_to(chosen * rng.uniform(_NEARLY, 1, shape), dtype))
+        return self._of_its_kind(dtypes.round_to(chosen * rng.uniform(_NEARLY, 1, shape), dtype))
 
     def fit(self, values: np.ndarray, dtype: str) -> np.ndarray:
-        return self._masked(super().fit(values, dtype))
+        return self._of_its_kind(super().fit(values, dtype))
 
-    def _masked(self, array: np.ndarray) -> np.ndarray:
+    def _of_its_kind(self, array: np.ndarray) -> np.ndarray:
+        if (axis := self.adds_up_along) is not None and array.size:
+            wide = dtypes.widen(array)
+            wide = wide + (wide.sum(axis, keepdims=True) == 0)
+            return dtypes.round_to(wide / wide.sum(axis, keepdims=True), dtypes.name_of(array))
         if not self.is_masked:
             return array
         own = repeat_to(self.values, array.shape)

@@ -157,8 +157,8 @@ def test_an_example_stands_for_its_kind(torch):
         return p * positive * free + index
 
     args = torch.rand(50), torch.rand(50) + 1, torch.randint(3, 9, (50,)), 2 * torch.randn(50)
-    optest.check(watch, args, reference=lambda *x: x[0] * x[1] * x[3] + x[2], order=0)
-    p, positive, index, free = (torch.stack(column) for column in zip(*seen, strict=True))
+    optest.check(watch, args, reference=lambda *x: x[0] * x[1] * x[3] + x[2], order=0, skip_probes={"range": "apart"})
+    p, positive, index, free = (torch.cat(column) for column in zip(*seen, strict=True))
     assert p.min() > 0 and p.max() == 1 and positive.min() > 0 and positive.max() > 100 and free.min() < -100
     assert index.min() >= 3 and index.max() < 9
     optest.check(watch, args, reference=lambda *x: x[0] * x[1] * x[3] + x[2], order=0, probes="all")

@@ -42,7 +42,7 @@ TRIGGERS = {
 def test_a_probe_finds_the_fault_that_needs_it(run, make, probe):
     def kernel(x):
         if TRIGGERS[probe](x):
-            raise RuntimeError("planted")
+            x.reshape(7, 11)
         return x * 2
 
     inputs = {"x": Float((4, 6), low=-2000 if probe == "bounds" else None)}
@@ -74,6 +74,7 @@ def test_correct_code_passes_every_probe_that_applies(run, make):
         "channels_last",
         "registration",
         "errors",
+        *probes.OF_KERNELS - {"small", "many_rows", "poisoned", "padded", "far_apart", "updated_in_place"},
         *probes.GROUPS["indices"],
         *probes.GROUPS["extremes"],
     }

@@ -47,7 +47,7 @@ def test_shrinking_stops_at_the_limits(run, make, skipped):
         (lambda x: x.shape[1] > 0, "(4, Size(24, min=1))"),
         (lambda x: x.shape[1] % 8 == 0 or x.shape[1] < 8, "(4, Size(24, multiple=8))"),
         (lambda x: x.shape[1] <= 24, "(4, Size(24, fixed=True))"),
-        (lambda x: x.flags.c_contiguous, 'skip_probes = {"layouts"'),
+        (lambda x: x.flags.c_contiguous or x.reshape(7), 'skip_probes = {"layouts"'),
     ],
 )
 def test_an_error_on_a_size_or_layout_shows_the_declaration_that_rules_it_out(run, make, supports, advice):

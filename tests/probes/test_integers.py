@@ -72,7 +72,7 @@ def test_rows_after_the_last_segment(told_apart):
 
 def test_offsets_stay_offsets_and_lengths_keep_their_sum():
     seen = seen_integers((X, OFFSETS), segment_sums)
-    assert len(seen) == 4 and all(each[0] == 0 and sorted(each) == list(each) and each[-1] <= 24 for each in seen)
+    assert len(seen) == 5 and all(each[0] == 0 and sorted(each) == list(each) and each[-1] <= 24 for each in seen)
     seen = seen_integers((X, OFFSETS, 9), lambda x, offsets, longest: segment_sums(x, offsets))
     assert seen and all(np.diff(each).max() <= 9 for each in seen)
     seen = seen_integers((X, np.array([9, 7, 8])), lambda x, lengths: segment_sums(x, np.cumsum([0, *lengths])))
@@ -94,3 +94,29 @@ def test_an_empty_and_a_full_row_of_a_mask(told_apart, dtype, counts):
     mask = np.tile([1, 0, 1, 0], (24, 1)).astype(dtype)
     found = told_apart(lambda x, mask: op(x, mask, *counts), None, (X, mask), "integers", reference=op, order=0)
     assert found.probe == "mask_rows"
+
+
+@pytest.mark.parametrize(
+    ("values", "holds"),
+    [
+        (np.argsort(RNG.random((24, 6)))[:, :2], lambda x: (x[:, 0] != x[:, 1]).all()),
+        (np.flatnonzero(RNG.random(24) < 0.8), lambda x: (np.diff(x) > 0).all()),
+        (np.eye(4, dtype=int)[RNG.integers(4, size=24)], lambda x: (x.sum(-1) == 1).all()),
+        (np.concatenate([np.arange(10), np.arange(14)]), lambda x: ((np.diff(x) == 1) | (x[1:] == 0)).all()),
+        ((RNG.random((24, 4)) < 0.5) * 1.0, lambda x: np.isin(x, (0, 1)).all()),
+        ((RNG.random((24, 4)) < 0.5) * -1e9, lambda x: np.isin(x, (0, -1e9)).all()),
+        (RNG.dirichlet(np.ones(4), 24), lambda x: np.allclose(x.sum(-1), 1)),
+        (np.tri(24, dtype=bool), lambda x: np.array_equal(x[:-1], np.tri(len(x))[:-1])),
+    ],
+    ids="top_k nonzero one_hot packed_positions float_mask additive_mask probabilities causal".split(),
+)
+def test_an_op_may_rely_on_a_pattern_in_its_example_and_is_still_judged(failures, values, holds):
+    def reference(x, y):
+        return x * np.tanh(y.reshape(len(y), -1) + 1.0).sum(-1)[np.arange(len(x)) % len(y), None]
+
+    def op(x, y, off=1.0):
+        return reference(x, y) * (off if holds(y) else 2)
+
+    options = {"reference": lambda *x: reference(*x), "order": 0}
+    assert not failures(op, (X, values), **options)
+    assert failures(lambda x, y: op(x, y, 1 + (x == 0).any()), (X, values), **options)

@@ -38,9 +38,11 @@ def test_faults_outside_the_examples_range(told_apart, failures, shows, op, refe
     assert not failures(op, UNIFORM, reference=reference, order=0, skip_probes={named: "it never gets those"})
 
 
-def test_a_declared_bound_and_rows_of_probabilities_are_promises(failures):
+def test_a_declared_bound_and_a_range_that_was_made_on_purpose_are_promises(failures):
     assert not failures(np.copy, Float((4, 6), low=0), reference=relu, order=0, backend="numpy")
-    assert not failures(np.copy, softmax(UNIFORM), reference=relu, order=0)
+    for meant in (softmax(UNIFORM), UNIFORM + 1):
+        assert not failures(np.copy, meant, reference=relu, order=0)
+    assert failures(np.copy, 10 * UNIFORM + 1e-3, reference=relu, order=0)
 
 
 def test_only_what_the_reference_accepts_is_tried():

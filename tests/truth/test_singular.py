@@ -62,3 +62,13 @@ def test_a_pole_excuses_only_itself(torch, custom, failures, truth, factor):
     x = torch.tensor([0, 1, 2, 3.5], dtype=torch.float64, requires_grad=True)
     found = failures(op, x, **truth(torch.log, np.log), probes=False)
     assert [record.worst["index"] for record in found] == [[1]] * (factor != 1)
+
+
+@pytest.mark.parametrize("at_jump", [0.0, 1e6, math.nan])
+def test_a_jump_excuses_any_gradient_but_nan(torch, custom, failures, at_jump):
+    def forward(x):
+        return torch.where(x > 0, x.log(), 0)
+
+    op = custom(forward, lambda g, x: torch.where(x > 0, g / x, at_jump))
+    found = failures(op, torch.tensor([0, 1, 2.5], requires_grad=True), probes=False)
+    assert [record.worst["index"] for record in found] == [[0]] * math.isnan(at_jump)

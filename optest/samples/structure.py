@@ -1,0 +1,75 @@
+"""What the values of an integer example stand for, as far as they show a pattern that chance would not give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import numpy as np
+
+from optest import dtypes
+from optest.samples.specs import is_sorted
+
+# A pattern counts if random values would show it less often than this.
+_BY_CHANCE = 0.25
+_LEAST_SET = 5
+
+
+class Kind(Enum):
+    MASK = auto()
+    # Where the segments of some rows start or end, and how long they are.
+    OFFSETS = auto()
+    LENGTHS = auto()
+    # Each position once at most: a permutation, or the sorted places that `nonzero` gives.
+    DISTINCT = auto()
+    # No row has a repeat, as with the experts that a token is sent to.
+    DISTINCT_IN_ROWS = auto()
+    # One-hot rows, or positions that start again with each sequence. Rows may be cut or repeated, but not changed.
+    ENCODED = auto()
+    OTHER = auto()
+
+
+SEGMENTS = (Kind.OFFSETS, Kind.LENGTHS)
+
+
+def row_counts(values: np.ndarray, inputs: Sequence[np.ndarray]) -> set[int]:
+    """The numbers of rows that the other inputs have, which these values may divide into segments."""
+    shapes = [x.shape[:-1] or x.shape for x in inputs if dtypes.is_floating(x) or x.size > values.size]
+    return {size for shape in shapes for size in (*shape, *np.cumprod(shape).tolist())}
+
+
+def kind_of(values: np.ndarray, inputs: Sequence[np.ndarray]) -> Kind:
+    values = values.astype(np.int64)
+    if values.min() >= 0 and values.max() <= 1:
+        is_one_hot = values.ndim > 1 and values.size > values.shape[-1] > 2 and (values.sum(-1) == 1).all()
+        return Kind.ENCODED if is_one_hot else Kind.MASK
+    steps = np.diff(values)
+    if (steps == 1).all():
+        return Kind.OTHER
+    if values.ndim == 1 and values.min() >= 0:
+        rows = row_counts(values, inputs)
+        if is_sorted(values) and values[-1] in rows:
+            return Kind.OFFSETS
+        if values.sum() in rows - {len(values)}:
+            return Kind.LENGTHS
+        if len(values) >= _LEAST_SET and steps.min() > 0 and (values[0] or np.median(steps) <= 1):
+            return Kind.DISTINCT
+        if is_sorted(values) and values[0] == 0 and len(values) not in rows:
+            return Kind.OFFSETS
+    if values.size >= _LEAST_SET and ((steps == 1) | (values[..., 1:] == 0)).all():
+        return Kind.ENCODED
+    if np.array_equal(np.sort(values, None), np.arange(values.size)):
+        return Kind.DISTINCT
+    width, room = values.shape[-1], values.max() - values.min() + 1
+    if values.ndim > 1 and np.diff(np.sort(values)).all():
+        chance = np.prod(1 - np.arange(width) / room) ** (values.size // width)
+        return Kind.DISTINCT_IN_ROWS if chance < _BY_CHANCE else Kind.OTHER
+    return Kind.OTHER
+
+
+def counted_sizes(values: np.ndarray, inputs: Sequence[np.ndarray]) -> set[int]:
+    """The sizes that cannot change unless these values do."""
+    kind = kind_of(values, inputs) if values.dtype.kind in "iu" and values.size > 1 else Kind.OTHER
+    if kind in SEGMENTS:
+        return {len(values), len(values) - 1, int(values[-1] if kind is Kind.OFFSETS else values.sum())}
+    return set(values.shape) if kind is Kind.DISTINCT else set()
