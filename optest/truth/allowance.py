@@ -163,13 +163,19 @@ class _Terms:
     def _formula(self) -> Array:
         """A kernel may have another formula than the reference, with terms that cancel where the reference has none."""
         policy, wide, order, some = self.policy, self.wide, self.perturbed.order, thin(self.sizes)
+        ordinary, usual = self.evidence.ordinary, self.evidence.usual
         # An FFT or a parallel scan leaves its accumulator's rounding of the whole array in each element.
         size = max(wide.scale * quantile(some[some > VANISHED * self.terms], 1 / 2), wide.floor * self.vanished)
-        share = at_most(self.evidence.ordinary * (limits.BY_DESIGN / (self.evidence.usual or 1.0)), 1.0)
+        # A probe may saturate most of a gradient, and leave what cancels there as large as ever.
+        size = max(
+            size, wide.floor * min(self.own, usual) * bool(order and not self.perturbed.point.sample.is_declared)
+        )
+        # Ordinary inputs say nothing of an element that they happened not to select.
+        is_unseen = (ordinary <= VANISHED * usual) & (self.sizes > VANISHED * self.terms)
+        share = at_most(ordinary * (limits.BY_DESIGN / (usual or 1.0)) + times(is_unseen, 1.0), 1.0)
         allowed = share**limits.STEEPNESS * (limits.FLOOR_REACH * size)
         if self.may_cancel:
-            ordinary = self.evidence.ordinary * max(order, 1)
-            own, vanished = (at_most(ordinary, _capped(size)) for size in (self.own, self.vanished))
+            own, vanished = (at_most(ordinary * max(order, 1), _capped(size)) for size in (self.own, self.vanished))
             allowed = allowed + namespace(allowed).maximum(policy.scale * own, policy.floor * vanished)
         if not order and (self.own or self.perturbed.sees_steps):
             return allowed
