@@ -40,6 +40,7 @@ class _State:
     # By class its own `run`, and by identity each tuner with its attributes as they were.
     runs: dict[Any, Callable[..., Any]] = field(default_factory=dict)
     saved: dict[int, tuple[Any, dict[str, Any]]] = field(default_factory=dict)
+    allowed: dict[tuple[int, str], list[Any]] = field(default_factory=dict)
 
 
 _states: list[_State] = []
@@ -101,7 +102,10 @@ def _run(tuner: Any, state: _State, run: Callable[..., Any], /, *args: Any, **kw
     if not state.pins:
         return run(tuner, *args, **kwargs)
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    allowed = list(tuner.prune_configs(kwargs))
+    named = {**tuner.nargs, **kwargs}
+    key = id(tuner), repr([named.get(name) for name in tuner.keys] + [getattr(x, "dtype", 0) for x in named.values()])
+    # A tuner prunes once for each key, and then keeps its choice.
+    allowed = state.allowed[key] = state.allowed.get(key) or list(tuner.prune_configs(kwargs))
     # A pruning function may make configs of its own.
     numbered = configs + [config for config in allowed if config not in configs]
     numbers = [numbered.index(config) for config in allowed]

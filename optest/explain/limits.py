@@ -27,7 +27,7 @@ def declaration(failure: Attempt, probe: str) -> str:
         if pair[0] is not pair[1]
     ]
     if case.examples and sample.is_beyond and len(changed) == 1 and changed[0] not in case.parameters:
-        skip = f"optest.Keep({changed[0]}) in the place of {changed[0]}, or with {skip}"
+        skip = f"{skip}, or pass optest.Keep({changed[0]}) to have it left as it is"
     fix = "\nAn autograd Function follows autocast through torch.amp.custom_fwd and custom_bwd."
     return (
         fix * (probe == "autocast" and bool(case.grad_order))

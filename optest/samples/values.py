@@ -225,7 +225,8 @@ def small(sampler: Sampler) -> list[Sample]:
 
 
 def both_signs(sampler: Sampler) -> list[Sample]:
-    return _with_magnitudes(sampler, "both_signs", lambda dtype: (0.0, 2.0))
+    """And then all negative, where a maximum that starts from 0 goes wrong."""
+    return [x for signs in ((1, -1), (-1,)) for x in _with_magnitudes(sampler, "signs", lambda _: (0.0, 2.0), signs)]
 
 
 def full_size(sampler: Sampler) -> list[Sample]:

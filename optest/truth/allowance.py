@@ -165,15 +165,13 @@ class _Terms:
         policy, wide, order, some = self.policy, self.wide, self.perturbed.order, thin(self.sizes)
         ordinary, usual = self.evidence.ordinary, self.evidence.usual
         # An FFT or a parallel scan leaves its accumulator's rounding of the whole array in each element.
-        size = max(wide.scale * quantile(some[some > VANISHED * self.terms], 1 / 2), wide.floor * self.vanished)
+        size = wide.scale * quantile(some[some > VANISHED * self.terms], 1 / 2)
         # A probe may saturate most of a gradient, and leave what cancels there as large as ever.
-        size = max(
-            size, wide.floor * min(self.own, usual) * bool(order and not self.perturbed.point.sample.is_declared)
-        )
+        saturated = min(self.own, usual) if order and not self.perturbed.point.sample.is_declared else 0.0
         # Ordinary inputs say nothing of an element that they happened not to select.
         is_unseen = (ordinary <= VANISHED * usual) & (self.sizes > VANISHED * self.terms)
         share = at_most(ordinary * (limits.BY_DESIGN / (usual or 1.0)) + times(is_unseen, 1.0), 1.0)
-        allowed = share**limits.STEEPNESS * (limits.FLOOR_REACH * size)
+        allowed = share**limits.STEEPNESS * limits.FLOOR_REACH * max(size, wide.floor * (self.vanished or saturated))
         if self.may_cancel:
             own, vanished = (at_most(ordinary * max(order, 1), _capped(size)) for size in (self.own, self.vanished))
             allowed = allowed + namespace(allowed).maximum(policy.scale * own, policy.floor * vanished)

@@ -143,12 +143,11 @@ class Derivative:
             found, below = of_tangent(beside, is_thorough=focus is not None), self.lower and self.lower.kinks
             return replace(found, suspect=found.suspect | below.kinked | below.singular) if below else found
         found = of_gradient(beside, self.source.traced, focus)
-        poles = self._at_poles if self.order == 1 else False
         # NaN is right at a jump only if the outputs are not finite, or an independent reference gives it too.
         is_guarded = self.order == 1 and all(np.isfinite(output).all() for output in self.point.outputs)
         jumps = found.jumps & is_guarded & (np.isfinite(beside.raw) | (not self.source.independent))
-        values = np.where(jumps, np.nan_to_num(found.values), found.values)
-        return replace(found, values=values, singular=found.singular | poles, jumps=jumps)
+        singular = found.singular | self._at_poles if self.order == 1 else found.singular
+        return replace(found, values=np.where(jumps, 0.0, found.values), singular=singular, jumps=jumps)
 
     @cached_property
     def _at_poles(self) -> np.ndarray:

@@ -96,8 +96,7 @@ class Neighbours:
         every, far = (np.where(np.isfinite(each), each, math.nan) for each in (near, far))
         near, far = (np.where(np.isnan(pair), pair[::-1], pair) for pair in (every[:2], far))
         low, high = np.fmin.reduce(every), np.fmax.reduce(every)
-        largest, farther = np.abs(near).max(0), np.abs(far).max(0)
-        size = np.fmax(np.abs(low), np.abs(high)) + self.ordinary
+        largest, farther, size = np.abs(near).max(0), np.abs(far).max(0), np.fmax(-low, high) + self.ordinary
         diverges = largest > np.maximum(limits.DIVERGING * farther, self.ordinary)
         singular = np.isnan(low) | is_infinite | diverges
         # What an infinite slope is multiplied into is no number either.
@@ -105,9 +104,8 @@ class Neighbours:
         span = np.nan_to_num(np.abs(far[0] - far[1]))
         kinked = (high - low > SAME * size) & (high - low > span / math.sqrt(limits.FARTHER)) & ~singular
         drift = limits.MARGIN * np.nan_to_num(np.abs(near.sum(0) - far.sum(0))) / 2
-        return Pieces(
-            low, high, size, span, drift, kinked, singular, diverges & (largest > limits.FARTHER / 2 * farther)
-        )
+        jumps = diverges & (largest > limits.FARTHER / 2 * farther)
+        return Pieces(low, high, size, span, drift, kinked, singular, jumps)
 
 
 @dataclass(frozen=True)

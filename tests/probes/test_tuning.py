@@ -94,3 +94,14 @@ def test_the_tuner_is_left_as_it_was(is_warm):
     before, cache, run = dict(vars(tuner)), dict(tuner.cache), type(tuner).run
     check(op, True)
     assert (vars(tuner), tuner.cache, type(tuner).run) == (before, cache, run)
+
+
+def test_a_config_that_is_pruned_by_a_size_which_the_key_lacks():
+    def by_rows(x, out, block):
+        out[:block] = x[:block].sum(1)
+
+    def prune(configs, named, **_):
+        return [config for config in configs if config.kwargs["BLOCK"] >= len(named["x"])]
+
+    op, _ = tuned(by_rows, (16, 256), prune_configs_by={"early_config_prune": prune})
+    assert [x.probe for x in check(op, ["ragged_rows"]) if x.status == "failed"] == ["ragged_rows"]

@@ -51,3 +51,19 @@ def test_one_small_element_among_many_does_not_get_the_allowance_of_its_row(torc
     a[5, 7], b[5, 7] = 1, -1
     found = told_apart(partial(scaled, factor=factor), partial(scaled), (a, b), reference=scaled, order=0)
     assert found.worst["index"] == [5, 7]
+
+
+@pytest.mark.parametrize("error", [0, 1e-5])
+def test_a_saturated_gradient_of_selected_elements_keeps_the_rounding_of_its_terms(torch, tamper, failures, error):
+    def reference(x):
+        top = x.softmax(-1).topk(2).values
+        return top / top.sum(-1, keepdim=True)
+
+    off = tamper(lambda gradient, x: gradient + error * (x > 90))
+    for seed in range(4):
+        x, options = torch.randn(16, 8, requires_grad=True), {"probes": ["large", "wide_range"], "seed": seed}
+        assert bool(failures(lambda x: off(x).topk(2).values.softmax(-1), x, reference=reference, **options)) == bool(
+            error
+        )
+        if error:
+            break
