@@ -34,7 +34,7 @@ _OWN_TRUTH = (
 )
 _FEWER_ROWS = (
     "These inputs have fewer rows than the given ones. An op that is written for one size must raise on others, or be "
-    "checked with probes=False."
+    'checked with skip_probes={"rows": "the reason"}.'
 )
 
 

@@ -181,6 +181,17 @@ def test_numpy_is_guarded_and_its_failures_shrink_to_a_script(failures, shows, o
     assert type(np) is type(sys)
 
 
+def test_numpy_may_resize_what_it_allocates(failures):
+    def op(x, factor):
+        out = np.empty(1)
+        out.resize(x.shape, refcheck=False)
+        return np.multiply(x, factor, out=out)
+
+    for factor in (2, 3):
+        found = failures(op, (np.ones(4), factor), reference=lambda x, _: x + x, order=0, probes=["memory"])
+        assert {record.symptom for record in found} == ({"value"} if factor == 3 else set())
+
+
 def test_a_class_is_guarded_too(run, make):
     records = run(make(store_in_blocks, reference=double, inputs={"x": Float((6,))}))
     assert {record.symptom for record in records.failed} == {"stray_write"}

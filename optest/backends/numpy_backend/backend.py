@@ -13,7 +13,7 @@ import numpy as np
 from optest import prim
 from optest.backends import conditions, forward
 from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown
-from optest.backends.numpy_backend.memory import allocations_guarded, placed
+from optest.backends.numpy_backend.memory import placed, with_allocations_guarded
 from optest.backends.numpy_backend.reference import ReferenceProgram, ones_like, reseed
 from optest.errors import RouteNotTaken, Unsupported, UsageError
 from optest.prim.autodiff import backward, or_zeros, pull_back, watch
@@ -36,14 +36,17 @@ class _Runner(Program):
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         watch = conditions.watch()
         copies = [placed(array, position, watch.memory) for position, array in enumerate(arrays)]
+
+        def call() -> Sequence[Any]:
+            if (earlier := watch.conditions.earlier) is not None:
+                _write(copies, earlier)
+                self._function(copies)
+                _write(copies, arrays)
+            reseed()
+            return self._function(copies)
+
         try:
-            with allocations_guarded(watch.memory):
-                if (earlier := watch.conditions.earlier) is not None:
-                    _write(copies, earlier)
-                    self._function(copies)
-                    _write(copies, arrays)
-                reseed()
-                results = self._function(copies)
+            results = with_allocations_guarded(watch.memory, call)
         except prim.UnknownSizeError as error:
             raise RouteNotTaken(str(error)) from error
         return Outcome(results, copies if audit else None)

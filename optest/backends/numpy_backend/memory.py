@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +21,7 @@ _SET = ("zeros", "zeros_like", "ones", "ones_like", "full", "full_like", "ascont
 # These get numpy's own functions. A compiler such as numba knows them by their identity.
 _LIBRARIES = frozenset({"numpy", "scipy", "numba", "jax", "torch", "paddle", "triton", "ml_dtypes", "optest"})
 
+Result = TypeVar("Result")
 _watched = threading.local()
 
 
@@ -61,11 +61,16 @@ _Watched = type(
 )
 
 
-@contextmanager
-def allocations_guarded(memory: Memory) -> Iterator[None]:
+def with_allocations_guarded(memory: Memory, call: Callable[[], Result]) -> Result:
     before, np.__class__ = np.__class__, _Watched  # type: ignore[assignment]
     outer, _watched.memory = getattr(_watched, "memory", None), memory
     try:
-        yield
+        return call()
+    except ValueError as error:
+        # An array between guards is a view.
+        if "cannot resize" not in str(error):
+            raise
     finally:
         np.__class__, _watched.memory = before, outer
+    memory.unguarded = "it resizes them"
+    return call()

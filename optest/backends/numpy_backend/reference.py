@@ -17,7 +17,7 @@ from optest.backends.choices import Choices, Reordering
 from optest.backends.forward import by_reverse_mode
 from optest.backends.guards import ZERO, Memory, Poison
 from optest.backends.noise import Kind, Noise, Precision, Step, kinds
-from optest.backends.numpy_backend.memory import allocations_guarded, placed
+from optest.backends.numpy_backend.memory import placed, with_allocations_guarded
 from optest.backends.numpy_backend.rebinding import Rebinder
 from optest.backends.numpy_backend.traced import STEPWISE, Trace, Traced, tensors
 from optest.errors import Unsupported, tried
@@ -102,8 +102,7 @@ class ReferenceProgram(Program):
         reseed()
         memory, is_the_op = Memory(Poison(self._request.poison)), self._request.poison == ZERO
         copies = [placed(np.asarray(x), at, memory) if is_the_op else np.array(x) for at, x in enumerate(arrays)]
-        with allocations_guarded(memory):
-            return [np.asarray(output) for output in self._request.function(*copies)]
+        return list(map(np.asarray, with_allocations_guarded(memory, partial(self._request.function, *copies))))
 
     def _traced(self, arrays: Arrays) -> tuple[_Recording, list[np.ndarray]]:
         if self._refusal:

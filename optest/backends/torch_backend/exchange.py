@@ -39,7 +39,10 @@ def run_on_copies(
 def _guarded(array: np.ndarray, position: int, memory: Memory, device: torch.device) -> torch.Tensor | None:
     if isinstance(array, Unaligned | FarApart) or (tensor := placed(array, position, memory, device)) is None:
         return None
-    write([tensor], [array])
+    if device.type == "cpu":
+        to_array(tensor)[...] = array
+    else:
+        write([tensor], [array])
     return tensor
 
 
