@@ -45,7 +45,7 @@ class Recorder:
         self._overrides = [
             (source, each) for source, overrides in sources for each in overrides if each.applies(**facts)
         ]
-        self._shrunk: set[tuple[str, str]] = set()
+        self._explained: set[tuple[str, str]] = set()
         self.declared_passed = False
 
     def _in_force(self, probe: str) -> list[tuple[str, Tolerance]]:
@@ -158,17 +158,12 @@ class Recorder:
         options = self.part.options
         if other := self._other_route(record.probe, attempt, trial):
             record.message += f"\n{other}"
-        stray = ""
-        if record.symptom in ("value", "nonfinite", "error") and trial.watch.memory.buffers:
-            with options.observer.aid("a look at the guards") as allowed:
-                names = attempt.point.stage(trial.check.order).argument_names
-                stray = (
-                    memory.stray_read(partial(trial.rerun, attempt), attempt.conditions.poison, names)
-                    if allowed
-                    else ""
-                )
+        manner = record.symptom, attempt.verdict.name
+        is_new = manner not in self._explained
+        self._explained.add(manner)
+        if stray := (is_new or record.probe == "poisoned") and self._stray_read(attempt, trial):
             first, *rest = record.message.splitlines()
-            record.message = "\n".join([first, *filter(None, [stray]), *rest])
+            record.message = "\n".join([first, stray, *rest])
         size = ""
         if record.symptom == "error" and self.declared_passed and self.mode.route == "kernel":
             with options.observer.aid("a look at other sizes") as allowed:
@@ -176,8 +171,7 @@ class Recorder:
                 size = limits.of_size(attempt, record.probe, again) if allowed else ""
         record.message += size or limits.declaration(attempt, record.probe)
         attempt = replace(attempt, needs_guards=bool(stray) or record.symptom == "stray_write")
-        if options.shrink and (manner := (record.symptom, attempt.verdict.name)) not in self._shrunk:
-            self._shrunk.add(manner)
+        if options.shrink and is_new:
             if type(options.observer) is Observer and not self.part.has_failed:
                 # No runner keeps the failure if the op ends the process on a smaller input.
                 line = f"optest: {record.op} failed, and is being shrunk: {record.message.splitlines()[0]}"
@@ -187,6 +181,13 @@ class Recorder:
             request = self.part.request(trial.mode, trial.transform(attempt.point, attempt.sample))
             slow = bool(trial.program and trial.program.compiled) and not self.backend.compiles
             reproduce(record, attempt, again, self.backend, request, options.observer, slow)
+
+    def _stray_read(self, attempt: Attempt, trial: Trial) -> str:
+        if attempt.verdict.symptom not in ("value", "nonfinite", "error") or not trial.watch.memory.buffers:
+            return ""
+        names, rerun = attempt.point.stage(trial.check.order).argument_names, partial(trial.rerun, attempt)
+        with self.part.options.observer.aid("a look at the guards") as allowed:
+            return memory.stray_read(rerun, attempt.conditions.poison, names) if allowed else ""
 
     def _other_route(self, probe: str, attempt: Attempt, trial: Trial) -> str:
         """Say whether the other route is right on the same inputs."""

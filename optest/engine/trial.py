@@ -13,12 +13,12 @@ from optest.backends import Program
 from optest.backends.base import AUTOCAST, CHECKPOINTED, RECORDED
 from optest.backends.conditions import Conditions, Watch, imposed
 from optest.backends.forward import JVP, JVP_OF_JVP
-from optest.backends.framework import first_line, is_deliberate
 from optest.backends.guards import Poison
 from optest.backends.moved import moved
 from optest.engine import crashes, form, memory, repeat, strength, values
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
+from optest.engine.refusal import refusal
 from optest.errors import CaseError, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error, tried
 from optest.explain import messages
 from optest.explain.raised import raised
@@ -26,7 +26,7 @@ from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.judge.verdict import failure
 from optest.prim.tensor import PlainNumpy
-from optest.results.records import REFUSED, Check
+from optest.results.records import Check
 from optest.results.tolerance import Standard, Tolerance
 from optest.samples import calls
 from optest.samples.effort import lines_run
@@ -90,11 +90,8 @@ class Trial:
                 missing = "output" if forward.wrt else "input"
                 verdict = Verdict("unsupported", f"there is no floating {missing} to differentiate; set grad_order = 0")
             else:
-                arguments, conditions = (
-                    truth.point.arguments(check.order, sample),
-                    self._conditions(truth.point, sample),
-                )
-                if arguments is None or conditions is None:
+                arguments = truth.point.arguments(check.order, sample)
+                if arguments is None or (conditions := self._conditions(truth.point, sample)) is None:
                     return None
                 verdict = self._verdict(truth, arguments, sample, probe, conditions)
             batch = self.program_for(truth.point, sample) if self.mode.route == "vmap" else None
@@ -155,7 +152,8 @@ class Trial:
                 return repeat.judge_repeat(self.part, self.mode, truth.point, self.check.order, *run[:3])
         except Exception as error:
             stray = None if is_machine_error(error) else self._stray_write(truth.point)
-            return stray or self._refusal(error, truth.point, arguments, sample) or self._of_error(error, sample, probe)
+            forward = partial(self._forward_runs, truth.point, arguments, sample)
+            return stray or refusal(error, truth.point, sample, forward) or self._of_error(error, sample, probe)
         if verdict := self._as_its_twin(run, sample):
             return verdict
         if probe in ("unchanged", "repeatable"):
@@ -179,45 +177,36 @@ class Trial:
         for launch in self.watch.launches:
             self.tuners.setdefault(launch.kernel, set()).update(launch.choices)
         # Under autocast, the op chooses the dtypes of its outputs.
-        is_lowered = sample.path == AUTOCAST
-        if wrong := self._stray_write(point) or form.misshapen(outcome.results, stage, point, is_lowered):
+        if wrong := self._stray_write(point) or form.misshapen(outcome.results, stage, point, sample.path == AUTOCAST):
             return wrong
         if (self.mode.route, self.mode.variant) == ("vmap", EMPTY):
             return values.by_form("the batch is empty")
-        names = [dtypes.name_of(result) for result in outcome.results]
-        # Integer inputs give floating outputs in whichever precision the framework prefers.
-        precision = (
-            point.precision if point.sampler.dtype in dtypes.FLOATING else dtypes.coarsest([point.precision, *names])
-        )
-        if is_lowered:
-            precision, *names = (
-                dtypes.coarsest([x, "bfloat16"]) if x in dtypes.REAL else x for x in (precision, *names)
-            )
         overwritten = form.overwritten(arguments, outcome.arguments, stage, self._may_write)
-        return _Run(program, outcome.results, Standard.of(precision, names, self.overrides(probe)), overwritten)
+        return _Run(program, outcome.results, self._standard(point, sample, probe, outcome.results), overwritten)
+
+    def _standard(self, point: Point, sample: Sample, probe: str, results: Arrays) -> Standard:
+        names, precision = [dtypes.name_of(result) for result in results], point.precision
+        if point.sampler.dtype not in dtypes.FLOATING:
+            # Integer inputs give floating outputs in whichever precision the framework prefers.
+            precision = dtypes.coarsest([precision, *names])
+        if sample.path == AUTOCAST:
+            precision = dtypes.coarsest([precision, "bfloat16"])
+            names = [dtypes.coarsest([name, "bfloat16"]) if name in dtypes.REAL else name for name in names]
+        return Standard.of(precision, names, self.overrides(probe))
 
     def _stray_write(self, point: Point) -> Verdict | None:
         return memory.stray_write(self.watch.memory, point.stage(self.check.order).argument_names)
 
-    def _refusal(self, error: Exception, point: Point, arguments: Arrays, sample: Sample) -> Verdict | None:
-        """Beyond its example, a forward may raise. A layout it may decline only on purpose. A backward never may."""
-        if sample.layout == "far_apart" and is_machine_error(error):
-            return Verdict("skipped", f"the op wanted memory for all that lies between the rows: {first_line(error)}")
-        own = error.__cause__ or error if isinstance(error, Refusal) else error
-        may_refuse = sample.is_beyond or (sample.layout and is_deliberate(own))
-        if not may_refuse or is_machine_error(error) or isinstance(own, Unsupported | ToolMissing | RouteNotTaken):
-            return None
-        if self.check.order:
-            inputs, earlier = arguments[: len(sample.arrays)], self.watch.conditions.earlier
-            paths = self.part.backend(self.check.backend).paths if self.mode.route == "kernel" else ()
-            path = sample.path if sample.path in (AUTOCAST, CHECKPOINTED) else RECORDED * (RECORDED in paths)
-            mode = self.mode if self.mode.route == "kernel" else Mode(self.mode.backend)
-            forward = partial(self.part.program, mode, point.transform(0, path), inputs)
-            with imposed(self.watch.conditions._replace(earlier=earlier and earlier[: len(inputs)])):
-                if tried(lambda: forward().run(inputs)):
-                    return None
-        where = messages.circumstances(point, sample)
-        return Verdict("unsupported", f"{REFUSED}{where}: {type(own).__name__}: {first_line(own)}".removesuffix(": "))
+    def _forward_runs(self, point: Point, arguments: Arrays, sample: Sample) -> bool:
+        """After an error: whether the forward alone gives a result, under the same conditions."""
+        if not self.check.order:
+            return False
+        inputs, earlier = arguments[: len(sample.arrays)], self.watch.conditions.earlier
+        mode = self.mode if self.mode.route == "kernel" else Mode(self.mode.backend)
+        path = sample.path if sample.path in (AUTOCAST, CHECKPOINTED) else RECORDED
+        transform = point.transform(0, path if path in self.part.backend(mode.backend).paths else "")
+        with imposed(self.watch.conditions._replace(earlier=earlier and earlier[: len(inputs)])):
+            return bool(tried(lambda: self.part.program(mode, transform, inputs).run(inputs)))
 
     def _of_error(self, error: Exception, sample: Sample, probe: str) -> Verdict:
         if is_machine_error(error):

@@ -32,7 +32,7 @@ _LAYOUTS = {
 }
 _COTANGENTS = {
     "ones": "with a cotangent of ones",
-    "few": "with a cotangent on a few rows",
+    "few": "with a cotangent that is faint but for a few rows",
     "negative": "with a negative cotangent",
     "everywhere": "with a cotangent on the infinite outputs too",
 }

@@ -23,8 +23,6 @@ SYMPTOMS = (
 
 # How the message of a probe starts that was skipped through no choice of the user's.
 NOT_APPLICABLE = "does not apply: "
-# How the message or a note starts where the forward raised on a probe that it need not support.
-REFUSED = "the op refused "
 # How the message of a failure starts that a test caught. Its status is `skipped`.
 EXPECTED_FAILURE = "the test expected this failure: "
 # How a note starts that names something which the check left out, and which the terminal shows too.

@@ -23,6 +23,8 @@ from optest.samples.specs import each_part
 LEAST_COTANGENT = 0.25
 # Longer cotangents repeat. A prime, so that this forms no pattern along an axis.
 _PERIOD = 2**16 + 1
+# What is left of a cotangent outside its few rows. Zero would turn an infinite slope into NaN.
+_FAINT = 2.0**-14
 _UNBOUNDED = (-math.inf, math.inf)
 # What is written to must not overlap itself, and is copied with its strides.
 _READ_ONLY = ("broadcast", "far_apart")
@@ -209,7 +211,7 @@ class Point:
                 values = np.ones_like(values)
             elif sample.cotangents == "few" and values.size > 1:
                 rows = values.reshape(-1, shape[-1] if len(shape) > 1 else 1)
-                rows[np.setdiff1d(np.arange(len(rows) - 2), [0, *rng.integers(len(rows), size=2)])] = 0
+                rows[np.setdiff1d(np.arange(len(rows) - 2), [0, *rng.integers(len(rows), size=2)])] *= _FAINT
             elif sample.cotangents == "negative":
                 values = -np.abs(values)
             drawn.append(dtypes.round_to(values, dtype))

@@ -41,7 +41,7 @@ class Sample:
     outputs: Sequence[np.ndarray]
     # Whether the inputs are the declared ones, and not a probe's.
     is_declared: bool = False
-    # "random", "zeros" (half of them), "broadcast", "ones", "negative", "few" (on a few rows), or "everywhere" (on
+    # "random", "zeros" (half of them), "broadcast", "ones", "negative", "few" (faint but for a few rows), or "everywhere" (on
     # infinite outputs too).
     cotangents: str = "random"
     # The strides that the code under test gets: "", or the name of a probe of layouts.
