@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -113,7 +112,7 @@ def _run(tuner: Any, state: _State, run: Callable[..., Any], /, *args: Any, **kw
     is_wanted = state.configs.get(name) in numbers
     order = [state.configs[name]] if is_wanted else sorted(numbers, key=lambda at: numbered[at] is not winner)
     for number in order:
-        launch = Launch(name, number, _words(numbered[number]), _distinct(numbered, numbers))
+        launch = Launch(name, number, _words(numbered[number]), _distinct(tuner, numbered, numbers))
         state.launches.append(launch)
         try:
             with _having(tuner, configs=[numbered[number]]):
@@ -156,8 +155,10 @@ def _words(config: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
-def _distinct(configs: list[Any], numbers: list[int]) -> tuple[int, ...]:
+def _distinct(kernel: Any, configs: list[Any], numbers: list[int]) -> tuple[int, ...]:
     """Warps and stages mean nothing to the interpreter."""
-    if os.environ.get("TRITON_INTERPRET") != "1":
+    while kernel is not None and type(kernel).__name__ != "InterpretedFunction":
+        kernel = getattr(kernel, "fn", None)
+    if kernel is None or any(config.pre_hook for config in configs):
         return tuple(numbers)
-    return tuple(sorted({(repr(configs[at].kwargs), configs[at].pre_hook): at for at in reversed(numbers)}.values()))
+    return tuple(sorted({repr(configs[at].kwargs): at for at in reversed(numbers)}.values()))

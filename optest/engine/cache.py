@@ -137,6 +137,7 @@ class Part:
             parameters=case.parameters,
             written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],
             written=case.written,
+            compiles=self.backend(self.reference.backend).compiles,
             has_reference=not self.reference.own,
             fragile=is_accelerator(self.options.device),
             shows_overflow=self.reference.backend == "numpy",

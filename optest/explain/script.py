@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 from functools import reduce
 from typing import Any
@@ -95,6 +96,8 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
         if _only_imports(head)
         else ["import numpy as np", *imports, head]
     )
+    if os.environ.get("TRITON_INTERPRET") == "1" and any("triton" in line for line in imports):
+        imports = ["import os", 'os.environ["TRITON_INTERPRET"] = "1"', *imports]
     where = f"{backend.name} {backend.version}, {record.route} route {record.variant}".strip()
     title = f"{record.op}: {where}, {record.dtype}, order {record.order}. {failure.verdict.message.splitlines()[0]}"
     parts = [
@@ -169,7 +172,15 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
     if origin.file is None or not origin.namespace or case.parameters or case.autocast or template.restorers:
         raise CannotWrite
     packages = frozenset(
-        {"numpy", "ml_dtypes", "scipy", backend, *["jaxlib"] * (backend == "jax"), *["optest"] * (backend == "numpy")}
+        {
+            "numpy",
+            "ml_dtypes",
+            "scipy",
+            "triton",
+            backend,
+            *["jaxlib"] * (backend == "jax"),
+            *["optest"] * (backend == "numpy"),
+        }
     )
     writer = Writer(origin.file, origin.namespace, packages)
 

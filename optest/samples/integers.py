@@ -56,7 +56,13 @@ def unused_rows(sampler: Sampler) -> list[Sample]:
 
         return change
 
-    return [*_vary(sampler, ending(0.5)), *_vary(sampler, ending(0.0))]
+    # A reference that joins the segments leaves out the rows after them, and a kernel may keep those.
+    samples, shapes = [*_vary(sampler, ending(0.5)), *_vary(sampler, ending(0.0))], _output_shapes(sampler.ordinary)
+    return [sample for sample in samples if _output_shapes(sample) == shapes]
+
+
+def _output_shapes(sample: Sample) -> list[tuple[int, ...]]:
+    return [output.shape for output in sample.outputs]
 
 
 def mask_rows(sampler: Sampler) -> list[Sample]:
@@ -151,14 +157,7 @@ def _vary(sampler: Sampler, change: Change) -> list[Sample]:
     if not _are_read(sampler):
         sampler.rejections.append("the reference ignores an integer input, which may have to agree with the others")
         return []
-    has_segments = any(_kind(sampler, usual.arrays[at]) in SEGMENTS for at in changes)
-    return [
-        replace(sample, is_beyond=True)
-        for sample in sampler.replacing(changes)
-        if not is_ambiguous(sampler, sample)
-        # A reference that joins the segments leaves out the rows after them, and a kernel may keep those.
-        and not (has_segments and [x.shape for x in sample.outputs] != [x.shape for x in usual.outputs])
-    ]
+    return [replace(x, is_beyond=True) for x in sampler.replacing(changes) if not is_ambiguous(sampler, x)]
 
 
 def _are_read(sampler: Sampler) -> bool:

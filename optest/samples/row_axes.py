@@ -32,12 +32,17 @@ def _find(sampler: Sampler) -> dict[Axis, Sample]:
     first = min(given, key=lambda at: (not dtypes.is_floating(arrays[at]), arrays[at].ndim < 2), default=0)
     leading = _leading(sampler.ordinary.outputs[0])
     for position in sorted(given, key=lambda at: at != first):
-        for number, size in enumerate(_leading(arrays[position])):
+        # Where each shape is dear, only the axis that kernels take in tiles.
+        for number, size in list(enumerate(_leading(arrays[position])))[-1 if sampler.compiles else 0 :]:
             is_width = arrays[position].ndim == 1 and size == arrays[first].shape[-1]
             if size < 2 or (position != first and (is_width or size not in leading)):
                 continue
             is_taken = any((position, number) in axis for axis in found)
-            if is_taken or is_named(sampler.signature, sampler.attrs, position, number, 2):
+            if (
+                is_taken
+                or (found and sampler.compiles)
+                or is_named(sampler.signature, sampler.attrs, position, number, 2)
+            ):
                 continue
             for axis in _ties(sampler, position, number):
                 if sample := sampler.resized(shapes_with(sampler, {axis: ragged(sampler, axis)}), "rows"):

@@ -32,7 +32,7 @@ def ragged_rows(sampler: Sampler) -> list[Sample]:
     axes = [*row_axes(sampler)]
     wanted = [(axis, ragged(sampler, axis)) for axis in reversed(axes)]
     tiled = max(axes, key=lambda axis: (-axis[0][0], axis[0][1]), default=None)
-    if tiled and size_of(sampler, tiled) < _PAST_A_TILE - 2 and may_grow(sampler, tiled):
+    if tiled and size_of(sampler, tiled) < _PAST_A_TILE - 2 and may_grow(sampler, tiled) and not sampler.compiles:
         larger = shapes_with(sampler, {tiled: _PAST_A_TILE})
         wanted += [(tiled, _PAST_A_TILE)] * (element_count(larger) <= _MOST_RAGGED)
     return list(filter(None, (_with_rows(sampler, {axis: size}) for axis, size in wanted)))

@@ -41,8 +41,8 @@ class Sample:
     outputs: Sequence[np.ndarray]
     # Whether the inputs are the declared ones, and not a probe's.
     is_declared: bool = False
-    # "random", "zeros" (half of them), "broadcast", "ones", "negative", "few" (faint but for a few rows), or "everywhere" (on
-    # infinite outputs too).
+    # "random", "zeros" (half of them), "broadcast", "ones", "negative", "few" (faint but for a few rows), or
+    # "everywhere" (on infinite outputs too).
     cotangents: str = "random"
     # The strides that the code under test gets: "", or the name of a probe of layouts.
     layout: str = ""
@@ -105,6 +105,8 @@ class Sampler:
     written_to: Collection[int] = ()
     # The positions of those that the reference writes to, which are its last outputs.
     written: Sequence[int] = ()
+    # Whether each new shape costs the reference a slow compilation.
+    compiles: bool = False
     # Whether the reference is other code than the op.
     has_reference: bool = True
     # Whether large example tensors may lose rows for the probes all the same, and those that never do.

@@ -1,5 +1,8 @@
 """Every config of Triton's own autotuner is judged. The kernel behind it is plain Python here."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -105,3 +108,40 @@ def test_a_config_that_is_pruned_by_a_size_which_the_key_lacks():
 
     op, _ = tuned(by_rows, (16, 256), prune_configs_by={"early_config_prune": prune})
     assert [x.probe for x in check(op, ["ragged_rows"]) if x.status == "failed"] == ["ragged_rows"]
+
+
+INTERPRETED = """
+import torch, triton, triton.language as tl, optest
+
+@triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 4})], key=[])
+@triton.jit
+def row_sums(x, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + tl.program_id(0) * n + at, at < n, 0), 0))
+
+def summed(x):
+    out = x.new_empty(len(x))
+    row_sums[(len(x),)](x, out, x.shape[1])
+    return out
+
+try:
+    optest.check(summed, torch.rand(2, 8) + 1, reference=lambda x: x.sum(1), order=0, probes=["tuning"])
+except optest.CheckError as error:
+    (found,) = [record for record in error.records if record.status == "failed"]
+    assert "row_sums with BLOCK=4" in found.message and "x = [[" in found.message, found.message
+    print(found.script)
+"""
+
+
+def test_a_real_kernel_gets_a_script_that_takes_its_config(tmp_path, monkeypatch):
+    def output(source):
+        (tmp_path / "kernel.py").write_text(source)
+        return subprocess.run(
+            [sys.executable, tmp_path / "kernel.py"], stdout=subprocess.PIPE, text=True, check=True
+        ).stdout
+
+    pytest.importorskip("torch")
+    with monkeypatch.context() as patch:
+        patch.setenv("TRITON_INTERPRET", "1")
+        script = output(INTERPRETED)
+    assert output(script).endswith("The fault shows.\n")
