@@ -71,10 +71,9 @@ def circumstances(point: Point, sample: Sample) -> str:
     names = forward.argument_names
     parts = [", ".join(f"{name} {array.shape}" for name, array in zip(names, forward.arguments, strict=True))]
     for name, array, usual in zip(names, forward.arguments, point.sampler.ordinary.arrays, strict=True):
-        is_chosen = (
-            sample.is_beyond and array.dtype.kind in "iu" and array.shape == usual.shape and (array != usual).any()
-        )
-        parts += [f"with {name} = {array.tolist()}"] * bool(is_chosen and array.size <= _MOST_SHOWN)
+        is_shown = sample.is_beyond and array.dtype.kind in "iu" and array.size <= _MOST_SHOWN
+        if is_shown and array.shape == usual.shape and (array != usual).any():
+            parts.append(f"with {name} = {array.tolist()}")
     if sample.layout:
         several = {"all": "all arguments", "cotangents": "the cotangents"}
         which = several.get(str(sample.layout_of)) or names[int(sample.layout_of)]

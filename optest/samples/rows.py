@@ -104,7 +104,7 @@ def _on_first_axis(sampler: Sampler, size: int) -> dict[Axis, int]:
     wanted = {first: size}
     # The other axes are cut only where that is needed, since the op may refuse it.
     for axis in sorted(others, key=lambda axis: -size_of(sampler, axis)):
-        if element_count(shapes_with(sampler, {**wanted, first: _MANY})) > _MOST:
+        if element_count(shapes_with(sampler, {**wanted, first: _MANY})) > _MOST_RAGGED:
             wanted[axis] = min(size_of(sampler, axis), 2)
     return wanted
 

@@ -140,3 +140,16 @@ def test_a_backward_may_keep_errors_that_cancel_in_the_reference(torch, normal, 
     options = {"probes": factor == 1 and ["offset", "round_numbers"], **(NUMPY if softmax == "in numpy" else {})}
     records = outcome(kernel, [normal(1, 2, 12, 16, grad=True) for _ in "qkv"], reference=reference, **options)
     assert statuses(records, order=1) == {"passed" if factor == 1 else "failed"}
+
+
+@pytest.mark.parametrize("factor", [1, 1.0002])
+def test_the_gradient_of_a_filter_is_a_sum_over_all_positions(torch, tamper, failures, factor):
+    off, convolve = tamper(lambda gradient, _: gradient * factor), torch.nn.functional.conv2d
+    args = torch.randn(4, 32, 28, 28), torch.randn(32, 32, 3, 3, requires_grad=True)
+    found = failures(
+        lambda x, w: convolve(x, off(w), padding=1),
+        args,
+        reference=lambda x, w: convolve(x + 0, w, padding=1),
+        probes=False,
+    )
+    assert bool(found) == (factor != 1)

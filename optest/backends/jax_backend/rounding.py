@@ -74,6 +74,9 @@ def _terms(equation: Any, kind: Kind) -> int:
     if kind not in (Kind.SUM, Kind.MATRIX_PRODUCT, Kind.COMPOUND) or not equation.invars:
         return 1
     shape, params = equation.invars[0].aval.shape, equation.params
+    if equation.primitive.name == "conv_general_dilated":
+        kernel = equation.invars[1].aval.shape
+        return math.prod(kernel) // max(kernel[params["dimension_numbers"].rhs_spec[0]], 1)
     axes = params["dimension_numbers"][0][0] if equation.primitive.name == "dot_general" else params.get("axes")
     return max(shape, default=1) if axes is None else math.prod(shape[axis] for axis in axes)
 

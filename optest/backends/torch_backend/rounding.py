@@ -109,9 +109,14 @@ def _terms(name: str, kind: Kind, args: Sequence[Any]) -> int:
         return max([1, *sizes, *(size for x in tensors for size in x.shape[2:])])
     if kind not in (Kind.SUM, Kind.MATRIX_PRODUCT, Kind.COMPOUND) or not tensors:
         return 1
-    if name == "convolution":
-        return args[1][0].numel() if len(args[1]) else 1
-    if kind is Kind.MATRIX_PRODUCT and name != "convolution_backward":
+    if name.startswith("convolution"):
+        weight = args[1 + (is_backward := name != "convolution")]
+        # The gradient of the weight adds up over the batch and all positions.
+        positions = [x.numel() // max(x.shape[1], 1) for x in args[:2] if is_backward]
+        return max(1, *positions, *(weight.numel() // max(size, 1) for size in weight.shape[:2]))
+    if name in ("embedding_dense_backward", "index_add"):
+        return max(1, *(x.numel() for x in args if isinstance(x, torch.Tensor) and not x.is_floating_point()))
+    if kind is Kind.MATRIX_PRODUCT:
         return tensors[-2].shape[-1]
     if name in ("sum", "mean", "nansum", "cumsum", "prod", "var", "var_mean", "std") and tensors[0].ndim:
         axes = args[1] if args[1:] and isinstance(args[1], list | int) else []
