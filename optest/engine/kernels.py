@@ -60,7 +60,8 @@ def samples(trial: Trial, probe: str, compiles: bool, left_out: list[str]) -> Se
         left_out.append("on this device, memory cannot be reserved without being committed")
         return []
     if probe == "many_rows" and found:
-        cheap = _affordable(trial, found if check.dtype == part.case.dtypes[0] else found[:1])
+        found = [x for x in found[: 1 + (check.dtype == part.case.dtypes[0])] if check.order <= x.orders[1]]
+        cheap = _affordable(trial, found)
         left_out += ["the op loops over the rows in Python"] * (not cheap)
         return cheap
     return found[:1] if compiles and probe in GROUPS["rows"] else found

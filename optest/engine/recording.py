@@ -147,7 +147,7 @@ class Recorder:
 
     def _failed(self, probe: str, verdict: Verdict, attempt: Attempt, trial: Trial) -> Record:
         record = self.record(probe, verdict)
-        record.message += "\n" + messages.inputs(attempt, trial.mode.shapes)
+        record.message += "\n" + messages.inputs(attempt, trial.check.order, trial.mode.shapes)
         record.command = self._command(probe)
         record.notes += self.part.case.member_of.remarks(record) if self.part.case.member_of else ()
         if trial.program:

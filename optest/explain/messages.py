@@ -55,8 +55,8 @@ def command(origin: Origin, options: Options, test: str, probe: str, route: str)
     return shell.join([*words, *options.rerun_options])
 
 
-def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:
-    text = f"Inputs: {circumstances(attempt.point, attempt.sample)}"
+def inputs(attempt: Attempt, order: int, unknown: Sequence[Sequence[Any]] | None) -> str:
+    text = f"Inputs: {circumstances(attempt.point, attempt.sample, order)}"
     if unknown:
         patterns = (", ".join(str(size) if isinstance(size, int) else "?" for size in shape) for shape in unknown)
         text += f"; built for {', '.join(f'({pattern})' for pattern in patterns)}"
@@ -65,7 +65,7 @@ def inputs(attempt: Attempt, unknown: Sequence[Sequence[Any]] | None) -> str:
     return text + "." + "".join(dict.fromkeys(f"\nThe autotuner ran {launch}." for launch in launches))
 
 
-def circumstances(point: Point, sample: Sample) -> str:
+def circumstances(point: Point, sample: Sample, order: int = 0) -> str:
     """The shapes of the inputs, and all that sets this run apart from a plain one."""
     forward = point.stage(0)
     names = forward.argument_names
@@ -85,7 +85,7 @@ def circumstances(point: Point, sample: Sample) -> str:
     if left_out := sample.unused or sample.unweighted:
         used = [forward.names[at] for at in forward.differentiable if at not in left_out]
         parts.append(f"with a cotangent on {', '.join(used)} alone")
-    parts += filter(None, (_PATHS.get(sample.path), _COTANGENTS.get(sample.cotangents)))
+    parts += filter(None, (_PATHS.get(sample.path), _COTANGENTS.get(sample.cotangents) if order else ""))
     parts += ["after a call on the same tensors, which were then updated in place"] * sample.is_updated
     parts += ["on a side stream that was still busy"] * sample.conditions.side_stream
     return ", ".join(parts)

@@ -9,14 +9,15 @@ import numpy as np
 from optest.samples import integers, shapes
 from optest.samples.effort import lines_run
 from optest.samples.row_axes import Axis, may_grow, ragged, row_axes, shapes_with, size_of
-from optest.samples.sampler import Sample, Sampler
+from optest.samples.sampler import FORWARD, Sample, Sampler
 from optest.samples.signature import element_count
 from optest.samples.sizes import with_sizes
 
 # A few more than the largest usual tile, and than the limits of a launch: 2,048 programs at once, 65,535 in a grid.
 _PAST_A_TILE, _MANY, _VERY_MANY = 131, 2051, 65539
-# The most elements of a ragged sample; of one with many rows, unless the given one has more; and with very many.
-_MOST_RAGGED, _MOST, _MOST_WITH_VERY_MANY = 2**17, 2**19 + 2**16, 2**18 + 2**16
+# The most elements of a ragged sample, and of one with many rows unless the given one has more. With very many: the
+# most of all, and the most whose gradient is checked too.
+_MOST_RAGGED, _MOST, _MOST_WITH_VERY_MANY, _MOST_DIFFERENTIATED = 2**17, 9 * 2**16, 17 * 2**16, 5 * 2**16
 # A reference runs many times, so one that loops over the rows in Python is not given many.
 _MOST_LINES = 2000
 _LARGEST = 1e19
@@ -58,9 +59,10 @@ def many_rows(sampler: Sampler) -> list[Sample]:
             sampler.rejections += [f"{size:,} rows would be too large"] * (size == _MANY)
         elif (larger - small) * size // _PAST_A_TILE > _MOST_LINES:
             sampler.rejections += ["the reference loops over the rows in Python"] * (size == _MANY)
-        else:
-            found.append(_with_rows(sampler, sizes))
-    return [sample for sample in found if sample and not _explodes(sampler, sample)]
+        elif (sample := _with_rows(sampler, sizes)) and not _explodes(sampler, sample):
+            is_dear = size == _VERY_MANY and element_count(sample.shapes) > _MOST_DIFFERENTIATED
+            found.append(replace(sample, orders=FORWARD) if is_dear else sample)
+    return found
 
 
 def _explodes(sampler: Sampler, sample: Sample) -> bool:
