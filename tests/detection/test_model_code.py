@@ -1,18 +1,19 @@
 """`optest.check` fails each fault in the benchmark's model code, and passes each correct op."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 # The benchmarks are not installed. Appending leaves an installed optest in front of the one beside them.
 sys.path.append(str(Path(__file__).parents[2]))
 
 from benchmarks.detection import flash_rule, through_torch
 from benchmarks.detection.faults.precision import LOST_PRECISION
-from benchmarks.detection.model_code import peers
+from benchmarks.detection.model_code import peers, pointers
 from benchmarks.detection.model_code.kinds import CORRECT, KINDS
 from benchmarks.detection.model_code.through_optest import check
 from benchmarks.detection.parts import is_alarm
@@ -24,7 +25,9 @@ OPS = [op for ops in CORRECT.values() for op in ops]
 
 def expected(item):
     mark = pytest.mark.xfail(bool(item.limit), reason=item.limit, raises=AssertionError, strict=True)
-    return pytest.param(item, marks=mark, id=item.title)
+    is_tuned = any(item in (fault, fault.twin) for fault in KINDS["autotuning"])
+    needs = pytest.mark.skipif(is_tuned and not find_spec("triton"), reason="triton is not installed")
+    return pytest.param(item, marks=[mark, needs], id=item.title)
 
 
 def failures(op, probes):
@@ -62,3 +65,11 @@ def test_the_flash_rule_holds_a_numpy_sum_to_a_float32_accumulator():
     through_torch.twice_the_error(fault.twin, arrays, fault.twin)
     with pytest.raises(AssertionError, match="result 0 is off"):
         through_torch.twice_the_error(fault.wrong, arrays, fault.twin)
+
+
+def test_a_stray_access_does_not_reach_memory_that_is_no_guard():
+    memory = torch.ones(6).numpy()
+    tensor, offsets = torch.from_numpy(memory[2:4]), torch.arange(-2, 4)
+    pointers.store(tensor, offsets, torch.tensor(5.0))
+    assert memory.tolist() == [1, 1, 5, 5, 1, 1]
+    assert pointers.load(tensor, offsets).tolist() == [0, 0, 5, 5, 0, 0]

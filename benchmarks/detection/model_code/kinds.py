@@ -1,6 +1,20 @@
 """The faults by kind, and the correct ops: each fault's twin once, and the traps."""
 
-from benchmarks.detection.model_code import errors, excuses, large, magnitudes, precision, training
+from benchmarks.detection.model_code import (
+    calls,
+    errors,
+    excuses,
+    integers,
+    large,
+    layouts,
+    magnitudes,
+    memory,
+    precision,
+    ranges,
+    rows,
+    training,
+    tuning,
+)
 from benchmarks.detection.model_code.traps import TRAPS
 
 KINDS = {
@@ -26,6 +40,15 @@ KINDS = {
     "bias of about 1% or less": precision.SMALL_BIAS,
     "short angles and constants": precision.SHORT_NUMBERS,
     "small elements": precision.SMALL_ELEMENTS,
+    "stray writes": memory.STRAY_WRITE,
+    "stray reads": memory.STRAY_READ,
+    "unset memory": memory.UNSET_MEMORY,
+    "other numbers of rows": rows.ROWS,
+    "other integers": integers.INTEGERS,
+    "outside the example's range": ranges.RANGE,
+    "outer strides": layouts.LAYOUTS,
+    "circumstances of a call": calls.CALLS,
+    "autotuning": tuning.TUNING,
 }
 
 CORRECT = {"twins": list(dict.fromkeys(fault.twin for faults in KINDS.values() for fault in faults)), **TRAPS}
