@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
 # The benchmarks are not installed. Appending leaves an installed optest in front of the one beside them.
 sys.path.append(str(Path(__file__).parents[2]))
+
+import torch
 
 from benchmarks.detection import flash_rule, through_torch
 from benchmarks.detection.faults.precision import LOST_PRECISION
@@ -21,6 +23,20 @@ from benchmarks.detection.through_optest import declared_inputs
 
 FAULTS = [fault for faults in KINDS.values() for fault in faults]
 OPS = [op for ops in CORRECT.values() for op in ops]
+
+# The probes that were made for a kind must see it alone. That also spares shrinking the failures of the others.
+FAMILIES = {
+    "stray writes": ["memory", "ragged_rows"],
+    "stray reads": ["memory", "ragged_rows"],
+    "unset memory": ["memory", "ragged_rows"],
+    "other numbers of rows": ["rows"],
+    "other integers": ["integers"],
+    "outside the example's range": ["range"],
+    "outer strides": ["swapped", "far_apart"],
+    "circumstances of a call": ["calls"],
+    "autotuning": ["tuning", "ragged_rows"],
+}
+PROBES = {fault.title: probes for kind, probes in FAMILIES.items() for fault in KINDS[kind] if not fault.limit}
 
 
 def expected(item):
@@ -37,7 +53,7 @@ def failures(op, probes):
 @pytest.mark.parametrize("fault", [*map(expected, FAULTS)])
 def test_the_fault_is_caught(fault):
     # The probes of a large op take seconds, and add nothing once the given tensors have failed.
-    found = failures(fault.wrong, probes=False) or failures(fault.wrong, probes=True)
+    found = failures(fault.wrong, probes=False) or failures(fault.wrong, PROBES.get(fault.title, True))
     # A slip in the planted code would raise, and pass for a catch.
     assert fault.raises in [record.symptom == "error" for record in found], [record.message for record in found]
 

@@ -67,5 +67,6 @@ CALLS = [
     rotation.fault(
         "the angles come from a matmul, which autocast narrows",
         lambda x, frequencies: rotate(x, frequencies, lambda a, b: a[:, None] @ b[None]),
+        limit="under autocast, any step may round to bfloat16",
     ),
 ]

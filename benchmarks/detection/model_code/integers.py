@@ -81,10 +81,12 @@ picked = Op(
     order=0,
 )
 
+NOT_IN_THE_EXAMPLE = "it needs an integer that the example does not hold"
+
 INTEGERS = [
     routed.fault("an expert drops the tokens past twice its share", scale_within_capacity),
     grouped.fault("an empty group does not advance the weights", partial(grouped_product, skips_empty=True)),
     padded.fault("the length is the place of the first padding", lambda x, mask: sum_prefix(x, mask.int().argmin(1))),
-    paged.fault("a full last page counts as empty", sum_pages),
-    picked.fault("label 0 counts as ignored", partial(pick, least=1)),
+    paged.fault("a full last page counts as empty", sum_pages, limit=NOT_IN_THE_EXAMPLE),
+    picked.fault("label 0 counts as ignored", partial(pick, least=1), limit=NOT_IN_THE_EXAMPLE),
 ]

@@ -78,7 +78,11 @@ peaks = Op(
 STRAY_READ = [
     shift.fault("the row before the first is loaded and multiplied by 0", partial(shift_tokens, masks_load=False)),
     peaks.fault("the last block is loaded whole", partial(block_peaks, masks_load=False)),
-    means.fault("the row after the last is fetched and never used", row_means_prefetching),
+    means.fault(
+        "the row after the last is fetched and never used",
+        row_means_prefetching,
+        limit="a stray read shows only if it changes a result",
+    ),
 ]
 
 

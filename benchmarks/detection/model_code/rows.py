@@ -44,5 +44,7 @@ ROWS = [
     gating.fault("squeeze() also drops a batch of one", lambda x: gate(x)[:, None].squeeze()),
     energy.fault("the backward divides by whole tiles", backward=lambda x, dy: 2 * x * dy / rounded_up(len(x), 8)),
     short_scan.fault("only the previous chunk is carried", short_scan_forgetting),
-    long_scan.fault("only the previous chunk is carried", long_scan_forgetting),
+    long_scan.fault(
+        "only the previous chunk is carried", long_scan_forgetting, limit="only the first axis grows past 131"
+    ),
 ]
