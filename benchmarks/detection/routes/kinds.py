@@ -13,7 +13,11 @@ def product(jvp=lambda x, y, dx, dy: dx * y + x * dy, vmap=lambda x, y, axes: (x
 
     class Product(torch.autograd.Function):
         forward = staticmethod(lambda x, y: x * y)
-        backward = staticmethod(lambda ctx, dz: (dz * ctx.saved_tensors[1], dz * ctx.saved_tensors[0]))
+
+        @staticmethod
+        def backward(ctx, dz):
+            x, y = ctx.saved_tensors
+            return dz * y, dz * x
 
         @staticmethod
         def setup_context(ctx, inputs, output):
