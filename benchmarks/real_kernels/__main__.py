@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 import optest
 
-from . import with_jax, with_torch
+from . import torch_tools, with_fla, with_jax, with_liger, with_torch
 from .faults import FAULTS
 
 
@@ -56,7 +56,8 @@ def row(test, planted):
 
 
 def main(words):
-    tests = [(test, module.planted) for module in (with_torch, with_jax) for test in module.TESTS]
+    tests = [(test, torch_tools.planted) for module in (with_liger, with_fla, with_torch) for test in module.TESTS]
+    tests += [(test, with_jax.planted) for test in with_jax.TESTS]
     rows = [row(*pair) for pair in tests if not words or any(word in pair[0].__name__ for word in words)]
     print("\n" + tabulate(rows, ["kernel", "lines", "records", "CPU s", "failures", "planted fault"], "github"))
     return any("FALSE ALARM" in each[4] or each[5] == "MISSED" for each in rows)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import entmax
 import torch
 
-from .with_torch import LigerCrossEntropyFunction, entmax
+from .with_liger import LigerCrossEntropyFunction
 
 
 def liger_strided_logits():

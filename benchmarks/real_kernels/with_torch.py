@@ -1,62 +1,10 @@
-"""Liger's Triton kernels, entmax, and PyTorch's fused ops. Each function is a whole test, given `optest.check`."""
-
-from . import interpreter  # noqa: F401, I001
+"""entmax, and PyTorch's fused ops. Each function is a whole test, given `optest.check`."""
 
 import entmax
 import torch
 import torch.nn.functional as F
-from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
-from liger_kernel.ops.geglu import LigerGELUMulFunction
-from liger_kernel.ops.layer_norm import LigerLayerNormFunction
-from liger_kernel.ops.rms_norm import LigerRMSNormFunction
-from liger_kernel.ops.softmax import LigerSoftmaxFunction
-from liger_kernel.ops.swiglu import LigerSiLUMulFunction
 
-from optest import Float, Index, Size
-
-HIDDEN = Size(48, min=1)
-
-
-def leaf(*shape, dtype=torch.float32):
-    return torch.randn(shape, dtype=dtype, requires_grad=True)
-
-
-def liger_cross_entropy(check):
-    def kernel(logits, target):
-        return LigerCrossEntropyFunction.apply(logits, target, None)[0]
-
-    args = Float((6, HIDDEN), dtype="float32"), Index((6,), into="logits", axis=1, ignore=-100)
-    check(kernel, args, reference=F.cross_entropy, backend="torch", mutates=["logits"])
-
-
-def liger_rms_norm(check):
-    def reference(x, w, eps):
-        return w * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps)
-
-    check(LigerRMSNormFunction.apply, (leaf(6, 48), leaf(48), 1e-6), reference=reference, mutates=["out_grad"])
-
-
-def liger_layer_norm(check):
-    def reference(x, w, b, eps):
-        return F.layer_norm(x, w.shape, w, b, eps)
-
-    check(LigerLayerNormFunction.apply, (leaf(6, 48), leaf(48), leaf(48), 1e-5), reference=reference)
-
-
-def liger_swiglu(check):
-    args = leaf(6, 48), leaf(6, 48)
-    check(LigerSiLUMulFunction.apply, args, reference=lambda a, b: F.silu(a) * b, mutates=["a", "b"])
-
-
-def liger_geglu(check):
-    def reference(a, b):
-        return F.gelu(a, approximate="tanh") * b
-
-    check(LigerGELUMulFunction.apply, (leaf(6, 48), leaf(6, 48)), reference=reference, mutates=["a", "b"])
-
-
-def liger_softmax(check):
-    check(LigerSoftmaxFunction.apply, leaf(6, 48, dtype=torch.float16), reference=lambda x: x.softmax(-1))
+from .torch_tools import leaf
 
 
 def by_bisection(x, alpha):
@@ -109,26 +57,4 @@ def torch_fused_adam(check):
     check(lambda weight, gradient: step(weight, gradient, True), args, reference=plain, order=0, mutates=["weight"])
 
 
-TESTS = [
-    *(liger_cross_entropy, liger_rms_norm, liger_layer_norm, liger_swiglu, liger_geglu, liger_softmax),
-    *(entmax_sparsemax, entmax_15, torch_attention, torch_rms_norm, torch_fused_adam),
-]
-
-
-def planted(function, order):
-    """The last element of the first gradient, or of the first argument if there is none, is a quarter too large."""
-
-    def spoil(tensor):
-        tensor[(-1,) * tensor.ndim] += tensor.abs().max() / 4
-        return tensor
-
-    def with_fault(first, *others, **keywords):
-        if first.requires_grad:
-            first = first.clone()
-            first.register_hook(lambda gradient: spoil(gradient.clone()))
-        result = function(first, *others, **keywords)
-        if not order:
-            spoil(first)
-        return result
-
-    return with_fault
+TESTS = [entmax_sparsemax, entmax_15, torch_attention, torch_rms_norm, torch_fused_adam]
