@@ -10,7 +10,9 @@ from fla.modules.fused_cross_entropy.ops import cross_entropy_loss
 from fla.modules.norm.l2norm import l2norm
 from fla.modules.rotary.ops import rotary_embedding
 from fla.modules.token_shift.ops import token_shift
+from fla.ops.attn import parallel_attn
 from fla.ops.hgrn import fused_recurrent_hgrn
+from fla.ops.simple_gla import chunk_simple_gla
 from fla.ops.utils.cumsum import chunk_global_cumsum
 from fla.ops.utils.pooling import mean_pooling
 
@@ -101,7 +103,44 @@ def fla_hgrn(check):
     check(fused_recurrent_hgrn, args, packed(), reference=reference)
 
 
+def fla_packed_conv(check):
+    def reference(x, weight, initial_state, output_final_state, cu_seqlens):
+        pairs, width = zip(initial_state, sequences(x, cu_seqlens), strict=True), weight.shape[1]
+        windows = [torch.cat([state, each[0].T], 1).unfold(1, width, 1) for state, each in pairs]
+        y = torch.cat([torch.einsum("dtw,dw->td", each[:, 1:], weight) for each in windows])
+        return y[None], torch.stack([each[:, -1] for each in windows])
+
+    options = {"initial_state": leaf(3, 6, 4), "output_final_state": True, **packed()}
+    check(causal_conv1d, (leaf(1, 13, 6), leaf(6, 4)), options, reference=reference)
+
+
+def fla_attention(check):
+    def reference(q, k, v, cu_seqlens):
+        sequence = torch.repeat_interleave(cu_seqlens.diff())
+        scores = torch.einsum("bihd,bjhd->bhij", q, k) / q.shape[-1] ** 0.5
+        weights = scores.masked_fill(~(sequence[:, None] == sequence).tril(), -torch.inf).softmax(-1)
+        return torch.einsum("bhij,bjhd->bihd", weights, v)
+
+    check(parallel_attn, [leaf(1, 13, 1, 16) for _ in "qkv"], packed(), reference=reference)
+
+
+def fla_simple_gla(check):
+    def reference(q, k, v, g, initial_state, output_final_state, cu_seqlens):
+        outputs, finals = [], []
+        for state, start, end in zip(initial_state, cu_seqlens[:-1], cu_seqlens[1:], strict=True):
+            for at in range(start, end):
+                state = g[0, at, :, None, None].exp() * state + k[0, at, :, :, None] * v[0, at, :, None]
+                outputs.append((q[0, at, :, :, None] * state).sum(1) / q.shape[-1] ** 0.5)
+            finals.append(state)
+        return torch.stack(outputs)[None], torch.stack(finals)
+
+    args = *(leaf(1, 13, 1, 8) for _ in "qkv"), F.logsigmoid(torch.randn(1, 13, 1)).requires_grad_()
+    options = {"initial_state": leaf(3, 1, 8, 8), "output_final_state": True, **packed()}
+    check(chunk_simple_gla, args, options, reference=reference)
+
+
 TESTS = [
     *(fla_l2norm, fla_logsigmoid, fla_cross_entropy, fla_causal_conv),
     *(fla_cumsum, fla_mean_pooling, fla_token_shift, fla_rotary, fla_hgrn),
+    *(fla_packed_conv, fla_attention, fla_simple_gla),
 ]

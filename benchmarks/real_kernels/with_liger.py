@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 from liger_kernel.ops.dyt import LigerDyTFunction
 from liger_kernel.ops.experimental.embedding import LigerEmbeddingFunction
+from liger_kernel.ops.fused_linear_cross_entropy import LigerFusedLinearCrossEntropyFunction
 from liger_kernel.ops.geglu import LigerGELUMulFunction
 from liger_kernel.ops.group_norm import LigerGroupNormFunction
 from liger_kernel.ops.jsd import LigerJSDFunction
@@ -64,6 +65,14 @@ def liger_geglu(check):
 
 def liger_softmax(check):
     check(LigerSoftmaxFunction.apply, leaf(6, 48, dtype=torch.float16), reference=lambda x: x.softmax(-1))
+
+
+def liger_linear_cross_entropy(check):
+    def kernel(x, weight, target, bias):
+        return LigerFusedLinearCrossEntropyFunction.apply(x, weight, target, bias)[0]
+
+    args = leaf(6, 8), leaf(20, 8), torch.tensor([4, -100, 17, 19, 0, 9]), leaf(20)
+    check(kernel, args, reference=lambda x, weight, target, bias: F.cross_entropy(x @ weight.T + bias, target))
 
 
 def liger_embedding(check):
@@ -134,4 +143,5 @@ def liger_rope(check):
 TESTS = [
     *(liger_cross_entropy, liger_rms_norm, liger_layer_norm, liger_swiglu, liger_geglu, liger_softmax),
     *(liger_embedding, liger_group_norm, liger_dyt, liger_kl_div, liger_jsd, liger_tvd, liger_sparsemax, liger_rope),
+    liger_linear_cross_entropy,
 ]
