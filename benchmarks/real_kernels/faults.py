@@ -26,7 +26,7 @@ def even_odds(x):
 
 def liger_frozen_input():
     weight, loss = even_odds(torch.ones(1, 1))
-    return torch.autograd.grad(loss, weight)[0], torch.tensor([[-0.5], [0.5]])
+    return torch.autograd.grad(loss, weight, materialize_grads=True)[0], torch.tensor([[-0.5], [0.5]])
 
 
 def liger_second_backward():
@@ -100,7 +100,7 @@ class Fault(NamedTuple):
 LAYOUTS, EMPTY, LINEAR_LOSS = ("transposed", "strided"), ("empty_segment",), "liger_linear_cross_entropy"
 FAULTS = [
     Fault("strided logits come back as the gradient", "liger_cross_entropy", (1,), LAYOUTS, liger_strided_logits),
-    Fault("a frozen input zeroes the other gradients", LINEAR_LOSS, (1,), ("frozen_inputs",), liger_frozen_input),
+    Fault("a frozen input drops the other gradients", LINEAR_LOSS, (1,), ("frozen_inputs",), liger_frozen_input),
     Fault("the gradient is scaled twice", LINEAR_LOSS, (1,), ("second_backward",), liger_second_backward),
     Fault("an empty sequence's cache is unset", "fla_token_shift", (0, 1), EMPTY, fla_unset_cache),
     Fault("an empty sequence's state loses a gradient", "fla_packed_conv", (1,), EMPTY, fla_lost_state_gradient),
