@@ -6,6 +6,7 @@ from typing import NamedTuple
 import entmax
 import torch
 
+from .interpreter import untimed
 from .with_fla import causal_conv1d, chunk_simple_gla, token_shift
 from .with_liger import LigerCrossEntropyFunction, LigerFusedLinearCrossEntropyFunction
 
@@ -37,7 +38,12 @@ def liger_second_backward():
 
 def fla_unset_cache():
     cache = torch.tensor([[3.0], [4.0]])
-    _, after = token_shift(torch.tensor([[[1.0], [2.0]]]), torch.tensor([0, 2, 2]), cache, output_cache=True)
+    # This has `empty` give NaN, where freed memory might hold the right value.
+    torch.use_deterministic_algorithms(True)
+    try:
+        _, after = token_shift(torch.tensor([[[1.0], [2.0]]]), torch.tensor([0, 2, 2]), cache, output_cache=True)
+    finally:
+        torch.use_deterministic_algorithms(False)
     # The second sequence has no new token, so its last is the one in the cache.
     return after, torch.tensor([[2.0], [4.0]])
 
@@ -94,7 +100,8 @@ class Fault(NamedTuple):
         return test == self.test and record.order in self.orders and record.probe in (self.probes or [record.probe])
 
     def shows(self):
-        return not torch.allclose(*self.evidence(), atol=1e-3)
+        with untimed():
+            return not torch.allclose(*self.evidence(), atol=1e-3)
 
 
 LAYOUTS, EMPTY, LINEAR_LOSS = ("transposed", "strided"), ("empty_segment",), "liger_linear_cross_entropy"

@@ -2,15 +2,21 @@
 
 import ast
 import os
+from unittest import mock
 
 os.environ["TRITON_INTERPRET"] = "1"
 
 import numpy as np
 import triton.language as tl
 from triton.language.extra import libdevice
-from triton.runtime import interpreter
+from triton.runtime import autotuner, interpreter
 
 _convert, _binary_op = interpreter._implicit_cvt, interpreter.InterpreterBuilder.binary_op
+
+
+def untimed():
+    """Without optest, an autotuner would ask a GPU to time its configs. In this context it takes the first."""
+    return mock.patch.object(autotuner.Autotuner, "_bench", return_value=[1.0] * 3)
 
 
 def _with_floats(argument):
