@@ -31,8 +31,10 @@ class Kind(Enum):
     ADDITION = "addition"
     # Such as exp or erf.
     ELEMENTARY = "elementary"
-    # A reduction, a scan or a scatter.
+    # A reduction or a scan.
     SUM = "sum"
+    # Additions into places that indices name, each of which is stored.
+    SCATTER = "scatter"
     MATRIX_PRODUCT = "matrix product"
     # An interpolation, which computes its weights from positions.
     RESAMPLING = "resampling"

@@ -14,6 +14,7 @@ from optest.truth import limits
 
 _POLICY_OF = {dtypes.roundoff(name): policy for name, policy in POLICIES.items()}
 _SINGLE = dtypes.roundoff("float32")
+_LIKE = {Kind.MATRIX_PRODUCT: Kind.SUM, Kind.SCATTER: Kind.SUM, Kind.RESAMPLING: Kind.COMPOUND}
 
 
 class Level(Enum):
@@ -54,8 +55,8 @@ class Model(NamedTuple):
         """The largest errors of a step, times `scale`."""
         roundoff = self.roundoff(step)
         error, inner = _error(roundoff), _error(self.finest)
-        lost = limits.RUNNING_SUM * self.finest * math.sqrt(step.terms)
-        lost_in_run = min(lost, limits.RUNNING_SUM * self.finest * math.sqrt(limits.LONGEST_RUN))
+        each = limits.RUNNING_SUM * (roundoff if step.kind is Kind.SCATTER else self.finest)
+        lost, lost_in_run = each * math.sqrt(step.terms), each * math.sqrt(min(step.terms, limits.LONGEST_RUN))
         operands, result, line = {
             Kind.CAST: (0.0, roundoff, 0.0),
             Kind.ARITHMETIC: (0.0, error, 0.0),
@@ -64,7 +65,7 @@ class Model(NamedTuple):
             Kind.ELEMENTARY: (limits.OF_ADDENDS * inner, error, 0.0),
             Kind.SUM: (max(limits.OF_TERMS * error, lost), max(error, lost_in_run), 0.0),
             Kind.COMPOUND: (max(error, lost), limits.HIDDEN_STEPS * error, error),
-        }[{Kind.MATRIX_PRODUCT: Kind.SUM, Kind.RESAMPLING: Kind.COMPOUND}.get(step.kind, step.kind)]
+        }[_LIKE.get(step.kind, step.kind)]
         # Weights that come from positions are off by the rounding of the last position.
         across = self.finest * step.terms if step.kind is Kind.RESAMPLING else 0.0
         # A kernel may normalise by a logsumexp, which is rounded at the size of the maximum.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from optest import Float
+from optest import Float, Tolerance
 
 NUMPY = {"reference_backend": "numpy"}
 
@@ -153,3 +153,22 @@ def test_the_gradient_of_a_filter_is_a_sum_over_all_positions(torch, tamper, fai
         probes=False,
     )
     assert bool(found) == (factor != 1)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_scatter_may_round_each_addition_but_not_lose_one(torch, normal, custom, failures, lost):
+    def backward(gradient, table, ids):
+        total = torch.zeros_like(table)
+        for row, at in list(zip(gradient, ids, strict=True))[int(lost) :]:
+            total[at] += row
+        return total, None
+
+    args, lookup = (normal(4, 256, grad=True), torch.arange(64) % 4), custom(lambda table, ids: table[ids], backward)
+    options = {"reference": lambda table, ids: table[ids], "probes": False}
+    assert bool(failures(lookup, args, **options)) == lost
+    assert failures(
+        lookup,
+        args,
+        tolerance=Tolerance(rounds="once", reason="fused"),
+        **{**options, "reference": lambda table, ids: table.float()[ids].to(table.dtype)},
+    )

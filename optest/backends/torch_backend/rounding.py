@@ -29,8 +29,8 @@ KINDS = kinds(
     addition="add addcdiv addcmul lerp rsub sub",
     elementary="acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 pow "
     "sigmoid sigmoid_backward sin sinh tan tanh tanh_backward",
-    sum="cumprod cumsum embedding_dense_backward index_add linalg_vector_norm mean nansum nll_loss_forward prod "
-    "scatter_add std sum var var_mean",
+    sum="cumprod cumsum linalg_vector_norm mean nansum nll_loss_forward prod std sum var var_mean",
+    scatter="embedding_dense_backward index_add scatter_add",
     matrix_product="addbmm addmm addmv baddbmm bmm convolution convolution_backward dot mm mv vdot",
 )
 # Fused kernels whose steps matter: they subtract terms, or share a rounding among the elements of a row.
@@ -57,7 +57,7 @@ class Noisy:
             return result.zero_() if name in ("div", "scatter") else result
         kind = KINDS.get(name, Kind.COMPOUND)
         if name == "index_put":
-            kind = Kind.SUM if args[3:] and args[3] else Kind.EXACT
+            kind = Kind.SCATTER if args[3:] and args[3] else Kind.EXACT
         elif name.startswith(("upsample_", "grid_sampler_")) and "nearest" not in name:
             kind = Kind.RESAMPLING
         if op.is_view or draws or kind is Kind.EXACT:
@@ -74,7 +74,8 @@ class Noisy:
             return self.stored(result, self.noise.amplitudes(Step(Kind.CAST, precision._replace(unfused=0.0))), 1)
         if name in ("exp", "exp2"):
             self.noise.softmax.meet_exponential()
-        step = Step(kind, precision, _terms(name, kind, args))
+        is_scatter = kind is Kind.SCATTER and "out" not in kwargs
+        step = Step(kind, precision, _hits(op, args) if is_scatter else _terms(name, kind, args))
         amplitudes = self.noise.amplitudes(step)
         # An exponent that is off would make the power of a negative number NaN.
         kept = {*updated, *[1] * (name == "pow"), *[0] * in_place}
@@ -101,6 +102,16 @@ def _is_double(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dtype in _DOUBLE and value.layout == torch.strided
 
 
+def _hits(op: Any, args: Sequence[Any]) -> int:
+    """The most additions that a scatter makes into one place."""
+    counts = op(*(torch.ones_like(x) if isinstance(x, torch.Tensor) and _is_inexact(x) else x for x in args))
+    return max(int(counts.abs().max()), 1) if counts.numel() else 1
+
+
+def _is_inexact(tensor: Any) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def _terms(name: str, kind: Kind, args: Sequence[Any]) -> int:
     """How many terms an element of the result adds up, or an estimate from the longest axis."""
     tensors = [x for x in args if _is_double(x)]
@@ -114,8 +125,6 @@ def _terms(name: str, kind: Kind, args: Sequence[Any]) -> int:
         # The gradient of the weight adds up over the batch and all positions.
         positions = [x.numel() // max(x.shape[1], 1) for x in args[:2] if is_backward]
         return max(1, *positions, *(weight.numel() // max(size, 1) for size in weight.shape[:2]))
-    if name in ("embedding_dense_backward", "index_add"):
-        return max(1, *(x.numel() for x in args if isinstance(x, torch.Tensor) and not x.is_floating_point()))
     if kind is Kind.MATRIX_PRODUCT:
         return tensors[-2].shape[-1]
     if name in ("sum", "mean", "nansum", "cumsum", "prod", "var", "var_mean", "std") and tensors[0].ndim:
