@@ -6,7 +6,7 @@ Every array here is in double precision where it is floating.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import array_api_compat
@@ -18,6 +18,7 @@ from optest import dtypes
 Array = Any
 # Arrays on the host.
 Arrays = Sequence[np.ndarray]
+Function = Callable[[Arrays], Arrays]
 
 # A typical magnitude is taken from about this many elements.
 _ENOUGH = 4096

@@ -109,11 +109,11 @@ class Truth:
     @cached_property
     def roughness(self) -> float:
         """The reference's error as a share of its outputs, if it is only as exact as float32."""
-        inputs, slots = self.point.stage(0).wide, self.point.case.signature.slots
+        inputs, slots, forward = self.point.stage(0).wide, self.point.case.signature.slots, self.forward.perturbed
         moved = [at for at, x in enumerate(inputs) if dtypes.is_floating(x)]
         least = dtypes.limits("float32").eps * all(slots[at].name in self.sources.reference.narrowed for at in moved)
         evaluate = partial(self.sources.evaluate, shared=self.point.sample.shared)
-        return max(least, inexact.roughness(evaluate, inputs, moved, self.point.outputs))
+        return max(least, inexact.roughness(evaluate, inputs, moved, forward.values, forward.own_error))
 
     @cached_property
     def _errors(self) -> Arrays | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from optest import dtypes
-from optest.arrays import Arrays, magnitudes, quantile
+from optest.arrays import Arrays, Function, magnitudes, quantile
 from optest.errors import tried
 from optest.judge.expected import INEXACT, Expected
 from optest.truth import limits
@@ -28,18 +28,19 @@ _SINGLE = dtypes.limits("float32").eps
 _WEIGHTS, _FACTORS = np.array([1, -6, 15, -20, 15, -6, 1]) / 4, 1 - 1.3 * _SINGLE * np.arange(1000, 1007)
 
 
-def roughness(evaluate: Callable[[Arrays], Arrays], inputs: Arrays, moved: Collection[int], outputs: Arrays) -> float:
-    """Its error as a share of the outputs' size, if it rounds to float32 inside, which a high difference shows."""
+def roughness(evaluate: Function, inputs: Arrays, moved: Collection[int], outputs: Arrays, known: Arrays = ()) -> float:
+    """Its error as a share of the outputs' size, if a high difference shows more than float64's `known` rounding."""
 
-    def share(output: np.ndarray, *nearby: np.ndarray) -> float:
-        difference, sizes = np.tensordot(_WEIGHTS, list(map(dtypes.widen, nearby)), 1), magnitudes(output)
+    def share(at: int, *nearby: np.ndarray) -> float:
+        difference, sizes = np.tensordot(_WEIGHTS, list(map(dtypes.widen, nearby)), 1), magnitudes(outputs[at])
+        beyond = magnitudes(difference) - (known[at] if known else 0.0)
         # A kink or a jump close to the point shows too, but in a few elements only.
-        return quantile((magnitudes(difference) / (sizes + quantile(sizes, 1 / 2)))[sizes > 0], 1 / 2)
+        return quantile((beyond / (sizes + quantile(sizes, 1 / 2)))[sizes > 0], 1 / 2)
 
     def shares() -> list[float]:
         # All inputs are scaled alike, so that ties stay ties and zeros stay zeros, and all one way, past any kink.
         runs = [evaluate([np.asarray(x * by) if at in moved else x for at, x in enumerate(inputs)]) for by in _FACTORS]
-        return [share(*each) for each in zip(outputs, *runs, strict=True) if dtypes.is_floating(each[0])]
+        return [share(at, *each) for at, each in enumerate(zip(*runs, strict=True)) if dtypes.is_floating(outputs[at])]
 
     found = [x for x in (tried(shares) if moved else None) or () if limits.LEAST_ROUGHNESS < x < limits.MOST_ROUGHNESS]
     return max(*found, _SINGLE) if found else 0.0

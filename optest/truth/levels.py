@@ -66,8 +66,8 @@ class Model(NamedTuple):
             Kind.SUM: (max(limits.OF_TERMS * error, lost), max(error, lost_in_run), 0.0),
             Kind.COMPOUND: (max(error, lost), limits.HIDDEN_STEPS * error, error),
         }[_LIKE.get(step.kind, step.kind)]
-        # Weights that come from positions are off by the rounding of the last position.
-        across = self.finest * step.terms if step.kind is Kind.RESAMPLING else 0.0
+        # Weights that come from positions are off by two roundings of the last position: its scale's, and its own.
+        across = 2 * self.finest * step.terms if step.kind is Kind.RESAMPLING else 0.0
         # A kernel may normalise by a logsumexp, which is rounded at the size of the maximum.
         shift = inner if step.kind is Kind.SUM else 0.0
         factor = scale * self.strength

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from optest import dtypes
-from optest.arrays import Arrays, norm, quantile, thin
+from optest.arrays import Arrays, Function, norm, quantile, thin
 from optest.backends.noise import irregular
 from optest.errors import tried
 from optest.samples.point import Point
@@ -72,7 +72,7 @@ class Coordinates(Packing):
         moved = dict(zip(self._lower.wrt, self.unpack(x), strict=True))
         return [moved.get(at, argument) for at, argument in enumerate(self.point.stage(order).wide)]
 
-    def surface(self, function: Callable[[Arrays], Arrays], results: Arrays, errors: Arrays | None = None) -> Surface:
+    def surface(self, function: Function, results: Arrays, errors: Arrays | None = None) -> Surface:
         """From the function of the order below, its results here, and their errors beyond float64's rounding."""
         lower, declared = self._lower, self.point.bounds(self.order - 1)
 

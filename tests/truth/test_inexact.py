@@ -36,3 +36,17 @@ def test_stairs_in_a_small_output_excuse_only_their_own_height(torch, opaque, fa
     reference = opaque(lambda x: torch.tensor(x).log_softmax(-1).numpy())
     found = failures(op, x, reference=reference, routes=["jvp"], probes=False, **NUMPY)
     assert ("jvp" in {record.route for record in found}, bool(found)) == (factor != 1,) * 2
+
+
+@pytest.mark.parametrize("factor", [1, 1.01])
+def test_a_float64_reference_whose_terms_cancel_is_not_taken_for_float32(torch, tamper, outcome, factor):
+    def divergence(a, b):
+        mean = torch.logaddexp(a, b) - np.log(2)
+        return (a.exp() * (a - mean) + b.exp() * (b - mean)).sum()
+
+    off, (a, b) = tamper(lambda g, _: g * factor), -1e-3 * torch.rand(2, 6, 48)
+    args = a.clone().requires_grad_(), b.clone()
+    record = outcome(
+        lambda a, b: divergence(off(a.double()), b.double()).float(), args, reference=divergence, probes=False
+    )[-1]
+    assert record.status == ("passed" if factor == 1 else "failed")
