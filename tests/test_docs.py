@@ -60,7 +60,8 @@ def test_every_public_name_attribute_and_probe_is_described():
     everything = "".join(PAGES.values())
     assert [name for name in optest.__all__ if not re.search(rf"`(optest\.)?{name}\b", everything)] == []
     assert [name for name in declaration.ATTRIBUTES if f"`{name}" not in page("docs/cases.md")] == []
-    assert [name for name in probes.NAMES if f"`{name}`" not in page("docs/probes.md")] == []
+    of_probes = page("docs/probes.md") + page("docs/kernel-probes.md")
+    assert [name for name in probes.NAMES if f"`{name}`" not in of_probes] == []
 
 
 def test_the_table_of_tolerances_is_the_policy():

@@ -179,7 +179,7 @@ class _Terms:
             return allowed
         # Autodiff makes a true zero as a difference, in nearly any formula beyond order 1.
         context = min((max(self.perturbed.typical) if self.own else self.terms) or 1.0, 1.0)
-        of_zeros = limits.FLOOR_REACH * wide.scale * max(largest(self.sizes), largest(ordinary), context)
+        of_zeros = limits.FLOOR_REACH * wide.scale * max(largest(self.sizes), context * max(largest(ordinary), 1))
         of_zeros += policy.scale * context if order > 1 or not self.perturbed.sees_steps else 0.0
         return allowed + times(self.sizes <= VANISHED * max(self.terms, context), of_zeros) + self._collected()
 

@@ -72,3 +72,13 @@ def test_a_jump_excuses_any_gradient_but_nan(torch, custom, failures, at_jump):
     op = custom(forward, lambda g, x: torch.where(x > 0, g / x, at_jump))
     found = failures(op, torch.tensor([0, 1, 2.5], requires_grad=True), probes=False)
     assert [record.worst["index"] for record in found] == [[0]] * math.isnan(at_jump)
+
+
+@pytest.mark.parametrize("factor", [1, 1.01])
+def test_a_numpy_reference_allows_nan_where_no_slope_exists(torch, custom, failures, factor):
+    def backward(gradient, x, y):
+        return factor * gradient * y / (x * x + y * y), -gradient * x / (x * x + y * y)
+
+    args = [torch.tensor([0, 1, value], requires_grad=True) for value in (2.5, -0.5)]
+    found = failures(custom(torch.atan2, backward), args, reference=np.arctan2, reference_backend="numpy", probes=False)
+    assert [record.wrong["count"] for record in found] == [2] * (factor != 1)

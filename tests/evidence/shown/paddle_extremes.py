@@ -5,7 +5,7 @@ from math import inf, nan
 
 import numpy as np
 
-from shown.extremes import HUGE, ROOT, single
+from shown.extremes import HUGE, ROOT, scaled_products, single
 from shown.frameworks import needs_bfloat16_instructions, needs_onednn_bfloat16, paddle
 from shown.routes import FORWARD, on_paddle
 
@@ -156,10 +156,9 @@ def paddle_prod_partial_overflow():
 
 
 def paddle_addmm_scaled_factor_overflows():
-    x, y = np.zeros((3, 4), "float32"), np.full((4, 131), 0.25, "float32")
-    x[:, 0] = HUGE
-    found = single(on_paddle, lambda x, y: paddle.addmm(paddle.zeros([3, 131], x.dtype), x, y, alpha=-1.5), x, y)
-    return found, np.full((3, 131), -0.375 * HUGE)
+    return scaled_products(
+        on_paddle, lambda x, y: paddle.addmm(paddle.zeros([len(x), y.shape[1]], x.dtype), x, y, alpha=-1.5)
+    )
 
 
 def paddle_gelu_doubles_first():

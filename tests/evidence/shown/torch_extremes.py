@@ -1,11 +1,12 @@
 """PyTorch's faults on NaN, infinities, signed zeros and values near the limits of a dtype."""
 
 import math
+import os
+import subprocess
+import sys
 from math import inf, nan
 
-import numpy as np
-
-from shown.extremes import HUGE, ROOT, single
+from shown.extremes import HUGE, ROOT, scaled_products, single
 from shown.frameworks import needs_bfloat16_instructions, needs_intel, needs_onednn_bfloat16, torch
 from shown.routes import on_torch
 
@@ -19,9 +20,11 @@ def torch_elu_sign_of_zero():
 
 
 @needs_intel
-@needs_onednn_bfloat16
 def torch_gelu_sign_of_zero():
-    return single(on_torch, torch.nn.functional.gelu, [-0.0] * 2), [-0.0] * 2
+    """oneDNN's kernel for AVX2 has the fault, and a process chooses its instructions once."""
+    code = "import torch; print(*torch.nn.functional.gelu(torch.tensor([-0.0] * 2)).tolist())"
+    printed = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"})
+    return list(map(float, printed.split())), [-0.0] * 2
 
 
 def torch_angle_of_minus_zero():
@@ -82,10 +85,7 @@ def torch_prod_partial_overflow():
 
 
 def torch_addmm_scaled_factor_overflows():
-    x, y = np.zeros((3, 4), "float32"), np.full((4, 131), 0.25, "float32")
-    x[:, 0] = HUGE
-    found = single(on_torch, lambda x, y: torch.addmm(torch.zeros(()), x, y, alpha=-1.5), x, y)
-    return found, np.full((3, 131), -0.375 * HUGE)
+    return scaled_products(on_torch, lambda x, y: torch.addmm(torch.zeros(()), x, y, alpha=-1.5))
 
 
 def torch_pow_bfloat16_exponent():
