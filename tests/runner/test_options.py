@@ -45,16 +45,16 @@ def test_x_stops_at_a_failure_and_lf_goes_on_from_there(project):
     assert not (project.root / ".pytest_cache").exists()
 
 
-def test_x_stops_the_other_workers_too(project):
+def test_x_stops_the_other_workers_too(project, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(project.root))
+    monkeypatch.setattr("tempfile.tempdir", None)
     project.cases(
         "test_ops.py",
         """
-        import os, time
-        from optest.plugin import processes
+        import pathlib, time
 
         def wait_for_the_stop(x):
-            stop = processes.stop_file(processes.journal_folder(os.environ["PYTEST_XDIST_TESTRUNUID"]))
-            while not stop.exists():
+            while not any(pathlib.Path(__file__).parent.glob("optest-*/stop")):
                 time.sleep(0.01)
 
         class TestSlow(Square):
