@@ -41,7 +41,7 @@ def test_a_reference_that_upcasts_passes_rms_norm_and_fails_a_gradient_that_is_s
 
 
 @pytest.mark.parametrize("factor", [1, 1.001])
-@pytest.mark.parametrize("with_reference", [True, False])
+@pytest.mark.parametrize("with_reference", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_jax(outcome, factor, with_reference):
     jax = pytest.importorskip("jax")
     jnp = jax.numpy

@@ -15,14 +15,16 @@ def top_two(scores):
 SCORES = {"softmax": lambda x: x.float().softmax(-1), "sigmoid": lambda x: x.float().sigmoid()}
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", *(pytest.param(x, marks=pytest.mark.slow) for x in ("float16", "bfloat16"))]
+)
 @pytest.mark.parametrize("scores", SCORES.values(), ids=SCORES)
 def test_a_router_passes_where_rounding_decides_its_choice(torch, scores, dtype):
     x = torch.randn(64, 8, dtype=getattr(torch, dtype), requires_grad=True)
     optest.check(lambda x: top_two(scores(x)), x, reference=lambda x: tuple(scores(x).topk(2)), routes=["jvp"])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def test_dense_weights_pass_where_a_whole_row_is_undecided(torch, dtype):
     def dense(x, choose):
         values, places = choose(x.float().softmax(-1))
@@ -104,7 +106,7 @@ def test_a_comparison_that_rounding_decides(torch, failures, threshold, is_right
     assert (not failures(gate(threshold), x, reference=gate(0.5), probes=False)) == is_right
 
 
-@pytest.mark.parametrize("framework", ["numpy", "jax"])
+@pytest.mark.parametrize("framework", ["numpy", pytest.param("jax", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("is_right", [True, False])
 def test_references_in_other_frameworks(failures, framework, is_right):
     jax = pytest.importorskip("jax")

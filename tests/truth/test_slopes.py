@@ -9,7 +9,7 @@ NUMPY = {"reference_backend": "numpy"}
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("wrong", [None, 3, 450])
+@pytest.mark.parametrize("wrong", [None, pytest.param(3, marks=pytest.mark.slow), 450])
 def test_kinks_do_not_crowd_out_one_wrong_element(torch, custom, outcome, truth, dtype, wrong):
     def backward(g, x):
         slopes = (x > 0) + (x == 0) * 0.25 + (torch.arange(len(x)) == (-1 if wrong is None else wrong)) * 1.0
@@ -52,6 +52,7 @@ def test_one_element_among_two_million_in_bfloat16(torch, tamper, outcome, lost)
         assert (record.status, record.judged, record.excused) == ("passed", 513 * 4096, {}) and record.resolution < 0.3
 
 
+@pytest.mark.slow
 def test_slopes_alone_say_what_they_cannot_see(torch, opaque, tamper, outcome):
     def run(rows, change):
         args = Float((rows, 256), dtype="bfloat16"), Float(256, dtype="bfloat16")
