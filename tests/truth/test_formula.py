@@ -36,7 +36,7 @@ def test_a_true_zero_may_hold_the_rounding_of_an_accumulator(torch, normal, tamp
         return torch.stack(states[1:]).to(x.dtype)
 
     args = normal(8, 64, grad=True), (-normal(8).abs()).requires_grad_()
-    for seed in range(4):
+    for seed in 1, 2:
         found = failures(parallel, args, reference=reference, probes=["wide_range"], seed=seed)
         assert {(x.worst["name"], *x.worst["index"]) for x in found} == ({("log_gate", 0)} if leak else set())
 

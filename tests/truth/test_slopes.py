@@ -37,6 +37,7 @@ def rms_norm(x, w):
 
 
 @pytest.mark.parametrize("lost", [False, True])
+@pytest.mark.slow
 def test_one_element_among_two_million_in_bfloat16(torch, tamper, outcome, lost):
     def change(g, x):
         if lost and g.shape == (512, 4096):

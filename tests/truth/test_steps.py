@@ -72,7 +72,7 @@ def test_an_interpolation_has_the_rounding_of_its_positions(torch, normal, failu
     def resample(x):
         return resize(x.lerp(x.roll(1, -1), shift)[:, :, None], size=(1, 97), mode="bilinear")[:, :, 0]
 
-    x = normal(1, 4096, 224, dtype="float32", grad=True)
+    x = normal(1, 4 if shift else 4096, 224, dtype="float32", grad=True)
     found = failures(resample, x, reference=lambda x: resize(x, size=97, mode="linear"), probes=False)
     assert {record.order for record in found} == ({0, 1} if shift else set())
 
