@@ -129,7 +129,8 @@ class _Terms:
 
         # The size of the terms that made its elements, and its own size unless they cancel.
         self.terms = largest(evidence.steps) / dtypes.roundoff(self.judged_in)
-        self.own = perturbed.typical[which] if perturbed.typical[which] > VANISHED * self.terms else 0.0
+        is_real = perturbed.typical[which] > VANISHED * self.terms or namespace(self.sizes).any(self._is_real())
+        self.own = perturbed.typical[which] if is_real else 0.0
         # Its size on ordinary inputs, if a probe has made it vanish.
         self.vanished = evidence.usual if evidence.usual > max(2 * self.own, VANISHED * min(self.terms, 1)) else 0.0
         self.ordinary = self.vanished or self.own or self.terms or 1.0
@@ -145,6 +146,11 @@ class _Terms:
         # A `scale` or `floor` that a user gives holds for every element, in terms of its whole array.
         scale, floor = standard.given("scale"), standard.given("floor") or 0.0
         self.override = (scale * arrays.overall(self.sizes) if scale else 0.0) + floor * _capped(self.vanished)
+
+    def _is_real(self) -> Array:
+        """Which elements are more than the rounding of their own terms. Those of a huge neighbour do not count."""
+        terms = self.evidence.steps / dtypes.roundoff(self.judged_in)
+        return self.sizes > VANISHED * at_least(terms, min(self.terms, 1))
 
     def array(self, name: str, weights: Weights | None, effort: limits.Effort) -> ExpectedArray:
         terms = {ROUNDING: self.sizes * self.relative, UNDERFLOW: self.underflow, OVERRIDE: self.override}
@@ -162,14 +168,14 @@ class _Terms:
 
     def _formula(self) -> Array:
         """A kernel may have another formula than the reference, with terms that cancel where the reference has none."""
-        policy, wide, order, some = self.policy, self.wide, self.perturbed.order, thin(self.sizes)
+        policy, wide, order, is_real = self.policy, self.wide, self.perturbed.order, self._is_real()
         ordinary, usual = self.evidence.ordinary, self.evidence.usual
         # An FFT or a parallel scan leaves its accumulator's rounding of the whole array in each element.
-        size = wide.scale * quantile(some[some > VANISHED * self.terms], 1 / 2)
+        size = wide.scale * quantile(thin(self.sizes)[thin(is_real)], 1 / 2)
         # A probe may saturate most of a gradient, and leave what cancels there as large as ever.
         saturated = min(self.own, usual) if order and not self.perturbed.point.sample.is_declared else 0.0
         # Ordinary inputs say nothing of an element that they happened not to select.
-        is_unseen = (ordinary <= VANISHED * usual) & (self.sizes > VANISHED * self.terms)
+        is_unseen = (ordinary <= VANISHED * usual) & is_real
         share = at_most(ordinary * (limits.BY_DESIGN / (usual or 1.0)) + times(is_unseen, 1.0), 1.0)
         allowed = share**limits.STEEPNESS * limits.FLOOR_REACH * max(size, wide.floor * (self.vanished or saturated))
         if self.may_cancel:
@@ -179,9 +185,10 @@ class _Terms:
             return allowed
         # Autodiff makes a true zero as a difference, in nearly any formula beyond order 1.
         context = min((max(self.perturbed.typical) if self.own else self.terms) or 1.0, 1.0)
-        of_zeros = limits.FLOOR_REACH * wide.scale * max(largest(self.sizes), context * max(largest(ordinary), 1))
+        peak = max(largest(self.sizes), context * largest(ordinary))
+        of_zeros = limits.FLOOR_REACH * wide.scale * max(min(peak, limits.BY_DESIGN * self.ordinary), context)
         of_zeros += policy.scale * context if order > 1 or not self.perturbed.sees_steps else 0.0
-        return allowed + times(self.sizes <= VANISHED * max(self.terms, context), of_zeros) + self._collected()
+        return allowed + times(~is_real | (self.sizes <= VANISHED * context), of_zeros) + self._collected()
 
     def _collected(self) -> Array | float:
         """A backward that goes through the maximum of a logsumexp leaves the rounding of a whole line there."""

@@ -1,7 +1,5 @@
 """A reference's own error, where that is more than float64's rounding of its results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """How far each kind of step may be off, at each level of accuracy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from enum import Enum

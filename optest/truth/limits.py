@@ -3,8 +3,6 @@
 A unit roundoff is the largest relative error of one rounding. A step is a share of `Surface.reach`.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The last resort, where no source can be confirmed: finite differences alone."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

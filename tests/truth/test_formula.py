@@ -68,3 +68,25 @@ def test_a_saturated_gradient_of_selected_elements_keeps_the_rounding_of_its_ter
         )
         if error:
             break
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+@pytest.mark.parametrize("order", [0, 1])
+def test_one_huge_element_does_not_make_zeros_of_the_others(torch, custom, told_apart, dtype, order):
+    def inverse(factor):
+        def off(values, x):
+            return values * torch.where(x == 0.5, factor, 1).to(x.dtype)
+
+        return custom(torch.log, lambda g, x: off(g / x, x)) if order else lambda x: off(1 / x, x)
+
+    x = torch.tensor([1e-20, 0.5, 0.7, 1, 1.5, 2], dtype=getattr(torch, dtype), requires_grad=bool(order))
+    found = told_apart(inverse(1.1), inverse(1), x, reference=torch.log if order else torch.reciprocal, order=order)
+    assert (found.order, found.worst["index"]) == (order, [1])
+
+
+def test_one_huge_element_does_not_excuse_a_leak_into_a_true_zero(torch, custom, told_apart):
+    def masked_log(leak):
+        return custom(lambda x: x.log() * (x < 2), lambda g, x: g / x * (x < 2) + leak * (x > 2))
+
+    x = torch.tensor([1e-7, 0.5, 0.7, 1, 1.5, 3], requires_grad=True)
+    assert told_apart(masked_log(0.01), masked_log(0), x, reference=lambda x: x.log() * (x < 2)).worst["index"] == [5]
