@@ -189,10 +189,8 @@ class Trial:
         if point.sampler.dtype not in dtypes.FLOATING:
             # Integer inputs give floating outputs in whichever precision the framework prefers.
             precision = dtypes.coarsest([precision, *names])
-        if sample.path == AUTOCAST:
-            precision = dtypes.coarsest([precision, "bfloat16"])
-            names = [dtypes.coarsest([name, "bfloat16"]) if name in dtypes.REAL else name for name in names]
-        return Standard.of(precision, names, self.overrides(probe))
+        standard = Standard.of(precision, names, self.overrides(probe))
+        return standard.under_autocast() if sample.path == AUTOCAST else standard
 
     def _stray_write(self, point: Point) -> Verdict | None:
         return memory.stray_write(self.watch.memory, point.stage(self.check.order).argument_names)

@@ -37,6 +37,8 @@ POLICIES = {
     "float16": Policy(rtol=2.0**-11, scale=2e-3, floor=2e-3, conditioning=0.5),
     "bfloat16": Policy(rtol=2.0**-8, scale=1.2e-2, floor=1.2e-2, conditioning=0.5),
 }
+# The `conditioning` that covers a sum of about 32 parts, each of which is rounded.
+_IN_CHUNKS = 4
 # TF32 has float16's ten bits. Its two roundings are counted in those of float32, which has 13 more.
 _TF32 = Policy(rtol=4e-3, scale=2e-3, floor=2e-3, conditioning=2 * 2.0**13)
 
@@ -133,6 +135,11 @@ class Standard:
 
     def overriding(self, **values: Any) -> Standard:
         return replace(self, overrides=tuple((dict(self.overrides) | values).items()))
+
+    def under_autocast(self) -> Standard:
+        """Autocast rounds every product to bfloat16, and an op that works in chunks has more than its reference."""
+        conditioning = max(self.given("conditioning") or 0, _IN_CHUNKS)
+        return self.no_finer_than("bfloat16").overriding(conditioning=conditioning)
 
     def no_finer_than(self, dtype: str) -> Standard:
         """As if every floating result that has more digits than this dtype were stored in it."""

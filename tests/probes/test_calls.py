@@ -88,6 +88,18 @@ def test_faults_under_autocast(torch, custom, told_apart):
     assert told_apart(reinterpreting, right, args, "autocast", reference=torch.matmul, order=0).symptom == "value"
 
 
+def test_an_op_may_have_more_products_for_autocast_to_round_than_its_reference(torch, told_apart):
+    def in_parts(lost):
+        def product(x, w):
+            parts = [a @ b for a, b in zip(x.chunk(32, 1), w.chunk(32), strict=True)]
+            return sum(parts[lost and torch.is_autocast_enabled("cpu") :])
+
+        return product
+
+    args = torch.randn(64, 192), torch.randn(192, 64)
+    assert told_apart(in_parts(True), in_parts(False), args, "autocast", reference=torch.matmul, order=0)
+
+
 class Streams:
     """A stand-in for a device's module. Its queue is PyTorch's dispatcher: copies on a busy stream wait."""
 
