@@ -132,11 +132,18 @@ class Noise:
 
     def errors(self, shape: tuple[int, ...]) -> np.ndarray:
         """Numbers from -1 to 1, other ones at each use."""
+        return _repeated(self._one_period(math.prod(shape)), math.prod(shape)).reshape(shape)
+
+    def _one_period(self, count: int) -> np.ndarray:
         self._uses += 1
-        return irregular(math.prod(shape), self._uses * (3571 + 101 * self.draw) + 7919 * self.draw).reshape(shape)
+        return irregular(min(count, _PERIOD), self._uses * (3571 + 101 * self.draw) + 7919 * self.draw)
 
     def moved(self, value: Any, amplitude: float, convert: Callable[[np.ndarray], Any] = np.asarray) -> Any:
-        return value * convert(1 + amplitude * self.errors(tuple(value.shape))) if amplitude else value
+        if not amplitude:
+            return value
+        factors = amplitude * self._one_period(count := math.prod(value.shape))
+        factors += 1
+        return value * convert(_repeated(factors, count).reshape(tuple(value.shape)))
 
     def stored(self, result: Any, amplitudes: Amplitudes, library: Any, convert: Any = np.asarray) -> Any:
         """A step's result with its errors."""
@@ -166,11 +173,16 @@ def irregular(count: int, start: int = 0) -> np.ndarray:
     """Numbers from -1 to 1 without a pattern. They are the same in every run: the seed varies the inputs instead."""
     if count <= _SHORT:
         return _table()[start % (_PERIOD - _SHORT) :][:count]
-    return np.resize(np.roll(_table(), -start * 4099), count)
+    return _repeated(_table()[start * 4099 % _PERIOD :][:_PERIOD], count)
+
+
+def _repeated(period: np.ndarray, count: int) -> np.ndarray:
+    return period[:count] if count <= period.size else np.resize(period, count)
 
 
 @cache
 def _table() -> np.ndarray:
-    table = np.random.default_rng(0).uniform(-1.0, 1.0, _PERIOD)
+    """Two periods, so that one can start anywhere."""
+    table = np.tile(np.random.default_rng(0).uniform(-1.0, 1.0, _PERIOD), 2)
     table.flags.writeable = False
     return table
