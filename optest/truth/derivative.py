@@ -142,10 +142,11 @@ class Derivative:
         if self.coordinates.is_tangent:
             found, below = of_tangent(beside, is_thorough=focus is not None), self.lower and self.lower.kinks
             return replace(found, suspect=found.suspect | below.kinked | below.singular) if below else found
-        found = of_gradient(beside, is_trace := self.source.traced, focus)
+        found = of_gradient(beside, self.source.traced, focus)
         # NaN is right at a jump if an output or the reference's gradient is not finite. A trace's rules are no witness.
         is_guarded = self.order == 1 and all(np.isfinite(output).all() for output in self.point.outputs)
-        jumps = found.jumps & is_guarded & (np.isfinite(beside.raw) | (not self.source.independent)) & (not is_trace)
+        is_witnessed = (np.isfinite(beside.raw) | (not self.source.independent)) & (not self.source.traced)
+        jumps = found.jumps & is_guarded & is_witnessed
         singular = found.singular | self._at_poles if self.order == 1 else found.singular
         return replace(found, values=np.where(jumps, 0.0, found.values), singular=singular, jumps=jumps)
 
