@@ -29,7 +29,10 @@ def test_every_example_runs(tmp_path):
     for path, text in PAGES.items():
         for number, source in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
             frameworks = re.findall(r"^(?:import|from) (torch|jax|paddle|triton)\b", source, re.MULTILINE)
-            if all(map(find_spec, frameworks + ["expecttest"] * ("opinfo" in source))):
+            # tests/test_guides.py runs those that are named as files.
+            if not re.match(r"# \w+\.py", source) and all(
+                map(find_spec, frameworks + ["expecttest"] * ("opinfo" in source))
+            ):
                 (tmp_path / f"test_{path.stem.replace('-', '_')}_{number}.py").write_text(source, encoding="utf-8")
                 written += 1
     assert written >= 5

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import dis
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -14,8 +15,9 @@ import numpy as np
 
 from optest import backends, dtypes
 from optest.api import runner, sweep
-from optest.backends import autocast, modules
+from optest.backends import autocast, modules, rules
 from optest.errors import CaseError, OptestError, suggest
+from optest.prim.rules import Rule
 from optest.results.tolerance import Tolerance
 from optest.samples import captured, probes
 from optest.samples.case import COTANGENTS, FURTHER_ROUTES, Case, Origin, Reference
@@ -39,6 +41,7 @@ OPTIONAL = (
     "no_grad_set",
     "check_prim",
     "composite_api",
+    "composite_grad_api",
     "prim_blacklist",
     "dynamic_shapes",
     "tolerance",
@@ -64,6 +67,10 @@ _MISTAKEN = {
     "rtol": "tolerance",
     "atol": "tolerance",
 }
+_PADDLES = (
+    "it sets outputs, as a test for Paddle's own OpTest does. To run such a test as it is, take OpTest from op_test "
+    "and pass --paddle-compat. A class of optest's declares op_type, inputs and python_api, and a reference for outputs"
+)
 
 
 class Incomplete(CaseError):
@@ -94,12 +101,19 @@ def read(case: Any, name: str) -> list[Case]:
     """A Case for each variant of a class or an instance. A class gives ones whose reference is not yet bound."""
     for attribute, example in REQUIRED.items():
         if not hasattr(case, attribute) or (getattr(case, attribute) is None and attribute != "reference"):
-            raise Incomplete(f"{attribute} is missing; add for example: {example}")
+            raise Incomplete(_PADDLES if _sets_outputs(case) else f"{attribute} is missing; add for example: {example}")
     try:
         given = _mapping(case.inputs, "inputs"), _mapping(case.attrs, "attrs")
         return [read_variant(case, name, each) for each in sweep.variants(newer(case, "sweep") or {}, *given)]
     except OptestError as error:
         raise CaseError(str(error)) from None
+
+
+def _sets_outputs(case: Any) -> bool:
+    """As a class in Paddle's style does, mostly in setUp or in a method that setUp calls."""
+    members = [x for base in (case if isinstance(case, type) else type(case)).__mro__ for x in vars(base).values()]
+    steps = (step for member in members if inspect.isfunction(member) for step in dis.get_instructions(member))
+    return hasattr(case, "outputs") or any((x.opname, x.argval) == ("STORE_ATTR", "outputs") for x in steps)
 
 
 def newer(case: Any, attribute: str) -> Any:
@@ -134,9 +148,10 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         raise CaseError(
             f"python_api names no backend, so nothing would be tested; add for example: {REQUIRED['python_api']}"
         )
-    for backend in composite_api:
-        if backend not in python_api:
-            raise CaseError(f"composite_api has {backend!r}, but python_api does not; add its kernel there")
+    gradient_rules = _gradient_rules(case, keywords, python_api)
+    for attribute, apis in (("composite_api", composite_api), (rules.TITLE, gradient_rules)):
+        if alone := apis.keys() - python_api.keys():
+            raise CaseError(f"{attribute} has {min(alone)!r}, but python_api does not; add its kernel there")
     tested = tuple(dict.fromkeys(map(dtypes.canonical, several(case.dtypes))))
     if not tested:
         raise CaseError('dtypes is empty, so nothing would be tested; add for example: dtypes = ("float64",)')
@@ -158,6 +173,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         reference=reference,
         python_api=python_api,
         composite_api=composite_api,
+        composite_grad_api=gradient_rules,
         dtypes=tested,
         out_dtypes=tuple(None if each is None else dtypes.canonical(each) for each in several(case.out_dtypes)),
         grad_order=case.grad_order,
@@ -167,7 +183,7 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
             case.grad_order > 0 and not trained and any(each in dtypes.FLOATING for each in tested),
         ),
         trust_gradient=switch(case.trust_gradient, "trust_gradient"),
-        check_prim=switch(case.check_prim, "check_prim"),
+        check_prim=bool(gradient_rules) if case.check_prim is None else switch(case.check_prim, "check_prim"),
         blacklist=blacklist,
         patterns=tuple(_pattern(each, signature) for each in several(case.dynamic_shapes)),
         tolerances=tolerances(case.tolerance),
@@ -224,15 +240,35 @@ def require_backend(name: Any, where: str) -> None:
         raise CaseError(f"unknown backend {name!r} in {where}; {suggest(str(name).lower(), backends.names())}")
 
 
-def _apis(case: Any, attribute: str, keywords: list[str]) -> dict[str, Callable[..., Any]]:
+def _by_backend(case: Any, attribute: str) -> dict[str, Callable[..., Any]]:
     given = getattr(case, attribute)
     if callable(given):
         raise CaseError(f'{attribute} must say which backend it is for, as in {attribute} = {{"torch": my_op}}')
     apis = _mapping(given, attribute)
-    for backend, function in apis.items():
+    for backend in apis:
         require_backend(backend, attribute)
+    return apis
+
+
+def _apis(case: Any, attribute: str, keywords: list[str]) -> dict[str, Callable[..., Any]]:
+    for backend, function in (apis := _by_backend(case, attribute)).items():
         _check_parameters(function, keywords, f"{attribute}[{backend!r}]", plain_only=True)
     return apis
+
+
+def _gradient_rules(case: Any, keywords: list[str], kernels: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
+    for backend, function in (given := _by_backend(case, rules.TITLE)).items():
+        what = f"{rules.TITLE}[{backend!r}]"
+        if backend not in ("paddle", "torch", "jax"):
+            raise CaseError(f"{what}: only paddle, torch and jax take one; a prim.Op has @op.grad.composite")
+        if modules.has_tensors(kernels.get(backend)):
+            raise CaseError(f"{what} cannot reach a module's parameters; make them inputs of a function")
+        if taken := set(keywords) & set(rules.OFFERED):
+            raise CaseError(f"{what} gets {min(taken)!r} from optest, so rename the input or attr of that name")
+        if case.grad_order == 0:
+            raise CaseError(f"{what} would never run, since grad_order is 0")
+        Rule.of(function, what).select(dict.fromkeys([*keywords, *rules.OFFERED]))
+    return given
 
 
 def _check_parameters(

@@ -46,8 +46,9 @@ class OpTest(unittest.TestCase):
     grad_order: int = 1
     trust_gradient: bool = False
     no_grad_set: Collection[str] = frozenset()
-    check_prim: bool = False
+    check_prim: bool | None = None
     composite_api: Mapping[str, Callable[..., Any]] = {}
+    composite_grad_api: Mapping[str, Callable[..., Any]] = {}
     prim_blacklist: Sequence[str] = ()
     dynamic_shapes: Sequence[Mapping[str, Any]] = ()
     tolerance: Any = ()

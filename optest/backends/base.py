@@ -19,6 +19,7 @@ from optest.backends.choices import Reordering
 from optest.backends.far_apart import far_apart
 from optest.backends.guards import ZERO
 from optest.backends.noise import Noise
+from optest.backends.rules import GradientRule
 
 Function = Callable[..., Sequence[Any]]
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -63,6 +64,8 @@ class Request:
     own_composite: bool = False
     # The kernel that such a function stands for, so that a backend can tell if it is only the same op again.
     kernel: Function | None = None
+    # The case's `composite_grad_api`, which is to give the gradient of the function.
+    gradient: GradientRule | None = None
     blacklist: tuple[str, ...] = ()
     # The inputs' shapes, where some sizes are unknown. Cotangents take the shapes of what they belong to.
     shapes: tuple[tuple[int | Unknown, ...], ...] | None = None
@@ -172,6 +175,8 @@ class Backend(ABC):
     conditions: frozenset[str] = frozenset()
     # The routes that it offers. It is never asked for another, nor for a `nesting` unless "jvp" is among them.
     routes: frozenset[str] = frozenset({"kernel", "composite"})
+    # A sentence for the author of code that is right with known sizes and wrong with unknown ones.
+    unknown_sizes = ""
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device

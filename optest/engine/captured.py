@@ -40,7 +40,12 @@ _MOST_NAMED = 8
 def protection(case: Case) -> AbstractContextManager[object]:
     if case.members or case.member_of:
         return nullcontext()
-    functions = [*case.python_api.values(), *case.composite_api.values(), case.reference and case.reference.function]
+    functions = [
+        case.python_api,
+        case.composite_api,
+        case.composite_grad_api,
+        case.reference and case.reference.function,
+    ]
     template = case.template
     return protected(Contents([functions, template.args, template.kwargs, template.restorers], is_tensor))
 
@@ -140,6 +145,7 @@ def _as_inputs(case: Case, backend: str, held: Sequence[Found], wanting: Collect
         mutates=(*case.mutates, *(hole.position for key, hole in holes.items() if key not in wanting)),
         variant=CAPTURED,
         composite_api={},
+        composite_grad_api={},
         check_prim=False,
         patterns=(),
         errors=(),

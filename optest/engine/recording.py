@@ -24,6 +24,7 @@ from optest.results.options import Observer
 from optest.results.records import NOT_APPLICABLE, Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
+from optest.samples.sampler import Sample
 from optest.truth.sources import variants
 
 _SPOILT = "The device is unusable after this, so nothing further was checked. Only a new process gets it back."
@@ -158,6 +159,8 @@ class Recorder:
         options = self.part.options
         if other := self._other_route(record.probe, attempt, trial):
             record.message += f"\n{other}"
+        if sizes := self._of_unknown_sizes(record.probe, attempt, trial):
+            record.message += f"\n{sizes}"
         manner = record.symptom, attempt.verdict.name
         is_new = manner not in self._explained
         self._explained.add(manner)
@@ -188,6 +191,27 @@ class Recorder:
         names, rerun = attempt.point.stage(trial.check.order).argument_names, partial(trial.rerun, attempt)
         with self.part.options.observer.aid("a look at the guards") as allowed:
             return memory.stray_read(rerun, attempt.conditions.poison, names) if allowed else ""
+
+    def _of_unknown_sizes(self, probe: str, attempt: Attempt, trial: Trial) -> str:
+        """Say whether a program with unknown sizes is wrong because they are unknown, or because they changed."""
+
+        def is_right(other: Trial, sample: Sample) -> bool:
+            return (found := other.attempt(sample, probe)) is not None and found.verdict.status == "passed"
+
+        if trial.mode.shapes is None or attempt.verdict.symptom == "fallback":
+            return ""
+        usual = attempt.point.sampler.ordinary
+        with self.part.options.observer.aid("a look at known sizes") as allowed:
+            if allowed and is_right(replace(trial, mode=trial.mode._replace(shapes=None)), attempt.sample):
+                return f"With known sizes it is right on these inputs. {self.backend.unknown_sizes}".strip()
+            if (
+                allowed
+                and probe == "base"
+                and attempt.sample.shapes != usual.shapes
+                and is_right(replace(trial), usual)
+            ):
+                return "It is right at the declared sizes and not at these, as if it had one of those sizes baked in."
+        return ""
 
     def _other_route(self, probe: str, attempt: Attempt, trial: Trial) -> str:
         """Say whether the other route is right on the same inputs."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from optest import backends
 from optest.backends import Backend, triton, tuning
+from optest.backends.rules import GRADIENT_RULE
 from optest.engine import batching, captured, crashes, devices
 from optest.engine.batching import EMPTY, FIRST_AXIS
 from optest.engine.cache import Cache, Mode, Part
@@ -74,7 +75,7 @@ def _run_check(cache: Cache, check: Check) -> list[Record]:
 
 
 def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) -> list[Record]:
-    """A variant of the composite route that is not supported gets a record only if none is."""
+    """A framework's variant of the composite route that is not supported gets a record only if none is."""
     options = cache.options
     backend = backends.for_run(check.backend, options.device)
     records: list[Record] = []
@@ -108,8 +109,8 @@ def _run_route(cache: Cache, check: Check, test: str, optional: bool = False) ->
             if ends_the_run(record):
                 return records
     each_counts = check.route in FURTHER_ROUTES or (cache.case.members and check.route == "kernel")
-    if each_counts and len(refusals) < len(plans):
-        records += [_publish(options, record) for record in refusals]
+    if len(refusals) < len(plans):
+        records += [_publish(options, x) for x in refusals if each_counts or x.variant == GRADIENT_RULE]
     if len(refusals) == len(plans) and not optional:
         reasons = "; ".join(dict.fromkeys(record.message for record in refusals))
         reasons = reasons or f"{check.backend} has no {check.route} route for this op at order {check.order}"

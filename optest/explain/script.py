@@ -64,17 +64,21 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request)
     eager = request.route == "kernel" and request.shapes is None
     hidden = record.symptom == "mutation" and (stage.argument_names.index(name) >= request.arity or not eager)
     marker, conditions = _MARKERS.get(failure.sample.layout), _conditions(failure)
-    own = None if hidden or request.path or marker or conditions else backend.script(request)
+    own = None if hidden or request.path or request.gradient or marker or conditions else backend.script(request)
     evaluate = own or _through_optest(request, backend.name, backend.device, conditions)
     places = list(range(request.arity))
     if failure.sample.shared:
         places[failure.sample.shared[1]] = failure.sample.shared[0]
     attribute = "composite_api" if request.own_composite else "python_api"
     try:
-        imports, definitions, arguments = _op(point.case, attribute, backend.name, places)
+        imports, definitions, arguments = _op(point.case, attribute, backend.name, places, bool(request.gradient))
     except CannotWrite:
         return ""
 
+    if request.gradient:
+        imports.append("from optest.backends.rules import GradientRule")
+        keywords = f"lambda *tensors: dict({', '.join(arguments)})"
+        definitions.append(f"gradient = GradientRule(gradient, {keywords}, {request.gradient.positions!r})")
     keep = "    global seen\n    seen = tensors\n" if record.symptom == "mutation" and own else ""
     returned = "tuple(flatten(result))"
     if mutates := point.case.mutates:
@@ -146,6 +150,7 @@ def _through_optest(request: Request, backend: str, device: str, conditions: str
     ):
         if (value := getattr(request, name)) or name in ("arity", "wrt", "outputs"):
             fields.append(f"{name}={value!r}")
+    fields += ["gradient=gradient"] * bool(request.gradient)
     if request.route == "compiled":
         fields.append("wrapped=lambda wrap: (lambda op: lambda *x: function(*x, op=op))(wrap(op))")
     further = {
@@ -164,8 +169,10 @@ _TAKEN = frozenset(
 )
 
 
-def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[list[str], list[str], list[str]]:
-    """Imports, definitions that end by naming the function `op`, and the arguments of its call."""
+def _op(
+    case: Case, attribute: str, backend: str, places: list[int], with_rule: bool
+) -> tuple[list[str], list[str], list[str]]:
+    """Imports, definitions that end by naming the function `op` and its rule `gradient`, and its call's arguments."""
     origin, template = case.origin, case.template
     if origin.source:
         return *origin.source(_TAKEN), [f"tensors[{place}]" for place in places]
@@ -203,13 +210,15 @@ def _op(case: Case, attribute: str, backend: str, places: list[int]) -> tuple[li
         taken = template.as_taken_by(function := getattr(case, attribute)[backend])
         arguments = [*map(source, taken.args), *(keyword(*item) for item in taken.kwargs.items())]
         op = writer.expression(function)
-        if not writer.names & _TAKEN and ("op" not in writer.names or op == "op"):
-            return writer.imports, [*writer.definitions(), f"op = {op}" * (op != "op")], arguments
+        rule = f"gradient = {writer.expression(case.composite_grad_api[backend])}" if with_rule else ""
+        if not writer.names & (_TAKEN | ({"gradient"} if rule else set())) and ("op" not in writer.names or op == "op"):
+            return writer.imports, [*writer.definitions(), f"op = {op}" * (op != "op"), rule], arguments
     except CannotWrite:
         pass
     if case.member_of:
         raise CannotWrite
-    definition = _import_case(origin, f"op = case.{attribute}[{backend!r}]")
+    rule = f"\ngradient = case.composite_grad_api[{backend!r}]" * with_rule
+    definition = _import_case(origin, f"op = case.{attribute}[{backend!r}]{rule}")
     inputs = [keyword(name, value) for name, value in template.kwargs.items() if _has_holes(value)]
     swept = [
         f"{name!r}: case.sweep{''.join(f'[{key!r}]' for key in keys)}"

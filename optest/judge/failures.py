@@ -49,7 +49,8 @@ def wrong_value(actual: Array, expected: ExpectedArray, order: int, part: Array,
     wrong = xp.reshape(shares > 1, actual.shape)
     number, region = number_set(wrong), _region(wrong)
     # A search by finite differences ends at the first wrong element, and a large result once it is plainly wrong.
-    text += "; at least " if UNRESOLVED in expected.excused or UNMEASURED in expected.terms else "; "
+    is_partial = UNRESOLVED in expected.excused or UNMEASURED in expected.terms
+    text += "; at least " if is_partial else "; "
     text += f"{number} of {size} elements {'is' if number == 1 else 'are'} wrong"
     text += f": {region}." if 1 < number < size else "."
     if KINK in expected.ranged and expected.ranged[KINK][position] and value.dtype.kind == "f":
@@ -65,7 +66,7 @@ def wrong_value(actual: Array, expected: ExpectedArray, order: int, part: Array,
         used=miss / allowed if allowed and math.isfinite(miss / allowed) else None,
         error=error if np.isfinite(found) else None,
         worst=_worst(expected.name, index, value, found, allowed),
-        wrong={"count": number, "of": size},
+        wrong={"count": number, "of": size} | ({"partial": 1} if is_partial else {}),
         error_map=_error_map(shares, tuple(actual.shape)) | {"region": region},
         right=_right(expected),
     )
@@ -87,10 +88,11 @@ def _right(expected: ExpectedArray) -> np.ndarray | None:
     return expected.values if isinstance(expected.values, np.ndarray) and not expected.excused else None
 
 
-def wrong_sum(actual: Sequence[np.ndarray], expected: Expected, label: int, total: float) -> Verdict:
+def wrong_sum(actual: Sequence[np.ndarray], expected: Expected, totals: np.ndarray, used: np.ndarray) -> Verdict:
     """Each of some tied elements has a valid share of the gradient, but the shares do not add up."""
-    sums = expected.sums
+    sums, label = expected.sums, int(used.argmax())
     assert sums is not None
+    total = float(totals[label])
     members, signs = sums.members[sums.labels == label], sums.signs[sums.labels == label]
     starts = np.cumsum([0, *(found.size for found in actual)])
     results = np.searchsorted(starts, members, "right") - 1
@@ -112,6 +114,7 @@ def wrong_sum(actual: Sequence[np.ndarray], expected: Expected, label: int, tota
         used=abs(total - slope) / allowed,
         error=abs(total - slope) / max(abs(slope), min(array.ordinary, 1.0)),
         worst=_worst(array.name, index, slope, total, allowed),
+        wrong={"count": len(np.unique(sums.members[used[sums.labels] > 1])), "of": int(starts[-1])},
         terms=terms if len(terms) <= _MOST_TERMS else (),
     )
 

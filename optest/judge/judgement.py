@@ -99,7 +99,7 @@ def _other_failures(comparison: Comparison) -> Iterator[Verdict]:
         used[expected.sums.labels[taken(comparison.shares, expected.sums.members) > 1]] = 0
         if used.max() > 1:
             actual = [dtypes.widen(on_host(found)) for found in comparison.actual]
-            yield failures.wrong_sum(actual, expected, int(used.argmax()), float(totals[used.argmax()]))
+            yield failures.wrong_sum(actual, expected, totals, used)
     for (found, array, _, moments), signs in zip(_results(comparison), comparison.wrong_signs, strict=True):
         if moments and array.statistics and array.statistics.used(moments) > 1:
             yield failures.inaccurate(found, array, expected.order, moments)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from textwrap import indent
 
-from optest.report import adopted, failures, grid, scripts, strength, tables
+from optest.report import adopted, failures, grid, scripts, strength, tables, unjudged
 from optest.report.coverage import percent
 from optest.report.digest import Digest, declared_detail, gaps_detail, known_counts, scope_notes
 from optest.report.marks import MARKS
@@ -66,8 +66,9 @@ def _legend(used: set[str], screen: Screen) -> list[str]:
 def _reasons(digest: Digest, screen: Screen, room: int) -> list[str]:
     """As many as there is room for, and the first in any case."""
     lines: list[str] = []
-    for number, reason in enumerate(digest.unjudged):
-        left = len(digest.unjudged) - number
+    reasons = unjudged.reasons(digest.coverage.verdicts)
+    for number, reason in enumerate(reasons):
+        left = len(reasons) - number
         own = screen.wrap(f"Not judged, {MARKS[reason.status].name}: {reason.what}: {one_line(reason.message, 300)}")
         if number and len(lines) + len(own) + (left > 1) > room:
             return [*lines, f"... and {counted(left, 'more reason')} in the report."]

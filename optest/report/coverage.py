@@ -10,7 +10,8 @@ from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from optest.report.gaps import untested
-from optest.report.marks import IN_PART
+from optest.report.marks import IN_PART, SWITCHED_OFF
+from optest.results import known
 from optest.results.file import Run
 from optest.results.records import Check, Record
 
@@ -45,6 +46,8 @@ class CheckState(NamedTuple):
     # Something that the user declared was not judged: the check, or a part of it.
     caveat: bool
     records: Sequence[Record]
+    # A known fault that would explain any wrong value has met it.
+    switched_off: bool = False
 
 
 class Tally(NamedTuple):
@@ -54,9 +57,12 @@ class Tally(NamedTuple):
     passed: int
     checks: int
     caveat: bool
+    switched_off: bool = False
 
     @property
     def mark(self) -> str:
+        if self.state == "known" and self.switched_off:
+            return SWITCHED_OFF
         return IN_PART if self.state == "passed" and self.caveat else self.state
 
 
@@ -66,7 +72,7 @@ class Score:
 
     passed: int
     checks: int
-    # Ops that have a case, and ops that have a composite rule and no case. An op counts once for each backend.
+    # Ops that have a case, and ops that have a composite rule on some backend and no case there.
     ops: int
     gaps: int
     overall: Fraction
@@ -87,6 +93,8 @@ class Coverage:
     total: Score
     # Broken cases and deselected hand-written tests. Each would have given at least one check, and counts as one.
     unknown: int
+    # Checks below the order of an op's lowest composite rule. They could not have passed, so they are in no figure.
+    needless: Sequence[CheckState]
 
     def selected(self) -> list[CheckState]:
         return [verdict for verdict in self.verdicts if verdict.state != "deselected"]
@@ -112,7 +120,12 @@ def measure(run: Run) -> Coverage:
     asked = {*_DECLARED_PROBES, *run.probes}
     checks = sorted({*found, *run.plan})
     verdicts = [_verdict(check, found.get(check, ()), run.plan.get(check, True), asked) for check in checks]
-    verdicts = _without_needless_caveats(verdicts)
+    wide, needless = known.wide(run), _below_the_rules(verdicts)
+    verdicts = [
+        each._replace(switched_off=True) if any(wide.intersection(x.faults) for x in each.records) else each
+        for each in verdicts
+        if each.check not in needless
+    ]
 
     own: dict[str, list[CheckState]] = defaultdict(list)
     for verdict in verdicts:
@@ -129,7 +142,9 @@ def measure(run: Run) -> Coverage:
         scores[backend] = Score(passed, len(own[backend]), len(ops), len(missing), overall)
 
     unknown = len(run.broken) + sum(test.status == "deselected" for test in run.tests.values())
-    return Coverage(verdicts, gaps, scores, _total(list(scores.values()), unknown), unknown)
+    ops, untried = {each.check.op for each in verdicts}, {op for names in gaps.values() for op in names}
+    total = _total(list(scores.values()), unknown, len(ops), len(untried))
+    return Coverage(verdicts, gaps, scores, total, unknown, list(needless.values()))
 
 
 def _verdict(check: Check, records: Sequence[Record], selected: bool, asked: Collection[str]) -> CheckState:
@@ -155,10 +170,10 @@ def is_unjudged(record: Record) -> bool:
     return record.status in NOT_JUDGED and not turned_off and record.applies
 
 
-def _without_needless_caveats(verdicts: list[CheckState]) -> list[CheckState]:
+def _below_the_rules(verdicts: list[CheckState]) -> dict[Check, CheckState]:
     """An op whose composite rule is for a gradient alone has none at lower orders, and nobody declared that it has."""
     highest: dict[tuple[str, str, str], int] = defaultdict(int)
-    for check, state, _, _ in verdicts:
+    for check, state, *_ in verdicts:
         if check.route == "composite" and RANK[state] <= RANK["passed"]:
             key = check.case, check.backend, check.dtype
             highest[key] = max(highest[key], check.order)
@@ -166,21 +181,18 @@ def _without_needless_caveats(verdicts: list[CheckState]) -> list[CheckState]:
     def is_needless(check: Check) -> bool:
         return check.route == "composite" and check.order < highest[check.case, check.backend, check.dtype]
 
-    return [
-        each._replace(caveat=False) if each.state == "unsupported" and is_needless(each.check) else each
-        for each in verdicts
-    ]
+    return {x.check: x._replace(caveat=False) for x in verdicts if x.state == "unsupported" and is_needless(x.check)}
 
 
-def _total(scores: Sequence[Score], unknown: int) -> Score:
+def _total(scores: Sequence[Score], unknown: int, ops: int, gaps: int) -> Score:
     # A backend's gaps are known only if it was loaded. So they must not be part of its weight, or deselecting the
     # backend with the most gaps would raise the figure.
     checks = sum(score.checks for score in scores) + unknown
     return Score(
         passed=sum(score.passed for score in scores),
         checks=checks,
-        ops=sum(score.ops for score in scores),
-        gaps=sum(score.gaps for score in scores),
+        ops=ops,
+        gaps=gaps,
         overall=sum((score.overall * score.checks / checks for score in scores), Fraction(0)),
     )
 
@@ -188,11 +200,12 @@ def _total(scores: Sequence[Score], unknown: int) -> Score:
 def tally(verdicts: Iterable[CheckState], key: Callable[[Check], Key]) -> dict[Key, Tally]:
     """Gather verdicts into cells of any size."""
     cells: dict[Key, Tally] = {}
-    for check, state, caveat, _ in verdicts:
+    for check, state, caveat, _, switched_off in verdicts:
         place = key(check)
         before = cells.get(place) or Tally(state, 0, 0, False)
         worst = state if RANK[state] < RANK[before.state] else before.state
-        cells[place] = Tally(worst, before.passed + (state == "passed"), before.checks + 1, before.caveat or caveat)
+        passed, checks = before.passed + (state == "passed"), before.checks + 1
+        cells[place] = Tally(worst, passed, checks, before.caveat or caveat, before.switched_off or switched_off)
     return cells
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from optest.report import failures, scripts, unjudged
 from optest.report.coverage import NOT_JUDGED, CheckState, Coverage, Score, measure, percent
 from optest.report.gates import Exit, Gates, judge
-from optest.report.text import counted, state_name
+from optest.report.text import counted, some, state_name
 from optest.results import known
 from optest.results.file import PlainTest, Run
 
@@ -24,6 +24,8 @@ class Fault:
     checks: int
     # It no longer fails, which fails the run.
     stale: bool
+    # It would explain any wrong value, so it switches its checks off.
+    wide: bool
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def summarise(run: Run, verdict: Exit | None = None) -> Digest:
         coverage,
         failed,
         scripts.names(failed),
-        unjudged.reasons(verdicts),
+        unjudged.reasons([*verdicts, *coverage.needless]),
         failures.of_tests(run),
         _faults(run, verdicts),
         _overrides(verdicts),
@@ -93,9 +95,10 @@ def summarise(run: Run, verdict: Exit | None = None) -> Digest:
 
 def known_counts(run: Run) -> str:
     """How many of the entries that matched are wrong results, and how many precision limits. Empty if none did."""
-    kinds = [run.faults.get(name, {}).get("kind") for name in {x for record in run.records for x in record.faults}]
-    limits = kinds.count("precision")
-    return f"{counted(len(kinds) - limits, 'wrong result')}, {counted(limits, 'precision limit')}" if kinds else ""
+    met = {name for record in run.records for name in record.faults}
+    limits, wide = sum(run.faults.get(name, {}).get("kind") == "precision" for name in met), met & known.wide(run)
+    text = f"{counted(len(met) - limits, 'wrong result')}, {counted(limits, 'precision limit')}" if met else ""
+    return text + f"; wrong values are switched off by {some(sorted(wide), 3)}" * bool(wide)
 
 
 def version_of(run: Run, backend: str) -> str:
@@ -126,7 +129,7 @@ def gaps_detail(score: Score) -> str:
 
 
 def figures(digest: Digest) -> list[list[str]]:
-    """A header, and rows that add up to the last, from which the coverage figures can be worked out."""
+    """A header, and rows from which the coverage figures can be worked out. The total counts each op once."""
     coverage = digest.coverage
     deselected = Counter(each.check.backend for each in coverage.verdicts if each.state == "deselected")
 
@@ -155,9 +158,9 @@ def listed(value: object) -> str:
 
 def _faults(run: Run, verdicts: Iterable[CheckState]) -> list[Fault]:
     matched = Counter(name for verdict in verdicts for name in {x for record in verdict.records for x in record.faults})
-    stale = set(known.stale(run))
+    stale, wide = set(known.stale(run)), known.wide(run)
     names = sorted({*stale, *matched}, key=lambda name: (name not in stale, name))
-    return [Fault(name, run.faults.get(name, {}), matched[name], name in stale) for name in names]
+    return [Fault(name, run.faults.get(name, {}), matched[name], name in stale, name in wide) for name in names]
 
 
 def _overrides(verdicts: Iterable[CheckState]) -> list[Override]:

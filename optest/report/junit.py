@@ -56,7 +56,7 @@ def render(digest: Digest) -> str:
 
 def _cases(digest: Digest) -> Iterator[tuple[str, str, float, str, str]]:
     run = digest.run
-    for check, state, _, records in digest.coverage.selected():
+    for check, state, _, records, *_ in digest.coverage.selected():
         message = "\n\n".join(map(failures.explain, failures.gather(records)))
         message = message or next((record.message for record in records if record.status == state), "")
         yield check.case, f"{check.backend} {describe(check)}", sum(each.seconds for each in records), state, message

@@ -222,13 +222,13 @@ class _Page:
             (
                 _name(fault.id),
                 *(_prose(listed(fault.entry.get(key, ""))) for key in ("backend", "op", "reason")),
-                "**no longer fails**" if fault.stale else f"{fault.checks:,}",
+                "**no longer fails**" if fault.stale else f"{fault.checks:,}" + ", **switched off**" * fault.wide,
             )
             for fault in digest.faults
         )
         yield from self._table("## Known faults", ("id", "backend", "op", "reason", "checks"), rows, len(digest.faults))
         if matched := known_counts(digest.run):
-            yield f"Met in this run: {matched}."
+            yield f"Met in this run: {_prose(matched)}."
 
         cases = strength.by("case", digest.run.records)
         rows = ((_name(case), str(each), _prose("; ".join(each.listed()), 2000)) for case, each in cases.items())

@@ -16,6 +16,8 @@ class Mark(NamedTuple):
 
 # A pass beside which something that the user declared was not judged. It is a state of cells, not of checks.
 IN_PART = "passed_in_part"
+# Likewise, a known fault whose entry is so wide that no wrong value would fail the check.
+SWITCHED_OFF = "switched_off"
 
 MARKS = {
     "passed": Mark("passed", "ok", "✓", "✅", "it ran and was right"),
@@ -24,8 +26,11 @@ MARKS = {
     "crashed": Mark("crashed", "CRASH", "!", "💥", "the process died or timed out"),
     "not_run": Mark("not run", "LOST", "∅", "⛔", "it was selected but has no result"),
     "known": Mark("known", "known", "K", "🐞", "it fails as a recorded fault says it will"),
+    SWITCHED_OFF: Mark(
+        "switched off", "off", "K*", "🔕", "its known fault is so wide that any wrong value passes for it"
+    ),
     "inconclusive": Mark("inconclusive", "?", "?", "❔", "it ran, but right could not be told from wrong"),
-    "skipped": Mark("skipped", "skip", "»", "⏭️", "it was left out, as when its framework is missing"),
+    "skipped": Mark("skipped", "skip", "»", "⏭️", "it was left out, for the reason that it gives"),
     "unsupported": Mark("unsupported", "n/a", "\N{EN DASH}", "⊘", "the backend declined to run it"),
     "deselected": Mark("deselected", "desel", "○", "⏸️", "an option or a shard left it out of this run"),
 }

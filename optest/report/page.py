@@ -15,9 +15,9 @@ from optest.report.marks import MARKS
 
 # In the order in which they use each other's names.
 _SCRIPTS = ("common.js", "map.js", "panel.js", "matrix.js", "accuracy.js", "address.js")
-# Of a known-fault entry: the evidence, then what it applies to.
+# What a known-fault entry applies to.
 _FAULT_KEYS = (
-    *("input", "observed", "right", "kind", "intermittent", "max_error"),
+    *("kind", "intermittent", "max_error", "max_share"),
     *("backend", "version", "op", "case", "route", "variant", "order", "dtype", "dynamic", "probe", "device"),
     *("symptom", "name", "message"),
 )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from optest.report import accuracy
 from optest.report.coverage import RANK, STATES, CheckState, is_unjudged
-from optest.report.digest import Digest
+from optest.report.digest import Digest, Fault, version_of
 from optest.report.failures import Failure, plainest_first
 from optest.report.marks import MARKS
 from optest.report.tables import entry_of, ordered_dtypes, ordered_titles, title_of
@@ -47,6 +47,7 @@ def index(digest: Digest) -> str:
     columns: dict[str, list[Any]] = {
         "state": [RANK[verdict.state] for verdict in verdicts],
         "caveat": [int(verdict.caveat) for verdict in verdicts],
+        "off": [int(verdict.switched_off) for verdict in verdicts],
         "dynamic": [int(bool(check.dynamic)) for check in checks],
     }
     names: dict[str, list[str]] = {"state": list(STATES), "dynamic": ["static", "dynamic"]}
@@ -75,10 +76,18 @@ def index(digest: Digest) -> str:
         "fields": _FIELDS,
         "starts": _starts(verdicts),
         "marks": {state: mark._asdict() for state, mark in MARKS.items()},
+        "faults": {visible(fault.id, block=True): _owner(fault, digest) for fault in digest.faults},
         "accuracy": [_figures(verdict) for verdict in verdicts],
         "failures": [_failure(failure, positions, verdicts) for failure in digest.failures[:MOST_FAILURES]],
     }
     return _embed(line("index", values))
+
+
+def _owner(fault: Fault, digest: Digest) -> str:
+    """Whose fault it is. An entry that names releases of the backend is about the backend."""
+    backend, releases = fault.entry.get("backend", ""), fault.entry.get("version")
+    here = f"{backend} {version_of(digest.run, backend)}".strip()
+    return visible(f"{here}, recorded for the releases {releases}" if releases else f"the op as it runs on {here}")
 
 
 def _figures(verdict: CheckState) -> list[Any] | int:
@@ -135,8 +144,9 @@ def _abridged(verdicts: Iterable[CheckState]) -> set[int]:
     """The ids of the records that lose their script and error map. Ops take turns, and checks before their probes."""
     turns: Counter[tuple[int, str, str]] = Counter()
     queue: list[tuple[int, int, int, int]] = []
-    for check, _, _, records in verdicts:
-        heavy = [record for record in records if record.script or record.error_map]
+    for verdict in verdicts:
+        check = verdict.check
+        heavy = [record for record in verdict.records if record.script or record.error_map]
         for position, record in enumerate(_ordered(heavy)):
             turns[position, check.op, check.backend] += 1
             queue.append((position, turns[position, check.op, check.backend], len(queue), id(record)))

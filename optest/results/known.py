@@ -32,6 +32,7 @@ _SINGLE: dict[str, type] = {
     **dict.fromkeys(("id", "backend", "version", "kind", "reason", "message", "input", "observed", "right"), str),
     "intermittent": bool,
     "max_error": float,
+    "max_share": float,
 }
 # What an entry that names no route is about. A failure on another has a cause of its own until someone has looked.
 _FIRST_ROUTES = ("kernel", "composite")
@@ -72,6 +73,8 @@ class KnownFault:
     message: str = ""
     # The largest relative error of a wrong value that it explains.
     max_error: float | None = None
+    # The largest share of an array's elements that may be wrong.
+    max_share: float | None = None
     input: str = ""
     observed: str = ""
     right: str = ""
@@ -119,6 +122,7 @@ class KnownFault:
             and _among((record.worst or {}).get("name"), self.name)
             and self.message in record.message
             and (self.max_error is None or (record.error or 0.0) <= self.max_error)
+            and (self.max_share is None or record.wrong_share <= self.max_share)
         )
 
 
@@ -217,6 +221,8 @@ def _value(key: str, given: Any) -> Any:
     items = given if key in _LISTS and isinstance(given, list) else [given]
     if not items:
         raise UsageError(f"{key!r} is an empty list; name a value, or leave the key out")
+    if key == "max_share" and not (type(given) in (int, float) and 0 < given <= 1):
+        raise UsageError(f"'max_share' must be above 0 and at most 1, such as 0.25 for a quarter, not {given!r}")
     if expected is float and type(given) in (int, float) and 0 < given < float("inf"):
         return float(given)
     for item in items:
@@ -234,6 +240,17 @@ def _value(key: str, given: Any) -> Any:
         except InvalidSpecifier:
             raise UsageError(f"version {given!r} is not a range; write it like '==3.3.1' or '>=3.0,<3.4'") from None
     return tuple(items) if key in _LISTS else given.strip() if expected is str else given
+
+
+def wide(run: Run) -> set[str]:
+    """The ids of the entries that switch their checks off."""
+    return {name for name, values in run.faults.items() if _is_wide(values)}
+
+
+def _is_wide(entry: Mapping[str, Any]) -> bool:
+    """Whether it would explain a result of all zeros, on any probe."""
+    is_bounded = any(entry.get(key, 1) < 1 for key in ("max_error", "max_share"))
+    return "value" in entry.get("symptom", ()) and not is_bounded and "*" in entry.get("probe", "*")
 
 
 def stale(run: Run) -> list[str]:

@@ -112,7 +112,7 @@ class Record:
     worst: dict[str, Any] | None = None
     # For a wrong finite value: the largest relative error.
     error: float | None = None
-    # {"count": elements wrong, "of": elements compared}, where that is known.
+    # {"count": elements wrong, "of": elements compared}, where that is known. "partial" is 1 if not all were.
     wrong: dict[str, int] | None = None
     # Where the errors lie: {"shape": the array's, "cells": up to 32 rows of up to 32 digits}. Leading axes are rows.
     # A digit is the worst of its block: 0 is within tolerance, n is up to 10**n times the tolerance, 9 is beyond.
@@ -127,6 +127,12 @@ class Record:
     @property
     def faults(self) -> list[str]:
         return [self.fault, *self.other_faults] if self.fault else []
+
+    @property
+    def wrong_share(self) -> float:
+        """Of the wrong array's elements. All may be wrong where they were not all counted."""
+        wrong = self.wrong or {}
+        return wrong["count"] / wrong["of"] if wrong.get("of") and not wrong.get("partial") else 1.0
 
     @property
     def applies(self) -> bool:

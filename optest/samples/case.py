@@ -17,13 +17,14 @@ from optest.backends import modules
 from optest.backends.autocast import Autocast
 from optest.backends.base import Function, Wrap
 from optest.backends.contents import afresh
+from optest.backends.rules import GradientRule
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples.errors import BadCall
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
-from optest.samples.template import Template, places
+from optest.samples.template import Template, mapped, places
 
 # What `mutates` calls the cotangents.
 COTANGENTS = "out_grad"
@@ -90,6 +91,7 @@ class Case:
     reference: Reference | None
     python_api: Mapping[str, Callable[..., Any]]
     composite_api: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    composite_grad_api: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     dtypes: tuple[str, ...] = ("float64", "float32")
     # For each output its dtype, or None for the usual one.
     out_dtypes: tuple[str | None, ...] = ()
@@ -179,6 +181,10 @@ class Case:
         check_prim = self.check_prim or "composite" in routes
         same = (further, check_prim) == (self.routes, self.check_prim)
         return self if same else replace(self, routes=further, check_prim=check_prim)
+
+    def gradient_rule(self, backend: str) -> GradientRule:
+        positions = {name: mapped(lambda hole, _: hole.position, at) for name, at in self.signature.places.items()}
+        return GradientRule(self.composite_grad_api[backend], lambda *x: self.template.fill(x)[1], positions)
 
     def flat(self, function: Callable[..., Any], wrap: Wrap = lambda function: function) -> Function:
         """A function with the op's arguments, as one that takes the inputs by position and returns a tuple.

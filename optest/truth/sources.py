@@ -13,6 +13,7 @@ from optest.backends import Backend, Outcome, Program
 from optest.backends.base import Composition, Function
 from optest.backends.noise import Noise
 from optest.backends.resident import forms, placed, widened
+from optest.backends.rules import GRADIENT_RULE
 from optest.backends.slices import Sliced, cut
 from optest.errors import CaseError, Unsupported, tried
 from optest.results.options import Observer, Options
@@ -191,6 +192,9 @@ class Sources:
 
 def variants(case: Case, backend: Backend, route: str, order: int) -> tuple[str, ...]:
     offered = backend.variants(route, order, backend.name in case.composite_api) if route in backend.routes else ()
+    if route == "composite" and backend.name in case.composite_grad_api:
+        # The case's own rule is what is under test, and not those that the framework may have for the op.
+        offered = offered * (backend.name in case.composite_api) + (GRADIENT_RULE,) * bool(order)
     return case.choose_variants(route, order, offered) if case.choose_variants else offered
 
 
@@ -204,6 +208,7 @@ def route_request(case: Case, backend: str, route: str, variant: str, transform:
         variant=variant,
         own_composite=own,
         kernel=kernel if own else None,
+        gradient=case.gradient_rule(backend) if variant == GRADIENT_RULE else None,
         wrapped=lambda wrap: transform.sharing(case.flat(case.python_api[backend], wrap)),
         blacklist=case.blacklist if route == "composite" else (),
         **fields,

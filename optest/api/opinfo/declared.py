@@ -23,6 +23,10 @@ def read(case: Any, name: str) -> Case:
     own = {x for base in cls.__mro__ if "optest_case" not in vars(base) for x in vars(base)} | set(vars(case))
     if clash := own & {"inputs", "attrs", "reference", "sweep", "errors", "mutates", "dynamic_shapes", "no_grad_set"}:
         raise CaseError(f"opinfo supplies the inputs and the reference, so leave {min(clash)} out")
+    if case.composite_grad_api:
+        raise CaseError(
+            "an entry's inputs have no names for composite_grad_api to take; declare inputs in place of opinfo"
+        )
     if callable(case.python_api) or {*case.python_api} != {"torch"}:
         raise CaseError('with opinfo, python_api takes PyTorch\'s tensors; write python_api = {"torch": my_op}')
     supported = database.dtype_names(entry.supported_dtypes("cpu")) or ("float32",)

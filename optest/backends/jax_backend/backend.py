@@ -173,7 +173,7 @@ def _options() -> dict[str, Any]:
 
 def _on_route(request: Request, examples: Sequence[np.ndarray]) -> tuple[Function, str]:
     if request.route == "composite":
-        return composite_route(request, specs(examples[: request.arity]))
+        return composite_route(request, specs(examples))
     if request.route == "vmap":
         return batched(request, jax.vmap, vjp), "The function ran under jax.vmap."
     if request.route == "jvp":

@@ -9,7 +9,9 @@ from importlib import import_module
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from optest.backends import rules
 from optest.backends.base import Function, Request, derivative
 from optest.backends.framework import first_line
 from optest.backends.jax_backend import private
@@ -57,8 +59,11 @@ def _trace(function: Function, inputs: Sequence[Any]) -> Any:
     return jax.make_jaxpr(lambda *arguments: function(*arguments))(*inputs)
 
 
-def composite_route(request: Request, inputs: Sequence[Any]) -> tuple[Function, str]:
+def composite_route(request: Request, arguments: Sequence[Any]) -> tuple[Function, str]:
     """The derivative on the composite route, and its proof."""
+    inputs = arguments[: request.arity]
+    if request.gradient:
+        return rules.derivative(request, vjp, jnp.zeros_like), _proof_of_rule(request, arguments)
     if request.own_composite:
         _refuse_same_op(request, inputs)
         return derivative(request, vjp), "JAX's autodiff over composite_api." + blacklist_note(request)
@@ -82,6 +87,23 @@ def composite_route(request: Request, inputs: Sequence[Any]) -> tuple[Function, 
     return derivative(replace(request, function=plain), vjp), proof + blacklist_note(request, stripper.honoured)
 
 
+def _proof_of_rule(request: Request, arguments: Sequence[Any]) -> str:
+    refuse_blacklisted(request, range(1, request.order + 1))
+    inputs, first = arguments[: request.arity], rules.derived(replace(request, order=1), vjp, jnp.zeros_like)
+    try:
+        outputs = _trace(request.function, inputs).out_avals
+    except NEEDS_VALUES:
+        outputs = request.function(*(jnp.ones(x.shape, x.dtype) for x in inputs))
+    try:
+        closed = _trace(first, [outputs, *arguments[: request.arity + len(request.outputs)]])
+    except NEEDS_VALUES as error:
+        raise RouteNotTaken(f"{rules.TITLE} cannot be traced: {first_line(error)}") from error
+    equations = [each for each in private.equations(closed.jaxpr) if not private.is_plain_call(each)]
+    names = [private.function_name(x) if private.custom_body(x) else x.primitive.name for x in equations]
+    others = [name for name, x in zip(names, equations, strict=True) if not private.is_primitive(x)]
+    return rules.proof(request, names, others, ()) + blacklist_note(request)
+
+
 def _refuse_same_op(request: Request, inputs: Sequence[Any]) -> None:
     traces = []
     # What cannot be traced is reported by the route that it belongs to.
@@ -90,11 +112,11 @@ def _refuse_same_op(request: Request, inputs: Sequence[Any]) -> None:
     if len(traces) < 2:
         return
     kernel, composite = traces
-    rules = {_identity(equation) for equation in private.equations(composite) if private.custom_body(equation)}
+    called = {_identity(equation) for equation in private.equations(composite) if private.custom_body(equation)}
     for equation in private.equations(kernel):
         # A rule that covers only a part of the kernel, such as a relu inside it, is a fair building block.
         body = private.custom_body(equation)
-        if body and _identity(equation) in rules and _work(body.jaxpr) == _work(kernel):
+        if body and _identity(equation) in called and _work(body.jaxpr) == _work(kernel):
             name = private.function_name(equation)
             raise RouteNotTaken(f"composite_api calls {name} with its custom rule, the op that it should decompose")
     if str(kernel) == str(composite):

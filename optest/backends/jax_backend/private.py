@@ -170,7 +170,15 @@ def has_rule_of_jax(equation: Any) -> bool:
     """Whether JAX itself says how the equation is differentiated."""
     if body := custom_body(equation):
         return "/jax/_src/" in str(getattr(body.jaxpr.debug_info, "func_src_info", "")).replace("\\", "/")
-    return bool(plain_body(equation)) or equation.primitive.name in _primitives_of_jax()
+    return bool(plain_body(equation)) or is_primitive(equation)
+
+
+def is_plain_call(equation: Any) -> bool:
+    return bool(plain_body(equation)) and not custom_body(equation)
+
+
+def is_primitive(equation: Any) -> bool:
+    return equation.primitive.name in _primitives_of_jax()
 
 
 @cache

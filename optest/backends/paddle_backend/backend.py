@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from optest.backends.base import INFERENCE, RECORDED, TWICE, Backend, Given, Program, Request
-from optest.backends.paddle_backend import eager, modes, naming, own, private, reference, scripts, static, tensors
+from optest.backends.paddle_backend import (
+    eager,
+    modes,
+    naming,
+    own,
+    private,
+    reference,
+    rules,
+    scripts,
+    static,
+    tensors,
+)
 from optest.backends.paddle_backend.compiled import CompiledProgram, WatchedProgram
 from optest.backends.paddle_backend.loading import paddle
 from optest.errors import Unsupported, UsageError
@@ -36,6 +47,7 @@ class PaddleBackend(Backend):
     paths = frozenset({RECORDED, INFERENCE, TWICE})
     conditions = frozenset({"poison", "earlier"})
     routes = frozenset({"kernel", "composite", "jvp", "compiled"})
+    unknown_sizes = "In Paddle, x.shape gives -1 for an unknown size, so code that needs one must ask paddle.shape(x)."
 
     def __init__(self, device: str = "cpu") -> None:
         device, self._place = _find_device(device)
@@ -56,6 +68,8 @@ class PaddleBackend(Backend):
             raise Unsupported(f"the Paddle backend has no {request.route} route")
         if request.route == "compiled":
             return CompiledProgram(request, examples, self._place)
+        if request.gradient:
+            return rules.build(request, examples, self._place)
         variants = self.variants(request.route, request.order, request.own_composite)
         if request.variant not in variants and (request.route, request.variant) != ("kernel", naming.PROGRAM):
             raise ValueError(f"variant {request.variant!r} is not one of {variants}")

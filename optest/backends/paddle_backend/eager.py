@@ -65,8 +65,8 @@ class EagerProgram(Program):
             private.set_switches({"eager": self.composite_from is not None and order >= self.composite_from})
             with nullcontext() if logs is None else private.verbose_log(logs):
                 if request.path == TWICE:
-                    _gradients(results, targets, cotangents, again, keep=True)
-                gradients = _gradients(results, targets, cotangents, again)
+                    pulled_back(results, targets, cotangents, again, keep=True)
+                gradients = pulled_back(results, targets, cotangents, again)
             if order > 1:
                 _require_recorded(results, targets, gradients[-earlier:], order - 1)
             results = [
@@ -92,15 +92,15 @@ def _tangents(request: Request, arguments: list[Any]) -> Sequence[Any]:
     cotangents = [paddle.ones_like(output).detach() for output in outputs]
     for cotangent in cotangents:
         cotangent.stop_gradient = False
-    found = _gradients(outputs, targets, cotangents, True)
+    found = pulled_back(outputs, targets, cotangents, True)
     gradients = [paddle.zeros(x.shape, x.dtype) if dx is None else dx for x, dx in zip(targets, found, strict=True)]
     with refusals.partial_rules():
-        tangents = _gradients(gradients, cotangents, arguments[request.arity :], False)
+        tangents = pulled_back(gradients, cotangents, arguments[request.arity :], False)
     _require_recorded(gradients, cotangents, tangents, 1)
     return [paddle.zeros(y.shape, y.dtype) if dy is None else dy for y, dy in zip(outputs, tangents, strict=True)]
 
 
-def _gradients(
+def pulled_back(
     results: Sequence[Any], targets: list[Any], cotangents: list[Any], again: bool, keep: bool = False
 ) -> list[Any]:
     outputs: list[Any] = []

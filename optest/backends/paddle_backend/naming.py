@@ -20,6 +20,21 @@ _GLUE = frozenset(
     | {"reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "slice", "stack", "concat"}
 )
 
+# What Paddle's composite rules may be written in. Its wheel has no list; this follows primitive.yaml in its source.
+PRIMITIVES = frozenset(
+    """
+    abs acos acosh add angle argmax argmin argsort as_complex as_real as_strided asin asinh assign assign_out atan atanh
+    bernoulli bitwise_and bitwise_not bitwise_or bitwise_xor cast ceil complex concat conj cos cosh cummax cummin
+    cumprod cumsum diag_embed diagonal digamma dirichlet divide einsum elementwise_pow empty equal erf erfinv exp expand
+    expm1 flip floor fmax fmin frac full_with_tensor gather gather_nd gaussian greater_equal greater_than imag isfinite
+    isinf isnan kron kthvalue less_equal less_than lgamma linspace log log1p logcumsumexp logit logspace logsumexp
+    masked_select matmul max maximum min minimum multiply not_equal pad poisson pow prod put_along_axis randint real
+    reduce_as remainder repeat_interleave reshape roll round rsqrt scale scatter scatter_nd scatter_nd_add searchsorted
+    sigmoid sign sin sinh slice sort split sqrt squeeze subtract sum take_along_axis tan tanh tile topk transpose
+    tril_indices triu_indices trunc unbind uniform unique_consecutive unsqueeze where
+    """.split()
+)
+
 
 def plain(name: str) -> str:
     """An op's name without its dialect or the mark of its in-place form."""
@@ -34,12 +49,16 @@ def blacklist_of(request: Request) -> frozenset[str]:
     return frozenset(map(plain, request.blacklist))
 
 
+def computing(traced: Iterable[str]) -> list[str]:
+    return [name for name in dict.fromkeys(traced) if name not in _CONSTANTS and not name.startswith(_STRUCTURE)]
+
+
 def judged(op: str, traced: Iterable[str]) -> list[str]:
     """Which of the traced ops a case named `op` is about.
 
     That is the op of that name; or those that share its words, as `elementwise_pow` does with `pow`; or all but glue.
     """
-    names = [name for name in dict.fromkeys(traced) if name not in _CONSTANTS and not name.startswith(_STRUCTURE)]
+    names = computing(traced)
     if plain(op) in names:
         return [plain(op)]
     if custom := [name for name in names if name.startswith(_CUSTOM)]:

@@ -78,8 +78,9 @@ def partial_rules() -> Iterator[None]:
         raise
 
 
-def _untraceable(reason: str) -> Unsupported:
-    return Unsupported(f"the function cannot be traced into a static program: {reason}")
+class Untraceable(Unsupported):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the function cannot be traced into a static program: {reason}")
 
 
 @contextmanager
@@ -87,7 +88,7 @@ def _eager_operators_refused() -> Iterator[None]:
     """In static mode, an operator of an eager tensor that the function captured would crash the process."""
 
     def refuse(*_: object) -> NoReturn:
-        raise _untraceable(_HOLDS_TENSOR)
+        raise Untraceable(_HOLDS_TENSOR)
 
     own = vars(paddle.Tensor)
     saved = {name: own[name] for name in _OPERATORS if name in own}
@@ -108,8 +109,8 @@ def call_traced(function: Function, arguments: Sequence[Any]) -> list[Any]:
     except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
         for pattern, reason in _UNTRACEABLE.items():
             if re.search(pattern, str(error)):
-                raise _untraceable(reason) from error
+                raise Untraceable(reason) from error
         raise
     if not all(isinstance(result, paddle.pir.Value) for result in results):
-        raise _untraceable("a result is not a traced value")
+        raise Untraceable("a result is not a traced value")
     return results

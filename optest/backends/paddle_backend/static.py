@@ -12,7 +12,7 @@ from optest.backends.base import Request
 from optest.backends.paddle_backend import naming, private, refusals
 from optest.backends.paddle_backend.modes import mode
 from optest.backends.paddle_backend.naming import listed
-from optest.backends.paddle_backend.tracing import StaticProgram, Trace, names, trace
+from optest.backends.paddle_backend.tracing import ONE_PROGRAM, StaticProgram, Trace, names, trace
 from optest.errors import RouteNotTaken, Unsupported
 
 
@@ -21,7 +21,7 @@ def build(request: Request, examples: Sequence[np.ndarray], place: Any) -> Stati
     with mode(place, static=True, blacklist=naming.blacklist_of(request)), refusals.recognised(examples):
         traced, proof = route(request, examples)
         if request.shapes is not None:
-            proof += " One program, traced with -1 for each unknown size, ran every size."
+            proof += f" {ONE_PROGRAM}"
         return StaticProgram(traced, place, proof)
 
 

@@ -17,6 +17,7 @@ from optest.backends.paddle_backend.modes import mode, without_call_stacks
 from optest.errors import Unsupported
 
 _CLUTTER = re.compile(r'(?:stop_gradient:\[[^\]]*\]|place:Place\([^)]*\)|comp_op_name:"[^"]*"),?')
+ONE_PROGRAM = "One program, traced with -1 for each unknown size, ran every size."
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def names(ops: Sequence[Any]) -> list[str]:
     return [naming.plain(op.name()) for op in ops]
 
 
-def _declare(position: int, shape: Sequence[int | Unknown], example: np.ndarray) -> Any:
+def declare(position: int, shape: Sequence[int | Unknown], example: np.ndarray) -> Any:
     tensors.encode(example)
     sizes = [-1 if isinstance(size, Unknown) else size for size in shape]
     if any(size < -1 for size in sizes):
@@ -58,24 +59,23 @@ def _zeros_like(value: Any) -> Any:
     return zeros
 
 
-def _gradients(results: Sequence[Any], targets: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def gradients(results: Sequence[Any], targets: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
     live = [pair for pair in zip(results, cotangents, strict=True) if not pair[0].stop_gradient]
-    gradients = [None] * len(targets)
+    found = [None] * len(targets)
     if live:
-        gradients = private.static_gradients([pair[0] for pair in live], targets, [pair[1] for pair in live])
+        found = private.static_gradients([pair[0] for pair in live], targets, [pair[1] for pair in live])
     return [
-        _zeros_like(target) if gradient is None else gradient
-        for target, gradient in zip(targets, gradients, strict=True)
+        _zeros_like(target) if gradient is None else gradient for target, gradient in zip(targets, found, strict=True)
     ]
 
 
-def _distinct(results: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+def distinct(results: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
     """Paddle keeps one cotangent for each value, so a result that is there twice would lose one."""
-    distinct: list[Any] = []
+    found: list[Any] = []
     for result in results:
-        repeated = any(result.is_same(other) for other in (*arguments, *distinct))
-        distinct.append(paddle.assign(result) if repeated else result)
-    return distinct
+        repeated = any(result.is_same(other) for other in (*arguments, *found))
+        found.append(paddle.assign(result) if repeated else result)
+    return found
 
 
 def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool = False, rules: bool = False) -> Trace:
@@ -84,7 +84,7 @@ def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool =
     block = program.global_block()
     shapes = request.shapes or [example.shape for example in examples[: request.arity]]
     with paddle.static.program_guard(program, startup), without_call_stacks():
-        arguments = [_declare(position, shape, examples[position]) for position, shape in enumerate(shapes)]
+        arguments = [declare(position, shape, examples[position]) for position, shape in enumerate(shapes)]
         targets = [arguments[position] for position in request.wrt] if request.order else []
         for target in targets:
             target.stop_gradient = False
@@ -92,7 +92,7 @@ def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool =
         traced = [Step(naming.plain(op.name()), op.id(), private.has_forward_rule(op)) for op in block.ops]
         if decompose and any(step.has_rule for step in traced):
             private.set_switches({"forward": True})
-            results = private.decompose(program, _distinct(results, arguments))
+            results = private.decompose(program, distinct(results, arguments))
         private.set_switches({"forward": False, "backward": rules})
         stages = [block.ops]
         if request.order:
@@ -101,20 +101,20 @@ def trace(request: Request, examples: Sequence[np.ndarray], *, decompose: bool =
         owners = results
         for order in range(1, request.order + 1):
             if order > 1:
-                _require_differentiable(stages[-1])
-            results = _distinct(results, arguments)
+                require_differentiable(stages[-1])
+            results = distinct(results, arguments)
             first = len(arguments)
-            cotangents = [_declare(at, owner.shape, examples[at]) for at, owner in enumerate(owners, first)]
+            cotangents = [declare(at, owner.shape, examples[at]) for at, owner in enumerate(owners, first)]
             for cotangent in cotangents:
                 cotangent.stop_gradient = order == request.order
             earlier = {op.id() for op in block.ops}
-            results = _gradients(results, targets, cotangents)
+            results = gradients(results, targets, cotangents)
             stages.append([op for op in block.ops if op.id() not in earlier])
             arguments, owners, targets = arguments + cotangents, targets, targets + cotangents
-        return Trace(program, startup, arguments, _distinct(results, arguments), traced, stages)
+        return Trace(program, startup, arguments, distinct(results, arguments), traced, stages)
 
 
-def _require_differentiable(ops: Sequence[Any]) -> None:
+def require_differentiable(ops: Sequence[Any]) -> None:
     """Paddle would treat the results of some gradient kernels as constants, and drop their terms in silence."""
     for op, name in zip(ops, names(ops), strict=True):
         if name.endswith("_grad") and not private.has_gradient(op):

@@ -8,13 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
+
+from optest.backends import rules
 from optest.backends.base import Function, Request, derivative
 from optest.backends.op_names import blacklist_note, blacklisted, names_at, plain_name, refuse_blacklisted
+from optest.backends.torch_backend import private
 from optest.backends.torch_backend.autograd import vjp
 from optest.backends.torch_backend.lowering import Ledger, Lowering, with_decomposed_forward
 from optest.backends.torch_backend.ops import (
     Survey,
     has_rule,
+    is_glue,
     is_primitive,
     is_view_gradient,
     listing,
@@ -53,6 +58,8 @@ class _Blacklist:
 
 def composite_route(request: Request, tensors: Sequence[Any]) -> Route:
     inputs = tensors[: request.arity]
+    if request.gradient:
+        return _by_rule(request, tensors)
     if request.own_composite:
         return _own(request, inputs)
     # Replacing the forward replaces every gradient too. Replacing the backward leaves the forward a kernel.
@@ -66,6 +73,24 @@ def composite_route(request: Request, tensors: Sequence[Any]) -> Route:
 
 def _custom_names(functions: frozenset[Any], ops: Sequence[Any]) -> str:
     return ", ".join(sorted(kind.__name__.removesuffix("Backward") for kind in functions)) or listing(ops)
+
+
+def _by_rule(request: Request, tensors: Sequence[Any]) -> Route:
+    def handle(op: Any, args: Any, kwargs: Any) -> Any:
+        ops.append(op)
+        return op(*args, **kwargs)
+
+    refuse_blacklisted(request, range(1, request.order + 1))
+    ops: list[Any] = []
+    outputs = request.function(*tensors[: request.arity])
+    first = rules.derived(replace(request, order=1), vjp, torch.zeros_like)
+    with private.intercept(handle):
+        first(outputs, *tensors[: request.arity + len(request.outputs)])
+    names = {op: str(op.overloadpacket) for op in ops}
+    others = [names[op] for op in ops if not (is_primitive(op) or is_glue(op))]
+    kernels = [names[op] for op in ops if plain_name(name_of(op)) in names_at(request.op, range(1, 2))]
+    proof = rules.proof(request, names.values(), others, kernels) + blacklist_note(request)
+    return Route(rules.derivative(request, vjp, torch.zeros_like), proof, "\n".join(map(str, ops)))
 
 
 def _own(request: Request, inputs: Sequence[Any]) -> Route:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from optest.backends import rules
 from optest.backends.base import Outcome, Program, Request
 from optest.backends.framework import first_line
 from optest.backends.sizes import argument_shapes, describe_group, shapes_with, unknown_sizes
@@ -103,12 +104,12 @@ class DynamicProgram(Program):
 
     def _culprit(self, arrays: Sequence[np.ndarray], sizes: dict[str, int], name: str) -> str:
         """Say where a size was fixed. For a formula written in C++ no Python stack would show it."""
-        symbols, places = private.Symbols(), []
+        symbols, places, rule = private.Symbols(), [], self._request.gradient and rules.TITLE
 
         def watch(op: Any, args: Any, kwargs: Any) -> Any:
             if symbols.is_number(name):
                 node = private.running_backward()
-                places.append(f", in {node.name()}" if node else ", in the forward")
+                places.append(f", in {node.name()}" if node else f", in {rule or 'the forward'}")
             return op(*args, **kwargs)
 
         with _tracing():

@@ -52,12 +52,22 @@ function openPanel(which) {
 
 function goToSection(name, changes = {}) {
   go({ ...changes, section: name });
-  byId(name).scrollIntoView();
+  enter(byId(name));
+}
+
+// The Tab key then goes on from there.
+function enter(section) {
+  section.tabIndex = -1;
+  section.focus({ preventScroll: true });
+  section.scrollIntoView();
 }
 
 function readAddress() {
   typing = false;
   showView(new URLSearchParams(location.hash.slice(1)));
+  const isAboutMatrix = drawn || !byId("not-here").hidden;
+  const section = byId(current.get("section")) ?? (isAboutMatrix && byId("matrix-section"));
+  if (section && !dialog.open) enter(section);
 }
 
 addEventListener("hashchange", readAddress);
@@ -78,4 +88,3 @@ document.addEventListener("click", (event) => {
 });
 
 readAddress();
-byId(current.get("section"))?.scrollIntoView();

@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 // A check is a position in each of the columns; `names` says what a column's numbers stand for.
-const { columns, names, fields, starts, marks, failures, accuracy } = JSON.parse(byId("index").textContent);
+const { columns, names, fields, starts, marks, failures, faults, accuracy } = JSON.parse(byId("index").textContent);
 const nameOf = (column, check) => names[column][columns[column][check]];
 const allChecks = Array.from(columns.state.keys());
 const PASSED = names.state.indexOf("passed");
@@ -42,13 +42,16 @@ function tally(checks) {
   let worst = names.state.length;
   let passed = 0;
   let caveat = false;
+  let off = false;
   for (const check of checks) {
     worst = Math.min(worst, columns.state[check]);
     passed += columns.state[check] === PASSED;
     caveat ||= columns.caveat[check] === 1;
+    off ||= columns.off[check] === 1;
   }
   const words = `${passed.toLocaleString("en")} of ${counted(checks.length, "check")} passed`;
-  return { state: worst === PASSED && caveat ? "passed_in_part" : names.state[worst], words };
+  const marked = { passed: caveat && "passed_in_part", known: off && "switched_off" };
+  return { state: marked[names.state[worst]] || names.state[worst], words };
 }
 
 const chunkElements = document.getElementsByClassName("chunk");
@@ -90,6 +93,20 @@ function useTheme(dark) {
   byId("theme").textContent = dark ? "Light theme" : "Dark theme";
 }
 
-useTheme(systemIsDark.matches);
-systemIsDark.addEventListener("change", () => useTheme(systemIsDark.matches));
-byId("theme").addEventListener("click", () => useTheme(document.documentElement.style.colorScheme !== "dark"));
+// A sandboxed frame has no storage, and then keeps its theme only until it is reloaded.
+function chosenTheme(choice) {
+  try {
+    if (choice) localStorage.setItem("optest-theme", choice);
+    return localStorage.getItem("optest-theme");
+  } catch {
+    return choice;
+  }
+}
+
+const showTheme = (chosen = chosenTheme()) => useTheme(chosen ? chosen === "dark" : systemIsDark.matches);
+
+showTheme();
+systemIsDark.addEventListener("change", () => showTheme());
+byId("theme").addEventListener("click", () => {
+  showTheme(chosenTheme(document.documentElement.style.colorScheme === "dark" ? "light" : "dark"));
+});

@@ -28,8 +28,7 @@ function groupName(keys, check) {
 
 const searchWords = () => form.elements.search.value.toLowerCase().split(/\s+/).filter(Boolean);
 
-function chosenChecks() {
-  const deselected = form.elements.deselected?.checked || form.elements.state.value === "deselected";
+function chosenChecks(deselected = form.elements.deselected?.checked || form.elements.state.value === "deselected") {
   let checks = deselected ? allChecks : allChecks.filter((check) => columns.state[check] !== DESELECTED);
   for (const name of FILTERS) {
     const choice = form.elements[name].selectedIndex - 1;
@@ -160,10 +159,14 @@ function draw() {
 
   matrix.querySelector("tbody button")?.setAttribute("tabindex", "0");
   byId("nothing").hidden = rows.length > 0;
+  const leftOut = rows.length || wanted >= 0 ? [] : chosenChecks(true);
+  const hint = ` ${counted(leftOut.length, "deselected check")} would: this run left them out. Tick "Show deselected" to see them.`;
+  byId("nothing").textContent = `No check matches.${leftOut.length ? hint : ""}`;
   byId("scroller").scrollTop = 0;
   const all = allChecks.filter((check) => columns.state[check] !== DESELECTED).length;
-  const selected = checks.filter((check) => columns.state[check] !== DESELECTED).length;
-  const more = checks.length > selected ? `, and ${(checks.length - selected).toLocaleString("en")} deselected` : "";
+  const hits = wanted < 0 ? checks : checks.filter((check) => columns.state[check] === wanted);
+  const selected = hits.filter((check) => columns.state[check] !== DESELECTED).length;
+  const more = hits.length > selected ? `, and ${(hits.length - selected).toLocaleString("en")} deselected` : "";
   byId("shown").textContent = (selected < all ? `${selected.toLocaleString("en")} of ` : "") + counted(all, "check") + more;
   showOtherHits();
 }

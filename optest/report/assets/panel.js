@@ -3,7 +3,7 @@
 const dialog = byId("detail");
 const ITEMS_AT_ONCE = 40;
 const ABRIDGED = "So much failed in this run that the script and error map of this record are only in results.jsonl.";
-const WRONG = ["crashed", "failed", "known"];
+const WRONG = ["crashed", "failed", "known", "switched_off"];
 // Reasons are gathered from this many checks at most, since each may mean unpacking a chunk.
 const MOST_EXPLAINED = 200;
 
@@ -139,22 +139,43 @@ function facts(record) {
   return element("dl", {}, rows.filter(([, value]) => value).flatMap(pair));
 }
 
-function evidence(id) {
-  const entry = Array.from(document.querySelectorAll("#faults .fault")).find((node) => node.dataset.fault === id);
-  return entry?.cloneNode(true);
+const entryOf = (id) => Array.from(document.querySelectorAll("#faults .fault")).find((node) => node.dataset.fault === id);
+
+// A known record's message starts with its entry's reason, which the top of the panel gives once.
+function messageOf({ message, fault }) {
+  const reason = (fault && entryOf(fault)?.querySelector(".reason").textContent) || "";
+  return message.startsWith(reason) ? message.slice(reason.length).trimStart() : message;
+}
+
+// Whose faults these are, and what goes wrong.
+async function knownFaults(checks) {
+  const ids = new Set();
+  for (const check of checks.slice(0, MOST_EXPLAINED)) {
+    for (const { fault } of await recordsOf(check)) if (entryOf(fault)) ids.add(fault);
+  }
+  const item = (id) =>
+    element(
+      "div",
+      { class: "known-fault banner known" },
+      element("p", {}, element("strong", {}, `A known fault of ${faults[id]}.`), " It does not fail the run."),
+      element("p", {}, entryOf(id).querySelector(".reason").textContent),
+      entryOf(id).querySelector(".evidence")?.cloneNode(true),
+      element("p", { class: "quiet" }, "Its entry is ", element("code", {}, id), entryOf(id).querySelector(".wide") && `: ${marks.switched_off.meaning}`, "."),
+    );
+  return ids.size > 0 && element("div", {}, Array.from(ids).slice(0, 10).map(item));
 }
 
 function recordView(record, open) {
   const name = record.variant ? `${record.probe} (${record.variant})` : record.probe;
-  const why = record.status === "passed" ? "" : record.message.slice(0, 200);
+  const message = messageOf(record);
+  const why = record.status === "passed" ? "" : message.slice(0, 200);
   const summary = [
     badge(record.status),
     element("span", { class: "title" }, element("code", {}, name), element("span", { class: "quiet" }, ` ${why}`)),
     usage([record]),
   ];
   const content = () => [
-    record.message && element("pre", { class: `message ${record.status}`, tabindex: "0" }, record.message),
-    record.fault && evidence(record.fault),
+    message && element("pre", { class: `message ${record.status}`, tabindex: "0" }, message),
     errorMap(record.error_map),
     download(record),
     record.abridged && element("p", { class: "quiet" }, ABRIDGED),
@@ -181,7 +202,7 @@ async function checkView(check, first) {
       element("br"),
       element("span", { class: "quiet" }, nameOf("case", check), resolution && ` · ${resolution}`),
     ),
-    usage(records),
+    usage(state === "passed" || WRONG.includes(state) ? records : []),
   ];
   const content = () => {
     if (!records.length) return element("p", { class: "quiet" }, `${marks[state].name}: ${marks[state].meaning}.`);
@@ -202,7 +223,7 @@ async function reasons(checks, state) {
     for (const { status, message, probe, variant } of parts) {
       const part = probe === "base" ? variant : `probe ${probe}`;
       const what = `${nameOf("backend", check)} ${nameOf("place", check)}${part ? ` (${part})` : ""}`;
-      found.push({ status, message, what });
+      found.push({ status, message, what, where: nameOf("case", check) });
     }
   }
   if (!found.length) return null;
@@ -211,8 +232,10 @@ async function reasons(checks, state) {
       "li",
       {},
       element("strong", {}, some(own.map((each) => each.what), 4)),
-      ` was not judged: ${marks[own[0].status].meaning} (${marks[own[0].status].name}).`,
-      own[0].message && element("pre", {}, own[0].message),
+      " of the case ",
+      element("strong", {}, some(own.map((each) => each.where), 4)),
+      ` was not judged (${marks[own[0].status].name})`,
+      own[0].message ? [":", element("pre", {}, own[0].message)] : `: ${marks[own[0].status].meaning}.`,
     );
   const groups = Array.from(groupBy(found, (each) => `${each.status} ${each.message}`).values());
   const lead = state === "passed_in_part" && element("p", {}, `All that was judged was right, but ${marks[state].meaning}.`);
@@ -230,6 +253,9 @@ function checksToShow(which) {
 
 function showPanel(which) {
   const checks = checksToShow(which);
+  const asked = "failure" in which ? `failure ${which.failure}` : Object.values(which).join(", ");
+  byId("not-here").textContent = `The link asks for ${asked}, which this report does not have among the checks shown.`;
+  byId("not-here").hidden = checks.length > 0 || !asked;
   if (!checks.length) return dialog.close();
   const failure = failures[which.failure - 1];
   const { state, words } = tally(checks);
@@ -242,7 +268,7 @@ function showPanel(which) {
   const fill = async () => {
     const why = !WRONG.includes(state) && (await reasons(checks, state));
     const list = element("div");
-    body.append(why || "", list);
+    body.append(why || (await knownFaults(checks)) || "", list);
     await fillList(list, checks, (check, position) => checkView(check, position || why ? undefined : (failure?.record ?? 0)));
   };
   fill().catch((error) => body.append(element("p", { class: "banner failed" }, `These records could not be read: ${error}`)));
