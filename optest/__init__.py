@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from optest import prim
+    from optest.api.answers.judging import verify
     from optest.api.function import check
     from optest.api.op_test import OpTest
     from optest.backends.lazy import lazy_import
@@ -37,11 +38,13 @@ __all__ = [
     "check",
     "lazy_import",
     "prim",
+    "verify",
 ]
 
 _HOMES = {
     "OpTest": "api.op_test",
     "check": "api.function",
+    "verify": "api.answers.judging",
     "Tolerance": "results.tolerance",
     "Raises": "samples.errors",
     "lazy_import": "backends.lazy",

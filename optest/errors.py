@@ -58,6 +58,10 @@ class RouteNotTaken(Exception):
     """A program is not what its route claims: it fell back to a kernel, or fixed an unknown size."""
 
 
+class Died(Exception):
+    """The code under test runs in a process of its own, which crashed, ended or hung."""
+
+
 def is_machine_error(error: BaseException) -> bool:
     """Whether memory ran out or a device failed. That says nothing about the inputs, so it must never excuse any."""
     if isinstance(error, MemoryError) or _OF_THE_MACHINE.search(f"{type(error).__name__}: {error}"):

@@ -11,15 +11,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from optest.backends import effort
 from optest.backends.choices import Reordering
 from optest.backends.far_apart import far_apart
 from optest.backends.guards import ZERO
 from optest.backends.noise import Noise
-from optest.backends.rules import GradientRule
+from optest.errors import tried
+
+if TYPE_CHECKING:
+    from optest.backends.rules import GradientRule
 
 Function = Callable[..., Sequence[Any]]
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -150,6 +154,10 @@ class Program(ABC):
     @abstractmethod
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
         """Run on copies of the arrays. Results keep the dtype and shape that the framework gave them."""
+
+    def lines_run(self, arrays: Sequence[np.ndarray]) -> int:
+        """How much Python a run takes, whether or not it raises."""
+        return effort.lines_run(lambda: tried(lambda: self.run(arrays)))
 
     def run_noisy(self, arrays: Sequence[np.ndarray], noise: Noise) -> Sequence[np.ndarray] | None:
         """For a reference: the results with noise on each step, if its steps can be seen."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -34,6 +35,34 @@ def _by_name(pairs: Any) -> dict[str, Any]:
     return {name.replace("_orig_mod.", ""): tensor for name, tensor in pairs}
 
 
+def _places(module: Any) -> Iterator[tuple[dict[str, Any], str, Any]]:
+    """Both frameworks keep their tensors in the same private dictionaries. A tied parameter stands in several."""
+    layers = module.modules() if framework_of_module(module) == "torch" else module.sublayers(include_self=True)
+    for layer in layers:
+        yield from [(home, key, x) for home in (layer._parameters, layer._buffers) for key, x in home.items()]
+
+
+@contextmanager
+def substituted(module: Any, own: Any, other: Any) -> Iterator[None]:
+    """Have the module use another tensor in the place of one of its own."""
+    places = [(home, key) for home, key, value in _places(module) if value is own]
+    try:
+        for home, key in places:
+            home[key] = other
+        yield
+    finally:
+        for home, key in places:
+            home[key] = own
+
+
+def make_buffers(module: Any, names: Collection[str]) -> None:
+    """Turn some parameters of a PyTorch module into buffers, which probes leave alone."""
+    for name in names:
+        path, _, key = name.rpartition(".")
+        layer = module.get_submodule(path)
+        layer._buffers[key] = layer._parameters.pop(key).detach()
+
+
 def functional(module: Any, wrap: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
     """A function of a mapping from names to tensors, and then of the module's own arguments.
 
@@ -42,15 +71,7 @@ def functional(module: Any, wrap: Callable[[Any], Callable[..., Any]]) -> Callab
     own = copy.deepcopy(module)
     tensors = {**parameters(own), **buffers(own)}
     names = {id(tensor): name for name, tensor in tensors.items()}
-    layers = list(own.modules() if framework_of_module(module) == "torch" else own.sublayers(include_self=True))
-    # Both frameworks keep these in the same private dictionaries. A tied parameter stands in several.
-    places = [
-        (home, key, names[id(value)])
-        for layer in layers
-        for home in (layer._parameters, layer._buffers)
-        for key, value in home.items()
-        if id(value) in names
-    ]
+    places = [(home, key, names[id(value)]) for home, key, value in _places(own) if id(value) in names]
     floating = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
     run = wrap(own)
 

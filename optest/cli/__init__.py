@@ -8,10 +8,11 @@ import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import optest
-from optest.cli import run, stored
+from optest.cli import run, stored, verify
 from optest.errors import OptestError
 from optest.plugin import options
 
@@ -91,6 +92,11 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     command.add_argument(
         "--tx", action="append", metavar="SPEC", help="an xdist worker, such as popen//python=PATH; may be repeated"
     )
+
+    command = add("verify", partial(verify.verify, run=main), "judge generated kernels in KernelBench's format", {})
+    command.epilog = "Exit status: 0 right; 1 wrong or not judged; 2 a wrong call or a broken problem."
+    command.add_argument("-n", metavar="N", type=_workers, help="worker processes, for folders (default: auto)")
+    verify.add_arguments(command)
 
     command = add("combine", stored.combine, "merge the results of shards or environments", options.JUDGING)
     command.add_argument("folders", nargs="+", metavar="DIR", type=Path)

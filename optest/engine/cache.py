@@ -234,6 +234,8 @@ class Part:
 
         def build() -> Program | Exception:
             try:
+                if self.case.elsewhere:
+                    return self.case.elsewhere(self.case, transform)
                 return self.backend(mode.backend).build(self.request(mode, transform), arguments)
             except (Unsupported, RouteNotTaken, ToolMissing) as refusal:
                 return refusal

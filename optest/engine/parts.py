@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from optest import backends, dtypes
-from optest.backends import modules
+from optest.backends import matching, modules
 from optest.engine import captured, same_op
 from optest.errors import CaseError, tolerating, tried
 from optest.results.options import Options
@@ -64,21 +64,32 @@ def _same(these: list[np.ndarray], those: list[np.ndarray]) -> bool:
 def _of_module(case: Case, function: Any, own: Reference, alone: dict[str, Any], options: Options) -> list[Case]:
     if not modules.has_tensors(function):
         return [_with_written(case, options)]
-    case = replace(case, **alone)
+    assert case.reference is not None
+    case = replace(case, renamed=_renamed(function, case.reference.function), **alone)
     # Of the buffers, only those that the reference updates become inputs, to be compared afterwards.
     found = [_with_written(part, options) for part in _with_parameters(case, function, own, modules.buffers(function))]
     written = {part.signature.slots[at].name for part in found for at in part.written}
     # So do those that are yet to be used, if the reference has them too: they get other values.
     assert case.reference is not None
-    theirs = modules.buffers(case.reference.function)
-    written |= {name for name, x in modules.buffers(function).items() if name in theirs and _is_fresh(x, theirs[name])}
+    theirs, mine = modules.buffers(case.reference.function), modules.buffers(function)
+    written |= {name for name, x in mine.items() if _is_fresh(x, theirs.get(case.renamed.get(name, name)))}
     if modules.buffers(function).keys() <= written or not modules.parameters(function):
         return found
     return [_with_written(part, options) for part in _with_parameters(case, function, own, written)]
 
 
+def _renamed(module: Any, reference: Any) -> dict[str, str]:
+    """Tensors are matched by name if all the names agree, and otherwise by their values, or by order and shape."""
+    renamed: dict[str, str] = {}
+    for tensors in (modules.parameters, modules.buffers):
+        if (mine := tensors(module)).keys() != (theirs := tensors(reference)).keys() and theirs:
+            one, other = ({name: backends.given(x).array for name, x in each.items()} for each in (mine, theirs))
+            renamed |= {name: found.name for name, found in matching.match(one, other, reshapes=False).items()}
+    return renamed
+
+
 def _is_fresh(*buffers: Any) -> bool:
-    arrays = [tried(lambda x=buffer: backends.given(x).array) for buffer in buffers]  # type: ignore[misc]
+    arrays = [tried(lambda x=buffer: None if x is None else backends.given(x).array) for buffer in buffers]  # type: ignore[misc]
     return all(array is not None and calls.is_fresh(array) for array in arrays)
 
 
@@ -86,8 +97,9 @@ def _with_parameters(case: Case, module: Any, own: Reference, updated: Collectio
     assert case.reference is not None
     reference, parameters = case.reference.function, modules.parameters(module)
     theirs = modules.parameters(reference)
-    if theirs and theirs.keys() != parameters.keys():
-        raise CaseError(f"the reference has the parameters {sorted(theirs)}, but the module has {sorted(parameters)}")
+    if theirs and sorted(theirs) != sorted(case.renamed.get(name, name) for name in parameters):
+        shapes = [{name: tuple(x.shape) for name, x in each.items()} for each in (theirs, parameters)]
+        raise CaseError("the reference has the parameters {}, but the module has {}; they must pair up".format(*shapes))
     buffers = {name: x for name, x in modules.buffers(module).items() if name in updated or not parameters}
     given = {name: backends.given(tensor) for name, tensor in {**parameters, **buffers}.items()}
     if clash := given.keys() & case.signature.places.keys():
@@ -124,7 +136,7 @@ def _source(array: np.ndarray, varied: bool, keeps_dtype: bool) -> Any:
 
 def _with_written(case: Case, options: Options) -> Case:
     """An input that the reference writes to is compared afterwards. The contents of the others are free."""
-    if not case.mutates:
+    if not (case.mutates and case.compares_buffers):
         return case
     watching = replace(case, written=case.mutates)
     arrays = case.signature.draw(generator(case.name), case.dtypes[0], case.signature.shapes, declared=True)

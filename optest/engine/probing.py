@@ -15,10 +15,11 @@ from optest.engine.recording import Recorder, of_the_machine, worst_known
 from optest.engine.registration import judge_registration
 from optest.engine.selection import SPARED, Selection
 from optest.engine.trial import Trial
+from optest.explain.messages import circumstances
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.results import terminal
-from optest.results.records import Check, Record
+from optest.results.records import OTHER_SIZES, Check, Record
 from optest.samples import probes
 from optest.samples.sampler import Sample
 from optest.samples.shapes import Resizing
@@ -59,12 +60,16 @@ class Probing:
         goes_on = has_run and base.symptom not in _FINAL_SYMPTOMS
         self.selection.compiled = any(trial.program and trial.program.compiled for trial in self.trials)
         further = [name for name in probes.NAMES[1:] if goes_on and self.selection.applies(name, bool(base.symptom))]
+        if self.case.ends_at_failure and self.recorder.has_failed:
+            further = []
         if further and (wrong := self._on_fewer_rows(base)):
             yield wrong
         elif is_wanted or base.status == "unsupported" or base.symptom == "fallback":
             yield base
         self.recorder.declared_passed = not base.symptom
         for probe in filter(self._begin, further):
+            if self.case.ends_at_failure and self.recorder.has_failed:
+                return
             reason = self.case.skipped_probes.get(probe)
             record = self._probe(probe) if reason is None else self.recorder.record(probe, Verdict("skipped", reason))
             yield from [record] if record else ()
@@ -86,7 +91,9 @@ class Probing:
         with self.part.options.observer.aid("a look at fewer rows") as allowed:
             attempt = trial.attempt(self.sampler.ordinary, "base") if allowed else None
         verdict = attempt.verdict if attempt else Verdict("skipped")
-        if attempt and verdict.failed and verdict.symptom not in ("error", "fallback") and base.status != "failed":
+        if attempt and verdict.failed and self.case.one_size:
+            base.notes += [_set_apart(attempt).verdict.message] * (base.status == "passed")
+        elif attempt and verdict.failed and verdict.symptom not in ("error", "fallback") and base.status != "failed":
             wrong, _ = self.recorder.failure("base", attempt, trial)
             wrong.message += f"\n{_FEWER_ROWS}"
         if verdict.status != "passed" and not (verdict.failed and verdict.symptom == base.symptom):
@@ -151,6 +158,9 @@ class Probing:
         for trial, sample in self._samples(probe):
             if (attempt := trial.attempt(sample, probe)) is None:
                 continue
+            usual = self.sampler.base.shapes, self.sampler.ordinary.shapes
+            if attempt.verdict.failed and self.case.one_size and sample.shapes not in usual:
+                attempt = _set_apart(attempt)
             if attempt.verdict.failed:
                 found, settled = self.recorder.failure(probe, attempt, trial)
                 record = worst_known([record, found]) if record and found.status == "known" else found
@@ -247,6 +257,11 @@ class Probing:
         ]
         listed = "; ".join(", ".join(" ".join(map(str, each)) for each in shapes) for shapes in sizes if shapes)
         return replace(verdict, notes=[*verdict.notes, *notes]), listed
+
+
+def _set_apart(failure: Attempt) -> Attempt:
+    where, what = circumstances(failure.point, failure.sample), failure.verdict.message.splitlines()[0]
+    return replace(failure, verdict=Verdict("unsupported", f"{OTHER_SIZES}on {where}, {what}"))
 
 
 def _gravest(verdicts: list[Verdict]) -> Verdict:

@@ -47,7 +47,7 @@ class Recorder:
             (source, each) for source, overrides in sources for each in overrides if each.applies(**facts)
         ]
         self._explained: set[tuple[str, str]] = set()
-        self.declared_passed = False
+        self.declared_passed = self.has_failed = False
 
     def _in_force(self, probe: str) -> list[tuple[str, Tolerance]]:
         return [
@@ -116,6 +116,7 @@ class Recorder:
             record = self._failed(probe, replace(verdict, oracle=attempt.verdict.oracle), attempt, trial)
             entry = known.match(self._entries, record, self.backend.version)
             if entry is None:
+                self.has_failed = True
                 others = [other.message.splitlines()[0] for other in verdicts if other is not verdict]
                 record.message += "".join(f"\nAlso, {line}" for line in others)
                 if not self._spoilt:

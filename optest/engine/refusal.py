@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from optest.backends.framework import first_line, is_deliberate
-from optest.errors import Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error
+from optest.errors import Died, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error
 from optest.explain.messages import circumstances
 from optest.judge import Verdict
 from optest.samples.point import Point
@@ -19,7 +19,8 @@ def refusal(error: Exception, point: Point, sample: Sample, forward_runs: Callab
     own = error.__cause__ or error if isinstance(error, Refusal) else error
     if is_machine_error(error) or isinstance(own, Unsupported | ToolMissing | RouteNotTaken):
         return None
-    if not (sample.is_beyond or (sample.layout and is_deliberate(own))) or forward_runs():
+    may_refuse = sample.layout if point.case.must_accept else sample.is_beyond or (sample.layout and is_deliberate(own))
+    if not may_refuse or isinstance(error, Died) or forward_runs():
         return None
     words = f"{type(own).__name__}: {first_line(own)}".removesuffix(": ")
     return Verdict("unsupported", f"the op refused {circumstances(point, sample)}: {words}")

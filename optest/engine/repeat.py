@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -74,14 +72,6 @@ def _other_arguments(point: Point, order: int) -> Arrays | None:
 
 def _with_a_call_between(part: Part, mode: Mode, point: Point, other: Arrays) -> Arrays:
     """The gradient at the point, as in a model that uses the op twice."""
-    request, arguments = part.request(mode, point.transform(1)), point.stage(1).arguments
-    arity = request.arity
-
-    def twice(*inputs: Any) -> Sequence[Any]:
-        outputs = request.function(*inputs[:arity])
-        request.function(*inputs[arity:])
-        return outputs
-
+    arguments, arity = point.stage(1).arguments, len(point.case.signature.slots)
     arguments = [*arguments[:arity], *other[:arity], *arguments[arity:]]
-    program = part.backend(mode.backend).build(replace(request, function=twice, arity=2 * arity), arguments)
-    return program.run(arguments).results
+    return part.program(mode, point.transform(1)._replace(is_interrupted=True), arguments).run(arguments).results

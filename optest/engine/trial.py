@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,7 +21,7 @@ from optest.engine import crashes, form, memory, repeat, strength, values
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
 from optest.engine.refusal import refusal
-from optest.errors import CaseError, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error, tried
+from optest.errors import CaseError, Died, Refusal, RouteNotTaken, ToolMissing, Unsupported, is_machine_error, tried
 from optest.explain import messages
 from optest.explain.raised import raised
 from optest.explain.shrink import Attempt
@@ -31,7 +32,6 @@ from optest.results.records import Check
 from optest.results.tolerance import Standard, Tolerance
 from optest.samples import calls
 from optest.samples.composed import composition, untied
-from optest.samples.effort import lines_run
 from optest.samples.point import Point, Transform
 from optest.samples.sampler import Sample
 from optest.truth.expect import Truth
@@ -40,6 +40,8 @@ _AT_TIES = (
     "it was judged beside exact ties, since there the framework's rules for its maxima and minima"
     " may give no subgradient"
 )
+# The calls before a late one take no longer than this.
+_SECONDS_OF_CALLS = 5
 
 
 class _Run(NamedTuple):
@@ -143,7 +145,7 @@ class Trial:
             part.case, part.sampler(check.dtype), sample, part.outputs(check.backend, check.dtype, check.order)
         )
         program = tried(partial(self.program_for, point, sample))
-        return lines_run(lambda: program and tried(partial(program.run, point.stage(check.order).arguments)))
+        return program.lines_run(point.stage(check.order).arguments) if program else 0
 
     @property
     def _nesting(self) -> str:
@@ -189,6 +191,10 @@ class Trial:
         self, point: Point, arguments: Arrays, sample: Sample, probe: str, conditions: Conditions
     ) -> _Run | Verdict:
         """A verdict, if the form of the results settles it."""
+        deadline = time.monotonic() + _SECONDS_OF_CALLS
+        for _ in range(sample.calls_before):
+            if time.monotonic() < deadline:
+                self.program_for(point, sample).run(point.sampler.ordinary.arrays)
         with imposed(conditions) as self.watch:
             stage, program = point.stage(self.check.order), self.program_for(point, sample)
             if sample.is_base or probe != "base":
@@ -233,6 +239,8 @@ class Trial:
     def _of_error(self, error: Exception, sample: Sample, probe: str) -> Verdict:
         if is_machine_error(error):
             return raised(error)
+        if isinstance(error, Died):
+            return failure("crash", str(error))
         if isinstance(error, PlainNumpy) and self.part.case.examples and self.check.order:
             raise CaseError("a plain numpy function has no gradient; pass order=0, or make it the kernel of a prim.Op")
         if isinstance(error, Refusal) and self.proven and probe != "base":

@@ -15,7 +15,7 @@ _ALONE = ("far_apart", "unaligned", "many_rows", "full_size", "small", "range_en
 def declaration(failure: Attempt, probe: str) -> str:
     """A further line for the message, with the shortest declaration that rules the probe's inputs out."""
     case, sample = failure.point.case, failure.sample
-    if probe in ("base", "unchanged"):
+    if probe in ("base", "unchanged") or case.must_accept:
         return ""
     # An op that ignores one kind of stride, or of size, ignores the others too.
     name = next((family for family in _AS_A_WHOLE if probe in probes.GROUPS[family] and probe not in _ALONE), probe)

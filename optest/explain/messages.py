@@ -88,6 +88,7 @@ def circumstances(point: Point, sample: Sample, order: int = 0) -> str:
         parts.append(f"with a cotangent on {', '.join(used)} alone")
     parts += filter(None, (_PATHS.get(sample.path), _COTANGENTS.get(sample.cotangents) if order else ""))
     parts += ["after a call on the same tensors, which were then updated in place"] * sample.is_updated
+    parts += ["after many other calls"] * bool(sample.calls_before)
     parts += ["on a side stream that was still busy"] * sample.conditions.side_stream
     return ", ".join(parts)
 

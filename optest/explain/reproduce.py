@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from optest import dtypes
 from optest.backends import Backend, Request
 from optest.backends.framework import first_line
 from optest.explain.literals import literal
@@ -14,7 +15,7 @@ from optest.results.records import Record
 from optest.samples.signature import element_count
 
 SECOND_RUN, SHRINKING = "a second run", "shrinking"
-_MOST_SHOWN = 48
+_MOST_SHOWN, _MOST_LISTED = 48, 1024
 _MOST_WRITTEN = 20_000
 
 
@@ -22,7 +23,7 @@ def reproduce(
     record: Record, attempt: Attempt, again: Again, backend: Backend, request: Request, observer: Observer, slow: bool
 ) -> None:
     """Add the smallest failing input to the record's message, and the script to the record."""
-    if record.symptom == "fallback" or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
+    if record.symptom in ("fallback", "crash") or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
     smallest = attempt
@@ -33,6 +34,11 @@ def reproduce(
             record.notes.append(f"shrinking was given up after {type(error).__name__}: {first_line(error)}")
     stage = smallest.point.stage(request.order)
     size = element_count([shape for _, shape in stage.forms])
+    record.smallest = {
+        name: {"shape": list(shape), "dtype": dtype}
+        | ({"values": dtypes.widen(stage.arguments[at]).tolist()} if size <= _MOST_LISTED else {})
+        for at, (name, (dtype, shape)) in enumerate(zip(stage.argument_names, stage.forms, strict=True))
+    }
     if size <= _MOST_SHOWN:
         values = "; ".join(
             f"{name} = {_shown(array)}" for name, array in zip(stage.argument_names, stage.arguments, strict=True)

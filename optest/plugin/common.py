@@ -19,6 +19,11 @@ def opinfo_suite() -> Path:
     return Path(__file__).resolve().parents[1] / "compat" / "pytorch" / "opinfo.py"
 
 
+def answers_suite() -> Path:
+    """The file that has a test for each pair of `optest verify`."""
+    return opinfo_suite().with_name("answers.py")
+
+
 def suites(option: Any, prefix: str = "") -> list[Path]:
     """The cases that come with optest and that these options ask for."""
     paths = {"catalog": catalog(), "opinfo": opinfo_suite()}

@@ -29,6 +29,8 @@ EXPECTED_FAILURE = "the test expected this failure: "
 NOT_JUDGED = "not judged: "
 # How a note starts that says which other checker has passed the call that the record is about.
 PASSED_BY = "passed by "
+# How a message starts that is about a failure at other sizes than an op was written for. Its status is `unsupported`.
+OTHER_SIZES = "it is for one size only: "
 # How the name of a result of forward mode starts.
 TANGENT_OF = "tangent of "
 # What a case may declare besides routes.
@@ -117,6 +119,8 @@ class Record:
     # Where the errors lie: {"shape": the array's, "cells": up to 32 rows of up to 32 digits}. Leading axes are rows.
     # A digit is the worst of its block: 0 is within tolerance, n is up to 10**n times the tolerance, 9 is beyond.
     error_map: dict[str, Any] | None = None
+    # The smallest failing input that was found, by name: {"shape", "dtype"}, and the "values" of a small one.
+    smallest: dict[str, dict[str, Any]] | None = None
     command: str = ""
     script: str = ""
     # The id of the known-fault entry that matched.

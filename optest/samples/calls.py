@@ -16,6 +16,8 @@ from optest.samples.specs import Exact
 
 # A race that shows in one run of four is missed once in a hundred checks.
 _REPEATS = 16
+# More than a harness makes to time a kernel.
+_CALLS_BEFORE = 128
 
 
 def poisoned(sampler: Sampler) -> list[Sample]:
@@ -62,8 +64,13 @@ def used_buffers(sampler: Sampler) -> list[Sample]:
     return [replace(sample, is_beyond=True) for changes in (used, moved) for sample in sampler.replacing(changes)]
 
 
-def is_fresh(buffer: np.ndarray) -> bool:
-    return dtypes.is_floating(buffer) and buffer.size > 1 and bool((buffer == 0).all() or (buffer == 1).all())
+def is_fresh(buffer: np.ndarray, least_size: int = 2) -> bool:
+    return dtypes.is_floating(buffer) and buffer.size >= least_size and bool((buffer == 0).all() or (buffer == 1).all())
+
+
+def late_call(sampler: Sampler) -> list[Sample]:
+    """New values, since a result that is stored after the first calls would be right for the old ones."""
+    return [replace(sampler.other or sampler.ordinary, calls_before=_CALLS_BEFORE)]
 
 
 def checkpointed(sampler: Sampler) -> list[Sample]:

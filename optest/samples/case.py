@@ -15,7 +15,7 @@ import numpy as np
 from optest import dtypes
 from optest.backends import modules
 from optest.backends.autocast import Autocast
-from optest.backends.base import Function, Wrap
+from optest.backends.base import Function, Program, Wrap
 from optest.backends.contents import afresh
 from optest.backends.rules import GradientRule
 from optest.results.options import Options
@@ -144,6 +144,18 @@ class Case:
     choose_variants: Callable[[str, int, tuple[str, ...]], tuple[str, ...]] | None = None
     # Judges the results on the declared inputs in place of the truth, given (results, truth, standard).
     referee: Callable[..., Any] | None = None
+    # Given the case and a `Transform`, makes the programs of a function that runs in another process.
+    elsewhere: Callable[[Case, Any], Program] | None = None
+    # The op is to replace its reference, so it may refuse nothing but a layout.
+    must_accept: bool = False
+    # It was written for the given sizes, and a failure at others is only listed.
+    one_size: bool = False
+    # The first failure is all that is wanted.
+    ends_at_failure: bool = False
+    # The buffers that a reference module updates are compared afterwards.
+    compares_buffers: bool = True
+    # What a reference module calls the parameters and buffers that have other names in the module under test.
+    renamed: Mapping[str, str] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
     # The keys and the Nones of the first result, which is the reference's.
     _first: dict[str, Any] = field(default_factory=dict, init=False)
@@ -191,9 +203,10 @@ class Case:
 
         `wrap` is applied to the user's own function or module, as they would apply a compiler.
         """
+        renamed = self.renamed if self.reference and function is self.reference.function else {}
         function, template = self.template.bound(function)
         fill, mutates, written = template.fill, self.mutates, self.written
-        positions = {name: self.signature.position(name) for name in self.parameters}
+        positions = {renamed.get(name, name): self.signature.position(name) for name in self.parameters}
         module = modules.functional(function, wrap) if positions and modules.has_tensors(function) else None
         function = function if module else wrap(afresh(function))
         autocast = self.autocast.entered if self.autocast else nullcontext

@@ -46,12 +46,26 @@ class Transform(NamedTuple):
     nesting: str = ""
     # How a reference may take its rows.
     slices: Slices | None = None
+    # A second set of inputs follows the first, and the function is called on it between the forward and the backward.
+    is_interrupted: bool = False
 
     def request(self, case: Case, function: Function, **fields: Any) -> Request:
         arity = len(case.signature.slots)
         fields |= {"path": self.path, "nesting": self.nesting}
         fields |= {"poison": ZERO if not case.reference or case.reference.own else NAN}
-        return Request(case.op, self.sharing(function), arity, self.wrt, self.outputs, self.order, **fields)
+        function = self.arranged(function, arity)
+        return Request(case.op, function, self.arity(arity), self.wrt, self.outputs, self.order, **fields)
+
+    def arity(self, inputs: int) -> int:
+        return inputs * (1 + self.is_interrupted)
+
+    def arranged(self, function: Function, inputs: int) -> Function:
+        def interrupted(*both: Any) -> Sequence[Any]:
+            outputs = function(*both[:inputs])
+            function(*both[inputs:])
+            return outputs
+
+        return interrupted if self.is_interrupted else self.sharing(function)
 
     def sharing(self, function: Function) -> Function:
         if self.shared is None:

@@ -89,6 +89,7 @@ PROBES: dict[str, Callable[[Sampler], list[Sample]]] = {
     "registration": _ordinary,
     "errors": _ordinary,
     **{probe.__name__: probe for family in FAMILIES.values() for probe in family},
+    "late_call": calls.late_call,
 }
 
 NAMES = tuple(PROBES)
@@ -101,12 +102,12 @@ GROUPS: dict[str, tuple[str, ...]] = {
 }
 
 # Not every kernel promises these.
-OFF_BY_DEFAULT = GROUPS["extremes"]
+OFF_BY_DEFAULT = (*GROUPS["extremes"], "late_call")
 
 
 # These look for what hand-written kernels get wrong, and so run on the kernel route alone, up to order 1.
 OF_KERNELS = frozenset(
-    {"padded", "swapped", "far_apart"}.union(
+    {"padded", "swapped", "far_apart", "late_call"}.union(
         *(GROUPS[name] for name in ("memory", "range", "integers", "rows", "calls", "tuning", "accelerators"))
     )
 )

@@ -8,9 +8,9 @@ import numpy as np
 
 from optest import dtypes
 from optest.arrays import Array, count, on_host, peak
+from optest.backends.effort import lines_run
 from optest.backends.resident import placed
 from optest.samples import integers, shapes
-from optest.samples.effort import lines_run
 from optest.samples.row_axes import Axis, may_grow, ragged, row_axes, shapes_with, size_of
 from optest.samples.sampler import FORWARD, Sample, Sampler
 from optest.samples.signature import element_count

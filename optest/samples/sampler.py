@@ -74,6 +74,8 @@ class Sample:
     conditions: Conditions = field(default_factory=Conditions)
     # Its tensors have held other values in an earlier call.
     is_updated: bool = False
+    # The op is first called so often on the ordinary inputs.
+    calls_before: int = 0
     # A sample that differs only in layout, path or conditions, and so has the same truth.
     twin: Sample | None = None
 
