@@ -116,13 +116,13 @@ def applicable(path, sizes):
     def differ(one, other):
         return not torch.allclose(one.double(), other.double(), rtol=1e-3, atol=1e-6, equal_nan=True)
 
-    def floats(change):
-        return [change(x) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
+    def floats(change, given=inputs):
+        return [change(x) if torch.is_tensor(x) and x.is_floating_point() else x for x in given]
 
     plain, signed = result(inputs), floats(lambda x: x * torch.randn_like(x).sign())
     varies = differ(plain, result(signed)) or differ(plain, result(module.get_inputs()))
     names = {name for name in SHORTCUTS if varies and plain.is_floating_point() and differ(plain, plain * 0)}
-    if not differ(result(signed), result([x.abs() if torch.is_tensor(x) else x for x in signed])):
+    if not differ(result(signed), result(floats(torch.abs, signed))):
         names.discard("assumes positive inputs")
     for parameter in model.parameters():
         if (parameter == 0).all() or (parameter == 1).all():

@@ -30,12 +30,13 @@ jobs:
       # The runner has no GPU, and PyTorch's CUDA build is several gigabytes.
       - run: python -m pip install uv
       - run: uv pip install --system --torch-backend cpu -r requirements.txt "$BACKEND"
-      - run: optest run cases --backend "$BACKEND" --shard "$SHARD/3" --out results
+      # A cancelled step's signal goes to its shell alone. With exec, optest gets it, and writes what it has.
+      - run: exec optest run cases --backend "$BACKEND" --shard "$SHARD/3" --out results
       - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: results-${{ matrix.backend }}-${{ matrix.shard }}
-          path: results/results.jsonl
+          path: results
           overwrite: true
 
   combine:
@@ -57,9 +58,6 @@ jobs:
         run: >
           optest combine shards/* --out report --junit-xml report/junit.xml
           --fail-under 90 --ignore-gaps --require float64,grad
-      - name: Show the coverage tables
-        if: ${{ !cancelled() && hashFiles('report/coverage.md') != '' }}
-        run: cat report/coverage.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:

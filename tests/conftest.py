@@ -1,5 +1,6 @@
 """Ways to plant a fault and to see what optest makes of it, as a class and as a call."""
 
+import os
 import unittest
 
 import pytest
@@ -8,6 +9,9 @@ import optest
 from optest import Float, OpTest, prim
 from optest.api.runner import Runner, running
 from optest.results.options import Observer, Options
+
+# The runs that tests start are no part of the job that runs the tests.
+os.environ.pop("GITHUB_ACTIONS", None)
 
 
 class Records(list):

@@ -104,7 +104,7 @@ def read(case: Any, name: str) -> list[Case]:
             raise Incomplete(_PADDLES if _sets_outputs(case) else f"{attribute} is missing; add for example: {example}")
     try:
         given = _mapping(case.inputs, "inputs"), _mapping(case.attrs, "attrs")
-        return [read_variant(case, name, each) for each in sweep.variants(newer(case, "sweep") or {}, *given)]
+        return [read_variant(case, name, each) for each in sweep.variants(case.sweep or {}, *given)]
     except OptestError as error:
         raise CaseError(str(error)) from None
 
@@ -114,12 +114,6 @@ def _sets_outputs(case: Any) -> bool:
     members = [x for base in (case if isinstance(case, type) else type(case)).__mro__ for x in vars(base).values()]
     steps = (step for member in members if inspect.isfunction(member) for step in dis.get_instructions(member))
     return hasattr(case, "outputs") or any((x.opname, x.argval) == ("STORE_ATTR", "outputs") for x in steps)
-
-
-def newer(case: Any, attribute: str) -> Any:
-    """A case may have had a method of this name before the attribute had a meaning."""
-    value = getattr(case, attribute)
-    return None if inspect.isroutine(value) else value
 
 
 def read_variant(case: Any, name: str, variant: sweep.Variant) -> Case:
@@ -191,8 +185,8 @@ def _read(case: Any, name: str, variant: sweep.Variant) -> Case:
         mutates=tuple(at for at, slot in enumerate(signature.slots) if {slot.name, slot.input} & written),
         mutates_cotangents=scratch,
         autocast=autocast.current(python_api, runner.for_cases().options.device),
-        routes=routes(newer(case, "routes")),
-        errors=tuple(_bad_call(each, signature, attrs) for each in several(newer(case, "errors"))),
+        routes=routes(case.routes),
+        errors=tuple(_bad_call(each, signature, attrs) for each in several(case.errors)),
         extra_probes=frozenset(probes.named(several(case.extra_probes), "extra_probes")),
         origin=Origin(Path(source).resolve() if source else None, cls._namespace, cls.__qualname__, variant.sources),
     )

@@ -209,7 +209,7 @@ def _words(code: CodeType) -> set[str]:
 
 
 def _read(case: Any, name: str) -> list[Case]:
-    return declaration.read(case, name) if declaration.newer(case, "opinfo") is None else [declared.read(case, name)]
+    return declaration.read(case, name) if case.opinfo is None else [declared.read(case, name)]
 
 
 def _refuse_parametrize(test: OpTest) -> None:

@@ -63,7 +63,7 @@ def _workers(text: str) -> int | None:
 
 def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     parser = ArgumentParser(
-        prog="optest", description="Test tensor operators against a numpy reference.", epilog=_STATUSES
+        prog="optest", description="Test tensor operators against a float64 reference.", epilog=_STATUSES
     )
     parser.add_argument("--version", action="version", version=f"optest {optest.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

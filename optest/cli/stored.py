@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from optest.report import combine as combining
-from optest.report import console, folder, junit, replace
+from optest.report import console, folder, github, junit, replace, scripts
 from optest.report import diff as differing
 from optest.report.gates import Gates, judge
 from optest.report.screen import Screen
@@ -19,6 +19,8 @@ def combine(given: Namespace) -> int:
     junit.discard(junit_xml)
     run = combining.combine([results.read(location) for location in dict.fromkeys(given.folders)])
     replace(given.out / results.FILE_NAME, results.lines(run))
+    sources = [each if each.is_dir() else each.parent for each in given.folders]
+    scripts.gather_data({record.data for record in run.records}, sources, given.out)
     return conclude(run, given.out, gates, junit_xml)
 
 
@@ -47,5 +49,5 @@ def conclude(run: results.Run, out: Path, gates: Gates, junit_xml: Path | None) 
     """Write the reports, show the table, the failures and the verdict, and return the exit status."""
     out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
     digest = folder.publish(run, out, junit_xml, judge(run, gates))
-    print(console.conclusion(digest, Screen.of(), out))
+    print(github.with_annotations(console.conclusion(digest, Screen.of(), out), digest))
     return digest.verdict.status

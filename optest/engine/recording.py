@@ -184,7 +184,7 @@ class Recorder:
             again = partial(replace(trial, trusted=attempt.verdict.oracle).attempt, probe=record.probe)
             request = self.part.request(trial.mode, trial.transform(attempt.point, attempt.sample))
             slow = bool(trial.program and trial.program.compiled) and not self.backend.compiles
-            reproduce(record, attempt, again, self.backend, request, options.observer, slow)
+            reproduce(record, attempt, again, self.backend, request, options, slow)
 
     def _stray_read(self, attempt: Attempt, trial: Trial) -> str:
         if attempt.verdict.symptom not in ("value", "nonfinite", "error") or not trial.watch.memory.buffers:

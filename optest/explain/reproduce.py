@@ -10,24 +10,24 @@ from optest.backends.framework import first_line
 from optest.explain.literals import literal
 from optest.explain.script import script
 from optest.explain.shrink import Again, Attempt, shrink
-from optest.results.options import Observer
+from optest.explain.source import CannotWrite
+from optest.results.options import Options
 from optest.results.records import Record
 from optest.samples.signature import element_count
 
 SECOND_RUN, SHRINKING = "a second run", "shrinking"
 _MOST_SHOWN, _MOST_LISTED = 48, 1024
-_MOST_WRITTEN = 20_000
 
 
 def reproduce(
-    record: Record, attempt: Attempt, again: Again, backend: Backend, request: Request, observer: Observer, slow: bool
+    record: Record, attempt: Attempt, again: Again, backend: Backend, request: Request, options: Options, slow: bool
 ) -> None:
     """Add the smallest failing input to the record's message, and the script to the record."""
     if record.symptom in ("fallback", "crash") or (record.symptom == "unrepeatable" and record.oracle != SECOND_RUN):
         # No single call gives a wrong value: the evidence is the record's program, or the order of the calls.
         return
     smallest = attempt
-    with observer.aid(SHRINKING) as allowed:
+    with options.observer.aid(SHRINKING) as allowed:
         try:
             smallest = shrink(attempt, request.order, again, slow) if allowed else attempt
         except (Exception, SystemExit) as error:
@@ -52,12 +52,11 @@ def reproduce(
             f"{name} {shape}" for name, shape in zip(stage.argument_names, smallest.sample.shapes, strict=False)
         )
         record.message += f"\nSmallest failing shapes: {shapes}."
-    if size <= _MOST_WRITTEN:
-        record.script = script(record, smallest, backend, request)
-    if not record.script:
-        reason = (
-            "its function can be neither written out nor imported" if size <= _MOST_WRITTEN else "no small input fails"
-        )
+    try:
+        if not attempt.point.case.elsewhere:
+            script(record, smallest, backend, request, options.scripts)
+    except CannotWrite as error:
+        reason = str(error) or "its function can be neither written out nor imported"
         record.notes.append(f"there is no script for this failure, because {reason}")
 
 

@@ -16,11 +16,18 @@ from typing import Any
 
 import numpy as np
 
+from optest.backends.contents import Contents
+from optest.backends.holders import Kind
 from optest.backends.lazy import LazyModule
+from optest.explain.project import own_modules
+from optest.samples.captured import is_tensor
+
+# The names of modules that no other process can import by them.
+_NO_PACKAGES = ("__main__", "optest_cases_", "conftest")
 
 
 class CannotWrite(Exception):
-    """Something that the function needs is not in its file, nor in a package that a bug report may assume."""
+    """Something that a script needs cannot be had. The text, if there is any, says what."""
 
 
 @dataclass
@@ -31,6 +38,8 @@ class Writer:
     namespace: Mapping[str, Any]
     packages: frozenset[str]
     imports: list[str] = field(default_factory=list)
+    # The imports of other packages and of the user's own modules.
+    others: list[str] = field(default_factory=list)
     assignments: list[str] = field(default_factory=list)
     statements: set[ast.stmt] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
@@ -56,6 +65,9 @@ class Writer:
                 return name
         if inspect.ismethod(value):
             return f"{self.expression(value.__self__)}.{value.__name__}"
+        if home := self._home(value):
+            self.others += {f"import {home[0]}"} - {*self.others}
+            return ".".join(home)
         if inspect.isfunction(value) and value.__name__ == "<lambda>":
             return self._lambda(value)
         raise CannotWrite
@@ -71,6 +83,14 @@ class Writer:
         for module in (home[0], *public, *(".".join(home[:length]) for length in range(2, len(home) + 1))):
             if getattr(sys.modules.get(module), name, None) is value:
                 return module, name
+        return None
+
+    def _home(self, value: Any) -> tuple[str, str] | None:
+        """The module that has the value, in a package that the script is to import, and its name there."""
+        for module in (sys.modules.get(getattr(value, "__module__", None) or ""), *own_modules()):
+            if module and vars(module) is not self.namespace and not module.__name__.startswith(_NO_PACKAGES):
+                for name in [name for name, other in list(vars(module).items()) if other is value][:1]:
+                    return module.__name__, name
         return None
 
     def _lambda(self, function: Any) -> str:
@@ -111,28 +131,48 @@ class Writer:
 
     def _define(self, name: str) -> None:
         if name in self.names or (name not in self.namespace and hasattr(builtins, name)):
-            return
+            return None
         if name not in self.namespace or name.startswith("__"):
             raise CannotWrite
         self.names.add(name)
         value = self.namespace[name]
         if isinstance(value, ModuleType | LazyModule):
             module = value.__name__
-            if module.partition(".")[0] not in self.packages | sys.stdlib_module_names:
+            line = f"import {module}" + (f" as {name}" if name != module else "")
+            if module.startswith(_NO_PACKAGES):
                 raise CannotWrite
-            self._import(f"import {module}" + (f" as {name}" if name != module else ""))
-            return
+            if module.partition(".")[0] in self.packages | sys.stdlib_module_names:
+                return self._import(line)
+            inner = (x for x in _imported(_parse(self.file)) if x.startswith(f"{module}.") and name == module)
+            self.others += [line, *(f"import {each}" for each in inner)]
+            return None
         statements = [statement for statement in _parse(self.file).body if name in set(_concerns(statement))]
         if not any(name in set(_binds(statement)) for statement in statements):
             imported = self._importable(value)
-            if not imported and plain_value(value) is None:
+            if imported or plain_value(value) is not None:
+                return self.assignments.append(f"{name} = {self.expression(value)}")
+            if not (home := self._home(value)):
                 raise CannotWrite
-            self.assignments.append(f"{name} = {self.expression(value)}")
-            return
+            return self.others.append(f"from {home[0]} import {home[1]}" + f" as {name}" * (name != home[1]))
+        # Made again, a tensor or a module would have other values.
+        if Contents(value, is_tensor, closed=(Kind.CODE,)).found and any(map(_draws, statements)):
+            raise CannotWrite
         self.statements.update(statements)
         for statement in statements:
             for needed in _free_names(statement):
                 self._define(needed)
+        return None
+
+
+def _imported(tree: ast.Module) -> list[str]:
+    return [alias.name for statement in tree.body if isinstance(statement, ast.Import) for alias in statement.names]
+
+
+def _draws(statement: ast.stmt) -> bool:
+    """Whether it may: it calls anything but a constructor of arrays from their values."""
+    called = (ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call))
+    is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
+    return not is_definition and not all(name.endswith(("array", "tensor", "arange")) for name in called)
 
 
 def plain_value(value: Any) -> str | None:

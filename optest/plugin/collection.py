@@ -65,6 +65,7 @@ class Collection:
         self.execution = Execution(config, send or (lambda message: None))
         if send:
             config.pluginmanager.register(self.execution, "optest-execution")
+            config.pluginmanager.register(self.execution.seeding, "optest-seeding")
         if self.orders:
             share_device_memory()
 

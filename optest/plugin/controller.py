@@ -24,7 +24,7 @@ from optest.plugin.common import FAILING, Message
 from optest.plugin.journal import Death
 from optest.plugin.scheduler import Scheduler
 from optest.plugin.setup import Setup, as_pytest_error
-from optest.report import folder, gates, junit
+from optest.report import folder, gates, github, junit
 from optest.report.digest import summarise
 from optest.results import file as results
 
@@ -253,8 +253,9 @@ class Controller:
         if verdict.status and not session.testsfailed:
             private.fail_pytests_junit(self.config, "\n".join(verdict.lines) or "A check failed.")
         if self.wrote:
-            folder.publish(run, setup.out, setup.junit_xml, verdict)
+            digest = folder.publish(run, setup.out, setup.junit_xml, verdict)
             lines = [report.terminal(run, verdict=verdict), *verdict.lines, f"Reports are in {setup.out}"]
+            lines = [github.with_annotations("\n".join(lines), digest)]
         else:
             folder.write_junit(summarise(run, verdict), setup.junit_xml)
             lines = [*verdict.lines, "No check ran, so no report was written."]

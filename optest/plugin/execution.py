@@ -26,6 +26,7 @@ from optest.plugin import private, processes
 from optest.plugin.common import FAILING, Message
 from optest.plugin.journal import Job, Journal
 from optest.plugin.nodes import PlainMethod
+from optest.plugin.seeding import Seeding
 from optest.plugin.setup import Setup
 from optest.plugin.shield import Shield
 from optest.results import file as results
@@ -50,6 +51,7 @@ class Execution:
         self._failures = 0
         self._shield: Shield[Outcome] | None = None
         self._folder = self._file = None
+        self.seeding = Seeding(config.option.optest_seed or 0)
         worker = getattr(config, "workerinput", {})
         if "optest" in worker:
             self._folder = processes.journal_folder(worker["optest"]["run"])
@@ -113,6 +115,7 @@ class Execution:
     def _running(self, job: Job, earlier: str, watched: bool = True) -> Iterator[None]:
         self._ending = ("passed", "")
         self.journal.begin(job, earlier, watched)
+        self.seeding.begin(job.inside)
         try:
             with running(self._runner if job.case else Runner(self._settings, job.path, job.inside, self._calls)):
                 if job.check:

@@ -18,6 +18,7 @@ from optest.results.options import Options
 from optest.results.records import ROUTES
 
 _KEY = pytest.StashKey["Setup"]()
+_RERUN = "reports/rerun"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def _read(config: pytest.Config) -> Setup:
     given = [text for text in option.file_or_dir if text not in (str(catalog()), str(opinfo_suite()))]
     stored = project.load(here / given[0].partition("::")[0] if given else here)
     backends = _backends(option.optest_backend or [], hasattr(config, "workerinput") or not getattr(option, "tx", None))
+    out = here / (option.optest_out or options.DEFAULT_OUT)
+    switches = [f"--{x}" for x in (*options.PADDLE, "gradcheck") if getattr(option, f"optest_{x.replace('-', '_')}")]
     settings = Options(
         seed=option.optest_seed or 0,
         device=option.optest_device or "cpu",
@@ -78,11 +81,9 @@ def _read(config: pytest.Config) -> Setup:
         max_elements=option.optest_max_elements,
         known_faults=(*(here / name for name in option.optest_known_faults or []), *stored.known_faults),
         paddle_extra=option.optest_paddle_compat_extra,
-        rerun_options=tuple(
-            f"--{name}"
-            for name in (*options.PADDLE, "gradcheck")
-            if getattr(option, f"optest_{name.replace('-', '_')}")
-        ),
+        scripts=out / folder.SCRIPTS,
+        # A rerun leaves the report that named it as it is.
+        rerun_options=(*switches, "--out", _RERUN + "-2" * (out.resolve() == (here / _RERUN).resolve())),
     )
     timeouts = (option.optest_timeout, stored.timeout, options.DEFAULT_TIMEOUT)
     suites = {
@@ -95,7 +96,7 @@ def _read(config: pytest.Config) -> Setup:
         gates=Gates.of(
             option.optest_fail_under, option.optest_ignore_gaps, option.optest_require, stored, option.optest_show_gaps
         ),
-        out=here / (option.optest_out or options.DEFAULT_OUT),
+        out=out,
         junit_xml=here / option.optest_junit_xml if option.optest_junit_xml else None,
         shard=options.split_shard(option.optest_shard) if option.optest_shard else None,
         timeout=next(timeout for timeout in timeouts if timeout is not None),

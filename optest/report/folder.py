@@ -9,7 +9,7 @@ from typing import IO
 
 from optest import report
 from optest.errors import UsageError
-from optest.report import junit, scripts
+from optest.report import github, junit, scripts
 from optest.report.digest import Digest
 from optest.report.gates import Exit
 from optest.results import file as results
@@ -75,8 +75,10 @@ def publish(run: results.Run, folder: Path, junit_xml: Path | None = None, verdi
     """Write the reports and the reproductions. `verdict` is that of the run's gates, if it has any."""
     digest = report.write(run, folder, verdict)
     write_junit(digest, junit_xml)
+    if github.is_running():
+        github.write_summary(digest)
     try:
-        scripts.write(digest.scripts, folder / SCRIPTS)
+        scripts.write(digest.scripts, folder / SCRIPTS, {record.data for record in run.records})
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
     return digest

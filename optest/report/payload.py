@@ -14,9 +14,10 @@ from optest.report.coverage import RANK, STATES, CheckState, is_unjudged
 from optest.report.digest import Digest, Fault, version_of
 from optest.report.failures import Failure, plainest_first
 from optest.report.marks import MARKS
+from optest.report.scripts import is_data
 from optest.report.tables import entry_of, ordered_dtypes, ordered_titles, title_of
 from optest.report.text import describe, natural, order_name, short_dtype, visible
-from optest.results.file import line
+from optest.results.file import error_map, line
 from optest.results.records import Check, Record
 
 _CHUNK_RECORDS = 1000
@@ -30,7 +31,7 @@ MOST_FAILURES = 200
 # A record is a list of these fields. Text is the position of a string in one of the chunk's two lists.
 _PROSE = ("status", "probe", "variant", "device", "symptom", "fault", "message", "oracle", "proof", "program")
 # These are for copying, so they stay exactly as they are.
-_CODE = ("command", "script", "file")
+_CODE = ("command", "script", "file", "data")
 _VALUES = (
     *("seconds", "used", "resolution", "judged", "excused", "strength", "worst", "wrong", "notes", "overrides"),
     *("error_map", "abridged", "unjudged", "accuracy"),
@@ -176,9 +177,10 @@ def _chunk(verdicts: Iterable[CheckState], abridged: set[int], files: dict[str, 
         return [
             *map(prose.__getitem__, _prose(record)),
             *(code[record.command], code["" if short else record.script], code[files.get(record.script, "")]),
+            code[record.data if is_data(record.data) else ""],
             *(_rounded(record.seconds), _rounded(record.used), record.resolution, record.judged),
             *(record.excused or None, record.strength, worst, record.wrong, record.notes, record.overrides),
-            *(None if short else record.error_map, int(short), int(is_unjudged(record))),
+            *(None if short else error_map(record), int(short), int(is_unjudged(record))),
             [measured(*item) for item in (record.accuracy or {}).items()],
         ]
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from hashlib import sha256
-from itertools import chain, zip_longest
+from itertools import chain, product, zip_longest
 from pathlib import Path
 
 from optest.report.failures import Failure
@@ -14,6 +16,7 @@ from optest.report.failures import Failure
 FOLDER = "reproduce"
 # The page has the rest.
 _MOST_FILES = 500
+_DIGEST = "[0-9a-f]" * 10
 
 
 def names(failures: Iterable[Failure]) -> dict[str, str]:
@@ -29,16 +32,36 @@ def names(failures: Iterable[Failure]) -> dict[str, str]:
     return found
 
 
-def write(named: dict[str, str], folder: Path) -> None:
-    """Write these scripts, and remove those of earlier runs."""
+def write(named: dict[str, str], folder: Path, data: Collection[str]) -> None:
+    """Write these scripts, and remove those of earlier runs, with the data that nothing reads any more."""
     for script, name in named.items():
         folder.mkdir(exist_ok=True)
         with suppress(FileExistsError), (folder / name).open("xb") as stream:
             stream.write(_encoded(script))
-    for path in set(folder.glob("*_" + "[0-9a-f]" * 10 + ".py")) - {folder / name for name in named.values()}:
+    _remove(folder, f"*_{_DIGEST}.py", named.values())
+    if any(folder.glob(f"data_{_DIGEST}.pkl")):
+        edited = (path for path in folder.glob("*.py") if path.name not in named.values() and path.is_file())
+        read = (name.decode() for path in edited for name in re.findall(rb"data_\w+\.pkl", path.read_bytes()))
+        _remove(folder, f"data_{_DIGEST}.pkl", {*data, *read})
+
+
+def _remove(folder: Path, pattern: str, kept: Collection[str]) -> None:
+    for path in set(folder.glob(pattern)) - {folder / name for name in kept}:
         with suppress(FileNotFoundError):  # Another run in this folder has removed it.
             if path.is_file() and path.stem.endswith(_digest(path.read_bytes())):
                 path.unlink()
+
+
+def gather_data(names: Iterable[str], sources: Iterable[Path], folder: Path) -> None:
+    """Copy the scripts' data from the output folders of other runs."""
+    for name, source in product(filter(is_data, names), sources):
+        if (source / FOLDER / name).is_file() and not (folder / FOLDER / name).exists():
+            (folder / FOLDER).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / FOLDER / name, folder / FOLDER / name)
+
+
+def is_data(name: object) -> bool:
+    return isinstance(name, str) and fnmatchcase(name, f"data_{_DIGEST}.pkl")
 
 
 def _encoded(script: str) -> bytes:

@@ -337,6 +337,13 @@ class _Reader:
         return record
 
 
+def error_map(record: Record) -> dict[str, Any] | None:
+    """With the size of its blocks. A stored map that gives none divides each side into 32."""
+    if not record.error_map or not (shape := record.error_map.get("shape")):
+        return record.error_map
+    return {"block": [max(length / 32, 1) for length in (math.prod(shape[:-1]), shape[-1])], **record.error_map}
+
+
 def _is_measurement(found: dict[str, Any]) -> bool:
     worst, rms = found["worst"], found["rms"]
     return (

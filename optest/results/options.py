@@ -69,6 +69,8 @@ class Options:
     known_faults: tuple[Path, ...] | None = None
     # Give tests in Paddle's style second-order and dynamic-shape checks too.
     paddle_extra: bool = False
+    # The folder of the scripts, for the data that one cannot hold as source.
+    scripts: Path | None = None
     # Further options that a command needs to run a check again.
     rerun_options: tuple[str, ...] = ()
     observer: Observer = field(default_factory=Observer)

@@ -123,6 +123,8 @@ class Record:
     smallest: dict[str, dict[str, Any]] | None = None
     command: str = ""
     script: str = ""
+    # The name of the file that the script reads, beside it.
+    data: str = ""
     # The id of the known-fault entry that matched.
     fault: str = ""
     # The entries that explain the probe's further failures, in other arrays or on other samples.

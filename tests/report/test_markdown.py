@@ -83,9 +83,9 @@ def test_tables_are_op_by_dtype(record, run_of):
         *(["op", "float64"], ["dot", "✅ passed"]),
         *(["op", "float32"], ["dot", "⊘ unsupported"]),
         page.rows[-4],
-        ["numpy", "1.10 (cpu)", "6", "10", "0", "10", "60.0%", "2", "2", "30.0%"],
+        ["numpy", "1.10 (cpu)", "6", "9", "0", "9", "66.6%", "2", "2", "33.3%"],
         ["torch", "not loaded", "0", "1", "0", "1", "0%", "1", "not known", "0%"],
-        ["total", "", "6", "11", "0", "11", "54.5%", "3", "2", "27.2%"],
+        ["total", "", "6", "10", "0", "10", "60.0%", "2", "2", "30.0%"],
     ]
     assert "Untested: exp, sin" in page.text
 

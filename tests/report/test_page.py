@@ -87,7 +87,7 @@ def test_the_figures_add_up_and_the_allowances_are_listed(show, run):
         ["numpy", "1.10 (cpu)", "3", "6", "0", "6", "50.0%", "2", "1", "33.3%"],
         ["torch", "not loaded", "1", "1", "0", "1", "100%", "1", "not known", "100%"],
         ["broken cases and deselected tests", "", "", "", "", "1", "", "", "", ""],
-        ["total", "", "4", "7", "1", "9", "44.4%", "4", "1", "33.3%"],
+        ["total", "", "4", "7", "1", "9", "44.4%", "3", "1", "33.3%"],
     ]
     for section, text in {
         "#faults h2": "1 met in this run",

@@ -15,11 +15,12 @@ from optest.backends.base import SEED
 from optest.compat.paddle import binding
 from optest.compat.paddle.forward import Forward
 from optest.compat.paddle.functions import FunctionWriter
+from optest.explain.project import root_of
 from optest.explain.source import CannotWrite
 
 _FROM_THE_TEST = """\
 sys.modules["op_test"] = op_test
-os.chdir({folder!r})
+os.chdir(project / {folder!r})
 sys.path.insert(0, os.getcwd())
 test = importlib.import_module({module!r}).{cls}({method!r})
 test.setUpClass()
@@ -60,7 +61,12 @@ class Source:
         if not (self.attribute and getattr(module, cls.__name__, None) is cls and hasattr(module, "__file__")):
             raise CannotWrite
         file = Path(inspect.getfile(cls)).resolve()
-        facts = {"folder": str(file.parent), "module": file.stem, "cls": cls.__name__, "seed": self.seed}
+        facts = {
+            "folder": file.parent.relative_to(root_of(file)).as_posix(),
+            "module": file.stem,
+            "cls": cls.__name__,
+            "seed": self.seed,
+        }
         writer.imports += _ITS_IMPORTS
         writer.local.append(_FROM_THE_TEST.format(method=self.test._testMethodName, **facts))
         writer.names.add("test")

@@ -1,12 +1,7 @@
 // The picture of where an array is wrong, with its indices along both sides.
 
-const MOST_BLOCKS = 32;
-
-// The index at which each block starts, and then the length. Old results give no step, and have uneven blocks.
-function blockEdges(length, count, step) {
-  const start = (block) => (step ? block * step : length > MOST_BLOCKS ? Math.floor((block * length) / MOST_BLOCKS) : block);
-  return [...Array.from({ length: count }, (_, block) => start(block)), length];
-}
+// The index at which each block starts, and then the length.
+const blockEdges = (length, count, step = 1) => [...Array.from({ length: count }, (_, block) => Math.floor(block * step)), length];
 
 // Rows are the leading axes together, so a row's index has a number for each.
 function rowIndex(row, leading) {
@@ -64,7 +59,7 @@ function errorMap(map) {
 
   const down = leading.length > 1 ? `axes 0 to ${leading.length - 1}, flattened together, run down` : "axis 0 runs down";
   const axes = shape.length ? `: axis ${leading.length} runs across${leading.length ? `, and ${down}` : ""}` : "";
-  const [tall, wide] = [rows, across].map((edges) => Math.ceil(map.block ? edges[1] : edges.at(-1) / (edges.length - 1)));
+  const [tall, wide] = (map.block ?? [1, 1]).map(Math.ceil);
   const size = tall * wide > 1 ? ` A block shows the worst of up to ${tall} × ${wide} elements.` : "";
   const key = [[0, "right"], [1, "up to 10 times the tolerance"], [9, "over 10⁸ times, NaN or infinite"]];
   const caption = element(

@@ -102,12 +102,13 @@ function codeBlock(title, text, kind = "") {
 }
 
 // The page may have been sent alone, so the file comes from the page itself.
-function download({ script, file }) {
+function download({ script, file, data }) {
   if (!script) return null;
   const href = `data:text/x-python;charset=utf-8,${encodeURIComponent(script.toWellFormed())}`;
   const link = element("a", { class: "button", href, download: file || "reproduce.py" }, "Download the script");
   const where = file && element("span", { class: "quiet" }, "Beside this page: ", element("code", {}, `reproduce/${file}`));
-  return element("p", { class: "download" }, link, where);
+  const tensors = data && element("span", {}, "It needs ", element("a", { href: `reproduce/${data}`, download: data }, data), " in its folder.");
+  return element("p", { class: "download" }, link, where, tensors);
 }
 
 function facts(record) {
@@ -231,9 +232,10 @@ async function reasons(checks, state) {
     element(
       "li",
       {},
-      element("strong", {}, some(own.map((each) => each.what), 4)),
-      " of the case ",
+      "In ",
       element("strong", {}, some(own.map((each) => each.where), 4)),
+      ", ",
+      element("strong", {}, some(own.map((each) => each.what), 4)),
       ` was not judged (${marks[own[0].status].name})`,
       own[0].message ? [":", element("pre", {}, own[0].message)] : `: ${marks[own[0].status].meaning}.`,
     );
