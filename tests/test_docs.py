@@ -16,7 +16,7 @@ from optest.samples import probes
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    path: path.read_text(encoding="utf-8") for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+    path: path.read_text(encoding="utf-8") for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 }
 
 
@@ -55,7 +55,7 @@ def test_links_lead_somewhere(path):
 
 
 def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
-    assert all(f"docs/{path.name}" in page("README.md") for path in PAGES if path.parent.name == "docs")
+    assert all(path.relative_to(ROOT).as_posix() in page("README.md") for path in PAGES if path.parent != ROOT)
     assert (ROOT / ".ci/run").read_text().splitlines()[-1] in page("README.md")
 
 
@@ -77,3 +77,13 @@ def test_no_page_installs_optest_by_a_name_that_is_not_ours():
     pages = [*PAGES, ROOT / "docs/github-actions.yml"]
     by_name = re.compile(r"""pip install (?:-\S+ )*["']?optest\b(?! @|\[\w+\] @)""")
     assert [page.name for page in pages if by_name.search(page.read_text(encoding="utf-8"))] == []
+
+
+@pytest.mark.parametrize("column", ["ms", "seconds"])
+def test_a_benchmarks_table_replaces_the_one_with_its_header(tmp_path, column):
+    (tmp_path / "benchmark.py").write_text(f"print('words\\n| op | {column} |\\n|---|---|\\n| dot | 2 |')")
+    before = "<!-- from: python benchmark.py -->\n| op |   ms |\n|---|---|\n| dot | 1 |\n\nMore words.\n"
+    (tmp_path / "page.md").write_text(before)
+    done = subprocess.run([sys.executable, ROOT / "benchmarks/publish.py", "page.md"], cwd=tmp_path, capture_output=True)
+    after = before.replace("  ms", "ms").replace("| 1 |", "| 2 |")
+    assert (done.returncode, (tmp_path / "page.md").read_text()) == ((0, after) if column == "ms" else (1, before))

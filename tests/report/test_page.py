@@ -157,7 +157,8 @@ def test_a_pass_opens_to_how_sharp_it_was_and_a_marked_one_to_its_reason(show, r
             ".reasons",
             ("float32 kernel forward was not judged", "not implemented for Float"),
         ),
-        ("pow, numpy, dynamic", ".check", ("far over", "the exponent is rounded")),
+        ("pow, numpy, dynamic", ".known-fault", ("the exponent is rounded",)),
+        ("pow, numpy, dynamic", "div + div > .check", ("far over",)),
     ):
         page.get_by_label(label).click()
         for part in parts:
