@@ -84,6 +84,8 @@ def test_a_benchmarks_table_replaces_the_one_with_its_header(tmp_path, column):
     (tmp_path / "benchmark.py").write_text(f"print('words\\n| op | {column} |\\n|---|---|\\n| dot | 2 |')")
     before = "<!-- from: python benchmark.py -->\n| op |   ms |\n|---|---|\n| dot | 1 |\n\nMore words.\n"
     (tmp_path / "page.md").write_text(before)
-    done = subprocess.run([sys.executable, ROOT / "benchmarks/publish.py", "page.md"], cwd=tmp_path, capture_output=True)
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/publish.py", "page.md"], cwd=tmp_path, capture_output=True
+    )
     after = before.replace("  ms", "ms").replace("| 1 |", "| 2 |")
     assert (done.returncode, (tmp_path / "page.md").read_text()) == ((0, after) if column == "ms" else (1, before))

@@ -25,7 +25,9 @@ def changed(source, change):
     names = {node.name for node in ast.parse(change).body}
     old = [node for node in ast.parse(source).body if getattr(node, "name", None) in names]
     lines = source.splitlines(keepends=True)
-    return "".join([*lines[: min(x.lineno for x in (old[0], *old[0].decorator_list)) - 1], change, *lines[old[-1].end_lineno :]])
+    return "".join(
+        [*lines[: min(x.lineno for x in (old[0], *old[0].decorator_list)) - 1], change, *lines[old[-1].end_lineno :]]
+    )
 
 
 def pattern(line):

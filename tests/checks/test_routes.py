@@ -87,8 +87,11 @@ def test_a_route_that_the_op_or_the_backend_lacks_is_unsupported(run, make):
     assert {(x.route, x.status) for x in records if x.route != "kernel"} == {(x, "unsupported") for x in case.routes}
 
 
-def test_every_nesting_is_a_variant_of_order_2(run, make):
-    case = make(lambda x: np.sin(x), python_api={"numpy": prim.sin}, routes=["jvp"], grad_order=2)
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_every_nesting_is_a_variant_of_order_2(run, make, backend):
+    pytest.importorskip(backend)
+    sin = prim.sin if backend == "numpy" else lambda x: x.sin()
+    case = make(lambda x: np.sin(x), python_api={backend: sin}, routes=["jvp"], grad_order=2)
     records = run(case, probes=("base",)).where(route="jvp", order=2, status="passed")
     assert {record.variant for record in records} == {"jvp of jvp", "jvp of vjp", "vjp of jvp"}
 

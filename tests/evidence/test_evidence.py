@@ -78,6 +78,8 @@ def test_the_fault_shows_without_optest(entry):
 
 def test_every_entry_is_narrow():
     assert [entry.id for entry in ENTRIES if "value" in entry.symptom and entry.max_error is None] == []
+    assert len(known.wide(file.Run(faults={entry.id: entry.as_json() for entry in ENTRIES}))) <= 10
+    assert [entry.id for entry in ENTRIES if entry.device != ("cpu",)] == []
     # An op of the database has one case.
     assert [x.id for x in ENTRIES if not (x.case or x.probe or (x.id.startswith("opinfo") and x.order))] == []
 

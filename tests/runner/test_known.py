@@ -51,6 +51,21 @@ def test_an_entry_hides_no_other_failure(entries, record, change):
     assert known.match(entries, record("failed", **FAULT | change), "2.5") is None
 
 
+@pytest.mark.parametrize(
+    ("wrong", "is_explained"),
+    [
+        ({"count": 2, "of": 8}, True),
+        ({"count": 3, "of": 8}, False),
+        ({"count": 1, "of": 8, "partial": 1}, False),
+        (None, False),
+    ],
+    ids=str,
+)
+def test_an_entry_about_some_elements_hides_no_fault_of_more(project, record, wrong, is_explained):
+    entries = known.read(project.write("known_faults.toml", ENTRY + "max_share = 0.25"))
+    assert bool(known.match(entries, record("failed", **FAULT, wrong=wrong), "2.5")) == is_explained
+
+
 @pytest.mark.parametrize("version", ["1.9", "2.13.1", "unknown"])
 def test_an_entry_is_ignored_outside_its_versions(entries, record, version):
     assert known.match(entries, record("failed", **FAULT), version) is None
@@ -71,6 +86,7 @@ def test_a_file_from_windows_reads_the_same(entries, tmp_path, encoding):
         ('"nonfinite"', '"nan"', "unknown symptom 'nan'"),
         ('"numpy"', '"nunpy"', "unknown backend 'nunpy'"),
         ('"fp64"', '"fp65"', "unknown dtype"),
+        ("dynamic = false", "max_share = 25", "at most 1, such as 0.25"),
         ("[1, 2]", '"1"', "'order' must be a whole number"),
         ("[1, 2]", "true", "'order' must be a whole number"),
         ("[1, 2]", "[]", "empty list"),

@@ -77,7 +77,9 @@ def checkpointed(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 def is_transformed(tensor: Any) -> bool:
     """Whether it is made under a transform of `torch.func` or a tracer, and so may have no memory of its own."""
-    return torch._C._are_functorch_transforms_active() or torch._is_functional_tensor(tensor) or torch.jit.is_tracing()
+    # The pull-back of `torch.func.vjp` runs after its transform has ended, on tensors that are still wrapped.
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
+    return is_wrapped or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
 
 
 def grad_unseen_by_modes() -> AbstractContextManager[object]:

@@ -1,7 +1,7 @@
 """Evidence for cases/known_faults/activations.toml."""
 
 from functools import partial
-from math import erf, exp, pi, sqrt, tanh
+from math import erf, exp, pi, sqrt
 
 from shown.frameworks import jax, paddle, torch
 from shown.routes import FORWARD, STATIC, on_jax, on_paddle, on_torch
@@ -73,13 +73,6 @@ def jax_gelu_half_overflow():
     return on_jax(jax.nn.gelu, 300, order=1, dtype="float16")[0], 1
 
 
-def jax_gelu_half_order_2_rounding():
-    def gelu(x):
-        return x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2
-
-    return on_jax(jax.nn.gelu, 4, order=2, dtype="float16")[0], (gelu(4.001) - 2 * gelu(4) + gelu(3.999)) / 1e-6
-
-
 def jax_softsign_half_overflow():
     return on_jax(jax.nn.soft_sign, 300, order=1, dtype="float16")[0], 1 / 301**2
 
@@ -88,14 +81,10 @@ def torch_complex_sigmoid_forward_large_negative():
     return on_torch(torch.nn.functional.silu, [-750 + 1j] * 8, dtype="complex128")[0], [0] * 8
 
 
-def torch_sigmoid_half_order_2_rounding():
-    s = 1 / (1 + exp(-6))
-    return on_torch(torch.sigmoid, [6], order=2, dtype="bfloat16")[0], [s * (1 - s) * (1 - 2 * s)]
-
-
-def jax_tanh_half_higher_order_rounding():
-    return on_jax(jax.numpy.tanh, 3.25, order=2, dtype="bfloat16")[0], -2 * tanh(3.25) * (1 - tanh(3.25) ** 2)
-
-
 def paddle_elu_jvp_large_positive():
     return on_paddle(paddle.nn.functional.elu, [750], order=2)[1], [1]
+
+
+def paddle_swiglu_composite_cancels():
+    found = on_paddle(paddle.nn.functional.swiglu, [2**25], [3], order=1, dtype="float32", variant=STATIC)
+    return found[0], [3]

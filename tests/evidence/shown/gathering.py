@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from shown.frameworks import paddle, torch
-from shown.routes import FORWARD, STATIC, on_paddle, on_torch
+from shown.frameworks import jnp, paddle, torch
+from shown.routes import FORWARD, STATIC, on_jax, on_paddle, on_torch
 
 
 def paddle_index_select_negative():
@@ -59,3 +59,18 @@ def paddle_embedding_scalar_index_gradient():
 def torch_embedding_half_sum():
     found = on_torch(torch.nn.functional.embedding, np.zeros(4096, "int64"), [[0]], order=1, dtype="float16")
     return found[0], [[4096]]
+
+
+def paddle_index_select_half_sum():
+    found = on_paddle(paddle.index_select, [0], np.zeros(512, "int64"), order=1, dtype="bfloat16")
+    return found[0], [512]
+
+
+def jax_index_select_half_sum():
+    found = on_jax(jnp.take, [0], np.zeros(512, "int64"), order=1, dtype="bfloat16")
+    return found[0], [512]
+
+
+def torch_index_select_half_sum():
+    found = on_torch(lambda x, at: x[at], [0], np.zeros(512, "int64"), order=1, dtype="bfloat16")
+    return found[0], [512]

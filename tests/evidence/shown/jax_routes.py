@@ -20,11 +20,6 @@ def jax_jvp_p_norm_empty():
     return along(jnp.linalg.vector_norm, [], []), 0
 
 
-def jax_jvp_softmax_half_second_order():
-    p = 1 / (1 + np.exp(-8))
-    return along(jax.nn.softmax, [8, 0], [1, 0], [1, 0], dtype="bfloat16")[0], p * (1 - p) * (1 - 2 * p)
-
-
 def jax_jvp_logcumsumexp_second_order():
     p = 1 / (1 + np.exp(-8))
     return along(jax.lax.cumlogsumexp, [150, 142], [1, 0], [1, 0])[1], p * (1 - p)

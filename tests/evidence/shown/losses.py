@@ -53,3 +53,8 @@ def paddle_kldiv_loss_unknown_batch_size():
 def paddle_bce_loss_second_order_cancels():
     x, loss = 0.9999, partial(paddle.nn.functional.binary_cross_entropy, reduction="none")
     return on_paddle(loss, [x], [1], order=2, wrt=[0], dtype="float32", variant=STATIC)[0], [1 / x**2]
+
+
+def torch_bce_loss_float16_underflow():
+    loss = partial(torch.nn.functional.binary_cross_entropy, reduction="none")
+    return on_torch(loss, [2**-10], [0], order=1, dtype="float16", seeds=[[2**-16]])[0], [2**-16 / (1 - 2**-10)]

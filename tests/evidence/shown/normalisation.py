@@ -152,3 +152,8 @@ def jax_softmax_half_order_2_overflow():
     """A softmax adds up to 1, so a constant dy gives no gradient of any order."""
     found = on_jax(jax.nn.softmax, [0] * 64, order=2, seeds=[[16], [[16] + [0] * 63]], dtype="float16")
     return found[0], [0] * 64
+
+
+def paddle_group_norm_variance_cancels():
+    norm = partial(paddle.nn.functional.group_norm, num_groups=1, epsilon=0.0)
+    return on_paddle(norm, [[[4096, 4097, 4098]]], dtype="float32")[0], np.array([[[-1, 0, 1]]]) * 1.5**0.5

@@ -41,3 +41,12 @@ def torch_prod_second_order_rounding():
 
 def paddle_max_composite_near_tie():
     return on_paddle(paddle.max, [0, 1e-16], order=1, variant=STATIC)[0], [0, 1]
+
+
+def paddle_mean_all_bfloat16_gradient_tail():
+    gradient = on_paddle(paddle._C_ops.mean_all, [1] * 1025, order=1, dtype="bfloat16")[0]
+    return gradient[-1].astype("float32") == gradient[0].astype("float32"), True
+
+
+def torch_logsumexp_half_backward():
+    return on_torch(lambda x: torch.logsumexp(x, 0), [1024, 1024], order=1, dtype="bfloat16")[0], [0.5, 0.5]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shown.frameworks import paddle, torch
-from shown.routes import STATIC, on_paddle, on_torch, paddle_static, torch_fixed_sizes
+from shown.frameworks import jax, jnp, paddle, torch
+from shown.routes import STATIC, on_jax, on_paddle, on_torch, paddle_static, torch_fixed_sizes
 
 
 def paddle_cumprod(x):
@@ -87,9 +87,18 @@ def torch_cumprod_float16_underflow():
     return on_torch(torch_cumprod, [1e-4, 1e-4], order=1, seeds=[[[0, 1]]], dtype="float16")[0], [1e-4, 1e-4]
 
 
-def torch_logcumsumexp_half_second_tangent():
-    def along(function, tangent):
-        return lambda x: torch.func.jvp(function, (x,), (torch.tensor(tangent).bfloat16(),))[1]
+def torch_logcumsumexp_float32_backward():
+    return on_torch(torch_logcumsumexp, [4096, 4096], order=1, dtype="float32")[0], [1.5, 0.5]
 
-    second = along(along(lambda x: torch.logcumsumexp(x, 0), [1.25, 0]), [1.75, 0])
-    return on_torch(second, [0, 1.5], dtype="bfloat16")[0][:1], [0]
+
+def paddle_logcumsumexp_float32_composite():
+    found = on_paddle(lambda x: paddle.logcumsumexp(x, 0), [4096, 4096], order=1, dtype="float32", variant=STATIC)
+    return found[0], [1.5, 0.5]
+
+
+def jax_cumsum_half_partial_sums():
+    return on_jax(jnp.cumsum, [2048, 1, -2048], dtype="float16")[0][-1], 1
+
+
+def jax_logcumsumexp_half_partial_sums():
+    return on_jax(jax.lax.cumlogsumexp, [8] + [0] * 255, dtype="bfloat16")[0][-1], np.log(np.exp(8) + 255)

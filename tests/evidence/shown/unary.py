@@ -130,3 +130,8 @@ def jax_angle_half_underflow():
 
 def torch_sinc_second_tangent_at_zero():
     return along(torch.sinc, [0], [1], [1]), [CURVATURE]
+
+
+def torch_reciprocal_float16_powers():
+    found = on_torch(torch.reciprocal, [2**-9], order=1, dtype="float16", seeds=[[2**-10]])
+    return found[0], [-256]
