@@ -21,7 +21,7 @@ from optest.explain.shrink import Attempt
 from optest.judge import Verdict
 from optest.results import known
 from optest.results.options import Observer
-from optest.results.records import NOT_APPLICABLE, Check, Record
+from optest.results.records import NOT_APPLICABLE, UNJUDGEABLE, Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
 from optest.samples.sampler import Sample
@@ -235,7 +235,7 @@ def of_the_machine(error: Exception, check: Check, probe: str, variant: str, dev
     """Memory ran out or a device failed outside the op, so nothing was learnt. Any other error is raised again."""
     if not is_machine_error(error):
         raise error
-    message = f"the op could not be judged: the reference or optest {raised(error).message}"
+    message = f"{UNJUDGEABLE}the reference or optest {raised(error).message}"
     message += f"\n{_SPOILT}" if devices.fault(check.backend, device) else ""
     return Record(*check, probe, "failed", message, variant=variant, device=device, symptom="error")
 

@@ -27,6 +27,8 @@ NOT_APPLICABLE = "does not apply: "
 EXPECTED_FAILURE = "the test expected this failure: "
 # How a note starts that names something which the check left out, and which the terminal shows too.
 NOT_JUDGED = "not judged: "
+# How the message of a failure starts that is the machine's, and says nothing about the op.
+UNJUDGEABLE = "the op could not be judged: "
 # How a note starts that says which other checker has passed the call that the record is about.
 PASSED_BY = "passed by "
 # How a message starts that is about a failure at other sizes than an op was written for. Its status is `unsupported`.

@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from optest import backends
 from optest.api.answers import wire
 from optest.api.answers.task import Task
 from optest.backends import Outcome, Program, conditions
+from optest.backends.resident import Resident
 from optest.errors import Died, OptestError, Refusal, is_machine_error
 from optest.samples.case import Case
 from optest.samples.point import Transform
@@ -28,7 +30,7 @@ class Worker:
     """It starts at once, to import PyTorch while the judge does. After a crash, the next call starts another."""
 
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, self.device = task, task.device
         self._building: tuple[Any, ...] = ()
         self._start()
 
@@ -122,7 +124,13 @@ class RemoteProgram(Program):
         self.compiled |= reply.compiled
         if reply.error:
             raise _error(reply)
+        if isinstance(arrays, Resident):
+            # Large results are judged in blocks, where the reference's are.
+            return Outcome(self._placed(reply.results), reply.arguments and self._placed(reply.arguments))
         return Outcome(reply.results, reply.arguments)
+
+    def _placed(self, arrays: Sequence[np.ndarray]) -> Resident:
+        return Resident([*map(backends.load("torch", self._worker.device).put, arrays)])
 
     def lines_run(self, arrays: Sequence[np.ndarray]) -> int:
         with suppress(Died):

@@ -14,12 +14,15 @@ import torch
 
 from optest.api.answers import files
 from optest.api.answers.task import Task
+from optest.engine import room
 from optest.errors import CaseError, is_machine_error
 from optest.explain.raised import raised
 from optest.samples.template import leaves, mapped
 
 # Outputs within this of 0, or of those of another draw, pass for them under the usual rules.
 _NEARLY = 1e-3
+# For each element: the copies in the answer's process, and on their way there and back.
+_BYTES_IN_TRANSIT = 80
 _SMALLER = "; make it smaller with --set, as in --set batch_size=8"
 
 
@@ -64,6 +67,8 @@ class Problem:
             seed_all(task.seed)
             model = self._module.Model(*arguments).to(task.device)
         inputs = self._drawn(task.seed)
+        if task.device == "cpu":
+            _require_room([*_tensors(inputs), *model.parameters()], task)
         with _blamed(task, "Model.forward"):
             self.weakness = self._weakness(model, inputs)
         self.model, self.inputs = moved(model, task), mapped(lambda x, _: moved(x, task), inputs)
@@ -101,6 +106,14 @@ class Problem:
         ):
             return "its outputs are constant, or nearly so, from one draw of its inputs to the next"
         return ""
+
+
+def _require_room(tensors: list[torch.Tensor], task: Task) -> None:
+    shapes = {f"tensor {at}": tuple(x.shape) for at, x in enumerate(tensors)}
+    try:
+        room.require(shapes, room.ON_DEVICE[task.order > 0] + _BYTES_IN_TRANSIT)
+    except CaseError as error:
+        raise CaseError(f"the problem {task.problem} is too large: {str(error).partition(';')[0]}{_SMALLER}") from None
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from optest.explain import shell
-from optest.results.records import OTHER_SIZES, Record
+from optest.results.records import OTHER_SIZES, UNJUDGEABLE, Record
 
 RIGHT, WRONG, NOT_JUDGED = "right", "wrong", "not judged"
 # How a note starts that says why a problem's own outputs would not show a wrong answer.
@@ -96,6 +96,8 @@ def verification(records: Sequence[Record]) -> Verification:
         "records": records,
     }
     for record in records:
+        if record.message.startswith(UNJUDGEABLE):
+            return Verification(NOT_JUDGED, record.message, **found)
         if record.status in ("failed", "crashed", "known"):
             return Verification(WRONG, record.message, record.probe, record.smallest, **found)
     if unjudged := [record.message for record in declared if record.status != "passed"] or ["nothing ran"] * (

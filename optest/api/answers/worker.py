@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import faulthandler
+import os
 import pickle
+import signal
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -134,8 +138,16 @@ def described(error: BaseException) -> tuple[str, str]:
     return name, raised(error).message.removeprefix(f"raised {type(error).__name__}: ")
 
 
+def _end_with_the_judge(judge: int) -> None:
+    """A judge that is killed cannot end an answer that hangs."""
+    while os.getppid() == judge:
+        time.sleep(1)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def main(descriptor: int) -> None:
     faulthandler.enable()
+    threading.Thread(target=_end_with_the_judge, args=[os.getppid()], daemon=True).start()
     connection = Connection(descriptor)
     receive, send = connection.recv, connection.send
     answer = Answer(receive())
