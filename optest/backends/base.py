@@ -124,6 +124,8 @@ class Composition:
     choices: int
     # It takes eigenvectors or singular vectors, which jump where their values repeat.
     has_vectors: bool
+    # Some step changes a value where autograd does not see it, so its rules need not give its slope.
+    has_unseen_steps: bool = False
 
 
 class Program(ABC):

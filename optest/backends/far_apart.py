@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import mmap
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -15,11 +16,31 @@ _WRAPS_AT = 2**31
 LEAST_ROWS = 3
 # Linux's MAP_NORESERVE, which Python names only from 3.13 on.
 _NO_RESERVE = 0x4000
+# Less than the rows of any half-precision argument span.
+_MOST_ALLOCATED = 7 * 2**29
 
 
 def axis_of(shape: tuple[int, ...]) -> int | None:
     """The leading axis that is spread out, if there is one."""
     return next((axis for axis, size in enumerate(shape[:-1]) if size >= LEAST_ROWS), None) if all(shape) else None
+
+
+@contextmanager
+def gaps_spared(is_needed: bool) -> Iterator[None]:
+    """An op that copies all the memory between the rows gets an error in its place, since it may fill the machine."""
+    if not is_needed:
+        yield
+        return
+    import psutil  # Most checks never get here.
+
+    process = psutil.Process()
+    soft, hard = process.rlimit(psutil.RLIMIT_AS)
+    most = process.memory_info().vms + _MOST_ALLOCATED
+    process.rlimit(psutil.RLIMIT_AS, (most if soft == psutil.RLIM_INFINITY else min(soft, most), hard))
+    try:
+        yield
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, (soft, hard))
 
 
 def far_apart(array: np.ndarray) -> np.ndarray:

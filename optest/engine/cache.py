@@ -142,6 +142,7 @@ class Part:
             else 0,
             kept_sizes={*case.parameters, *case.kept_sizes},
             no_grad=case.no_grad,
+            has_rows=not case.member_of,
             cuts_rows=bool(case.kept_sizes) and not case.member_of,
             parameters=case.parameters,
             written_to=[at for at in range(len(case.signature.slots) + 1) if case.may_write(at)],

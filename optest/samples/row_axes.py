@@ -20,7 +20,7 @@ Axis = tuple[Place, ...]
 
 def row_axes(sampler: Sampler) -> dict[Axis, Sample]:
     """Each with a sample that shows that the reference lets it change. Specs have the probes of shapes instead."""
-    if not sampler.resizable or sampler.sizes.groups:
+    if not (sampler.resizable and sampler.has_rows) or sampler.sizes.groups:
         return {}
     return sampler.once("row_axes", lambda: sampler.quietly(lambda: _find(sampler)))
 

@@ -112,6 +112,8 @@ class Sampler:
     patterns: Sequence[Pattern] = ()
     # False where the case has turned a probe of larger sizes off, and so may hold only at its declared ones.
     resizable: bool = True
+    # The leading axes of given tensors are rows, whose number may change.
+    has_rows: bool = True
     # Below this, the case has turned the probes of sizes off.
     least_size: int = 0
     # The inputs whose sizes stay, those that get no gradient, and the positions of those that the op may write to.

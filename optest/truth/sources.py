@@ -129,7 +129,8 @@ class Sources:
     def _composition(self, point: Point) -> Composition | None:
         is_asked = self.case.examples and self.reference.own
         found = composition(self.case, point.sampler, self.backend) if is_asked else None
-        return found if found and found.steps >= limits.COMPOSED and not self._has_stops(point) else None
+        is_whole = found and found.steps >= limits.COMPOSED and not found.has_unseen_steps
+        return found if is_whole and not self._has_stops(point) else None
 
     def _has_stops(self, point: Point) -> bool:
         def look() -> bool:

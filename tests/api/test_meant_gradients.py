@@ -140,3 +140,21 @@ def test_the_tied_gradients_of_one_op_must_add_up(torch, custom, failures, is_sh
     largest = custom(lambda x: x.amax(-1), backward)
     x = torch.tensor([[1.0, 3, 3], [2, 0, 1]], dtype=torch.float64, requires_grad=True)
     assert bool(failures(lambda x: largest(x).clamp(min=0).clamp(max=9), x, **ALONE)) != is_shared
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_a_composition_is_not_trusted_if_a_step_is_hidden_from_autograd(torch, outcome, is_seen):
+    def scaled(x):
+        variance = (x * x).mean(-1, keepdim=True).clone()
+        with torch.set_grad_enabled(is_seen):
+            variance.clamp_(min=1e-4)
+        return (x / variance.sqrt()).tanh().sin() * 3 + 1
+
+    records = outcome(scaled, torch.randn(3, 8, dtype=torch.float64, requires_grad=True), probes=["small", "large"])
+    assert {record.probe for record in records if record.status == "failed"} == (set() if is_seen else {"small"})
+
+
+def test_a_derivative_that_pytorch_holds_as_zeros_without_memory_is_judged(torch):
+    x = torch.randn(5, 5, dtype=torch.float64, requires_grad=True)
+    records = optest.check(lambda x: torch.nn.functional.normalize(x, p=1.0), x, order=2, probes=False)
+    assert [record.status for record in records if record.order == 2] == ["passed"]

@@ -108,3 +108,10 @@ def test_a_random_op_gets_the_layouts_that_leave_its_draws_alone(torch, told_apa
     told_apart(lambda x: dropout(x, True), lambda x: dropout(x), x, "transposed", reference=dropout, order=0)
     records = optest.check(torch.nn.functional.dropout, x, order=0, probes=["transposed", "strided"])
     assert [(record.probe, record.status) for record in records[1:]] == [("strided", "passed")]
+
+
+def test_an_op_that_would_fill_the_memory_between_the_rows_is_stopped(torch, outcome):
+    x, row = torch.randn(5, 4), torch.randn(4)
+    records = outcome(lambda x, row: torch.select_scatter(x, row, 0, 1), (x, row), order=0, probes=["far_apart"])
+    (record,) = [record for record in records if record.probe == "far_apart"]
+    assert record.status == "skipped" and "all that lies between the rows" in record.message

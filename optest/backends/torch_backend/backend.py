@@ -120,9 +120,18 @@ class TorchBackend(Backend):
 
     def composition(self, request: Request, examples: Sequence[np.ndarray]) -> Composition | None:
         def look(*tensors: Any) -> Sequence[Any]:
-            found.append(composition(request.function(*marked(tensors, request.wrt))))
+            inputs = marked(tensors, request.wrt)
+            with private.intercept(note):
+                results = request.function(*inputs)
+            found.append((each := composition(results)) and replace(each, has_unseen_steps=bool(unseen)))
             return ()
 
+        def note(op: Any, args: Any, kwargs: Any) -> Any:
+            if not torch.is_grad_enabled() and private.mutates(op) and getattr(args[0], "requires_grad", False):
+                unseen.append(op)
+            return op(*args, **kwargs)
+
+        unseen: list[Any] = []
         found: list[Composition | None] = []
         EagerProgram(request, Route(look, ""), self._device).run(examples)
         return found[-1]

@@ -12,6 +12,7 @@ import torch
 from optest import dtypes
 from optest.arrays import on_host
 from optest.backends.base import SEED, FarApart, Function, Given, Outcome, Unaligned, copy_with_strides
+from optest.backends.far_apart import gaps_spared
 from optest.backends.guards import Memory, layout_of
 from optest.backends.resident import Resident, placed
 from optest.backends.torch_backend import private
@@ -35,7 +36,7 @@ def run_on_copies(
     given, wide = (placed(arrays), getattr(arrays, "is_wide", False)) if stays else (arrays, False)
     tensors = [_copy(array, wide, at, device, strided, memory) for at, array in enumerate(given)]
     reseed(device)
-    with REFUSALS.recognised(arrays):
+    with REFUSALS.recognised(arrays), gaps_spared(any(isinstance(x, FarApart) for x in given)):
         results = function(*tensors)
         results = Resident([_dense(x, device) for x in results]) if stays else [*map(to_array, results)]
     if not audit:

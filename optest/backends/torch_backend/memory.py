@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 from optest import dtypes
 from optest.backends.framework import users_line
 from optest.backends.guards import Buffer, Memory
 from optest.backends.torch_backend import private
-from optest.backends.torch_backend.autograd import graph_nodes
-from optest.errors import Unsupported
 
 _TENSOR = torch.Tensor
 _UNSET = frozenset({torch.empty, torch.empty_like, torch.empty_strided, _TENSOR.new_empty, _TENSOR.new_empty_strided})
@@ -28,8 +25,6 @@ _ADDRESSES = frozenset(
 )
 _DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in dtypes.ALL}
 _IN_TORCH = {dtype: name for name, dtype in _DTYPES.items()}
-# A tensor whose memory spans more bytes than this many times its own has rows that lie far apart.
-_FAR = 1024
 
 
 def _buffer(memory: Memory, owner: int | str, like: Any, device: torch.device, is_unset: bool) -> Buffer | None:
@@ -68,7 +63,6 @@ class Allocations(TorchFunctionMode):
             return function(*args, **kwargs)
         # A mode is off within the calls that it sees, and these two run the user's code.
         if function is torch.autograd.grad:
-            _require_no_copy_of_gaps(*args[:2])
             with self, private.grad_unseen_by_modes():
                 return function(*args, **kwargs)
         if not types and (custom := private.custom_op_unseen_by_modes(function)):
@@ -107,20 +101,7 @@ def _is_plain(tensor: Any) -> bool:
         and tensor.layout == torch.strided
         and tensor.dtype in _DTYPES
         and not private.is_transformed(tensor)
-        and forward_ad.unpack_dual(tensor).tangent is None
     )
-
-
-def _require_no_copy_of_gaps(outputs: Any, inputs: Any) -> None:
-    spread = (x.untyped_storage().nbytes() > _FAR * max(x.nbytes, 2**20) for x in inputs if _has_storage(x))
-    if any(spread) and any(
-        node.name().startswith(("AsStrided", "torch::autograd::CopySlices")) for node in graph_nodes(outputs)
-    ):
-        raise Unsupported("the backward of as_strided would fill all the memory between the rows")
-
-
-def _has_storage(tensor: Any) -> bool:
-    return type(tensor) is _TENSOR and tensor.layout == torch.strided and not private.is_transformed(tensor)
 
 
 def is_resizing(error: BaseException) -> bool:

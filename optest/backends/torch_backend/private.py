@@ -76,10 +76,11 @@ def checkpointed(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 
 
 def is_transformed(tensor: Any) -> bool:
-    """Whether it is made under a transform of `torch.func` or a tracer, and so may have no memory of its own."""
+    """Whether it is made in forward mode, under `torch.func` or a tracer, and so may have no memory of its own."""
     # The pull-back of `torch.func.vjp` runs after its transform has ended, on tensors that are still wrapped.
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
-    return is_wrapped or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    return is_wrapped or has_tangents or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
 
 
 def grad_unseen_by_modes() -> AbstractContextManager[object]:
@@ -95,9 +96,13 @@ def custom_op_unseen_by_modes(function: Any) -> Callable[..., Any] | None:
     return partial(torch._C._dispatch_call_boxed, function._handle) if is_custom else None
 
 
+def has_no_memory(tensor: Any) -> bool:
+    """A tangent or a gradient may be a stand-in for zeros. Inside a dispatch mode, reading one crashes."""
+    return bool(tensor._is_zerotensor())
+
+
 def materialised(tensor: Any) -> Any:
-    """A tangent may be a stand-in for zeros that has no memory."""
-    return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor
+    return torch.zeros_like(tensor) if has_no_memory(tensor) else tensor
 
 
 @contextmanager

@@ -109,7 +109,8 @@ class Noisy:
 
 
 def _is_double(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype in _DOUBLE and value.layout == torch.strided
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return is_dense and value.dtype in _DOUBLE and not private.has_no_memory(value)
 
 
 def _can_jump(name: str, kind: Kind, args: Any, kwargs: Any) -> bool:

@@ -46,11 +46,6 @@ def opinfo_cross_entropy_fixes_sizes():
     return torch_fixed_sizes(loss, *np.ones((3, 4, 4)), np.ones(4), variant="forward"), []
 
 
-def opinfo_decomposed_safe_softmax():
-    """A row of minus infinity gives the constant 0."""
-    return gradient(lambda x: torch.ops.aten._safe_softmax(x, 0), [-math.inf] * 2)[0], [0, 0]
-
-
 def opinfo_decomposed_scatter_into_broadcast():
     return torch._refs.diagonal_scatter(torch.zeros(2).expand(2, 2), torch.tensor([1.0, 2.0])), [[1, 0], [0, 2]]
 
@@ -65,3 +60,11 @@ def opinfo_adaptive_pool_fixes_sizes():
 def opinfo_decomposed_flash_attention_statistics():
     op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
     return torch._decomp.decomposition_table[op](*[torch.zeros(1, 1, 2, 2)] * 3)[1].shape, (1, 1, 2)
+
+
+def opinfo_decomposed_normalize_zeros():
+    return gradient(lambda x: torch.nn.functional.normalize(x, dim=0), [0, 0])[0], [1e12, 1e12]
+
+
+def opinfo_decomposed_bce_at_the_ends():
+    return gradient(torch.nn.functional.binary_cross_entropy, [0], [0], wrt=[0])[0], [1]

@@ -49,11 +49,6 @@ def opinfo_bce_half_overflows():
     return on_torch(loss, x, [1] * 64, order=1, **options)[0][0], -(2.0**17) / 64
 
 
-def opinfo_quantile_on_an_element():
-    """Between 0, 1 and 2 the quantile is 2·q."""
-    return on_torch(torch.quantile, [0, 1, 2], [0.5], order=1)[1], [2]
-
-
 def opinfo_nextafter_equal():
     return on_torch(torch.nextafter, [1], [1], order=1)[0], [1]
 

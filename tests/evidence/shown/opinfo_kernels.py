@@ -1,6 +1,7 @@
 """Faults of the forward kernels that PyTorch's op database shows."""
 
 import math
+import mmap
 
 import numpy as np
 
@@ -60,10 +61,6 @@ def opinfo_native_group_norm_strided_parameters():
     return torch.native_group_norm(x, weight, None, 1, 2, 1, 1, 0.0)[0].ravel(), [1, -1]
 
 
-def opinfo_native_group_norm_layouts():
-    torch.native_group_norm(torch.ones(2, 3, 4).permute(2, 1, 0), None, None, 4, 3, 2, 1, 1e-5)
-
-
 def opinfo_scalars_accepted():
     """Whether the calls return, which their entries say that they do not."""
     return [torch.clamp_min(torch.ones(3), 2) is not None, torch.Tensor.__rsub__(2, 3) is not None], [False, False]
@@ -115,3 +112,15 @@ def opinfo_histc_half_positions():
 
 def opinfo_ndtr_tail_lost():
     return on_torch(torch.special.ndtr, -6, dtype="float32")[0], math.erfc(6 / math.sqrt(2)) / 2
+
+
+def opinfo_ndtr_half_cancels():
+    return on_torch(torch.special.ndtr, [-4], dtype="float16")[0], [math.erfc(4 / 2**0.5) / 2]
+
+
+def opinfo_complex_linear_far_apart():
+    step = 2**31 // 7 + 8
+    memory = mmap.mmap(-1, (7 * step + 8) * 16, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000)  # Reserved only.
+    weight = torch.frombuffer(memory, dtype=torch.complex128).as_strided((8, 8), (step, 1)).copy_(torch.eye(8))
+    x = torch.arange(64).reshape(8, 8).to(torch.complex128)
+    return torch.nn.functional.linear(x, weight, x[0] * 0).numpy(), x.numpy()
