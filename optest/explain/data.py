@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from optest.explain.literals import array_source
 from optest.explain.source import CannotWrite
 
 _MOST_WRITTEN, _MOST_BYTES = 10_000, 2**30
+_NO_FOLDER = "its tensors need a file, which only a run with reports writes"
+_TOO_LARGE = "no input of less than 1 GiB fails"
 _LOAD = "data = pickle.loads(Path(__file__).with_name({name!r}).read_bytes())"
 IMPORTS = ("import pickle", "from pathlib import Path")
 
@@ -24,11 +27,20 @@ IMPORTS = ("import pickle", "from pathlib import Path")
 class Data:
     """Gives source for each thing that it is to hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
         self._items: list[Any] = []
 
     def __bool__(self) -> bool:
         return bool(self._items)
+
+    def require_room(self, forms: Iterable[tuple[str, tuple[int, ...]]]) -> None:
+        """Asked with the arrays' dtypes and shapes, so that none is fetched from its device in vain."""
+        sizes = [(math.prod(shape), dtypes.to_numpy(dtype).itemsize) for dtype, shape in forms]
+        if self._folder is None and any(count > _MOST_WRITTEN for count, _ in sizes):
+            raise CannotWrite(_NO_FOLDER)
+        if sum(count * each for count, each in sizes) > _MOST_BYTES:
+            raise CannotWrite(_TOO_LARGE)
 
     def of(self, value: Any) -> str:
         self._items.append(value)
@@ -44,10 +56,10 @@ class Data:
         memory = np.asarray(copy_with_strides(array).base).view(dtypes.to_numpy(dtypes.name_of(array)))
         return f"np.lib.stride_tricks.as_strided({self.of(memory)}, {array.shape}, {array.strides})"
 
-    def save(self, folder: Path | None, namespace: Mapping[str, Any]) -> tuple[str, str]:
+    def save(self, namespace: Mapping[str, Any]) -> tuple[str, str]:
         """The file's name, and source that reads it. What the test's own file defines is stored, and not imported."""
-        if folder is None:
-            raise CannotWrite("its tensors need a file, which only a run with reports writes")
+        if (folder := self._folder) is None:
+            raise CannotWrite(_NO_FOLDER)
         home = sys.modules.get(namespace.get("__name__", ""))
         try:
             if home:
@@ -59,7 +71,7 @@ class Data:
             if home:
                 cloudpickle.unregister_pickle_by_value(home)
         if len(content) > _MOST_BYTES:
-            raise CannotWrite("no input of less than 1 GiB fails")
+            raise CannotWrite(_TOO_LARGE)
         name = f"data_{sha256(content).hexdigest()[:10]}.pkl"
         try:
             folder.mkdir(parents=True, exist_ok=True)

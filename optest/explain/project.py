@@ -10,7 +10,7 @@ from types import ModuleType
 
 _FIND = """\
 # The code under test comes from the project. Run this script inside a checkout of it.
-places = [Path.cwd(), *Path.cwd().parents, *Path(__file__).resolve().parents{elsewhere}]
+places = [Path.cwd(), *Path.cwd().parents, *Path(sys.argv[0]).resolve().parents{elsewhere}]
 project = next((place for place in places if (place / {landmark!r}).exists()), Path.cwd())
 sys.path[:0] = [str(project / folder) for folder in {folders!r}]"""
 IMPORTS = ("import sys", "from pathlib import Path")

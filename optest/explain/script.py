@@ -56,8 +56,9 @@ _RECORDED = 'getattr(x, "requires_grad", not getattr(x, "stop_gradient", True))'
 
 def script(record: Record, failure: Attempt, backend: Backend, request: Request, folder: Path | None) -> None:
     """Give the record its script, and write that script's data into the folder. Raises `CannotWrite`."""
-    point, case, data = failure.point, failure.point.case, Data()
+    point, case, data = failure.point, failure.point.case, Data(folder)
     stage, name = point.stage(request.order), failure.verdict.name
+    data.require_room(stage.forms)
     places = list(range(request.arity))
     if failure.sample.shared:
         places[failure.sample.shared[1]] = failure.sample.shared[0]
@@ -76,7 +77,7 @@ def script(record: Record, failure: Attempt, backend: Backend, request: Request,
         member = f"[{failure.batched.member}]" if failure.batched.member >= 0 else ""
     lines = [f"    {data.array(x)},  # {label}" for label, x in zip(stage.argument_names, arrays, strict=True)]
     ending = observation(record, failure, stage.order, bool(own), member)
-    record.data, loading = data.save(folder, case.origin.namespace) if data else ("", "")
+    record.data, loading = data.save(case.origin.namespace) if data else ("", "")
     setup = project.path_setup(case.origin.file, project.own_modules()) if op.is_in_project and case.origin.file else ""
 
     imports = [*op.imports, *project.IMPORTS * bool(setup), *DATA_IMPORTS * bool(data)]

@@ -16,7 +16,7 @@ FILES = Path(__file__).parent / "files"
 class Finished:
     def __init__(self, folder, *command):
         done = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True, text=True, timeout=600)
-        self.status, self.output = done.returncode, done.stdout + done.stderr
+        self.folder, self.status, self.output = folder, done.returncode, done.stdout + done.stderr
         assert (folder / "reports/latest/results.jsonl").exists(), self.output
         self.run = results.read(folder / "reports/latest")
 

@@ -30,7 +30,7 @@ def endings(scripts, folder):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_scripts_show_each_fault_and_none_once_it_is_mended(ran, tmp_path):
+def test_scripts_show_each_fault_and_none_once_it_is_mended(ran):
     failures = [record for record in ran.run.records if record.status == "failed"]
     assert {record.case.rpartition(".")[2] for record in failures if not record.script} == {"TestWrongCustomized"}
     scripts = [(record.case, record.script) for record in failures if record.script]
@@ -39,7 +39,7 @@ def test_scripts_show_each_fault_and_none_once_it_is_mended(ran, tmp_path):
     assert not any("optest" in text for _, text in mended)
     names, texts = zip(*scripts, *mended, strict=True)
     wanted = [SHOWS] * len(scripts) + [DOES_NOT] * len(mended)
-    assert list(zip(names, endings(texts, tmp_path), strict=True)) == list(zip(names, wanted, strict=True))
+    assert list(zip(names, endings(texts, ran.folder), strict=True)) == list(zip(names, wanted, strict=True))
 
 
 def test_a_wrong_gradient_is_shrunk(ran):

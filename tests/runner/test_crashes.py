@@ -67,7 +67,7 @@ def assert_only_empty_inputs_crashed(run):
     assert 0 < len(probes(run, "TestEmpty", "crashed")) < len(probes(run, "TestEmpty", "passed"))
     crash = next(record for record in run.records if record.case.endswith("TestEmpty") and record.status == "crashed")
     assert "Segmentation fault" in crash.message and "in segfault_if_empty" in crash.message
-    assert crash.command.endswith(f"--probe {crash.probe}")
+    assert crash.command.endswith(f"--probe {crash.probe} --out reports/rerun")
 
 
 @linux

@@ -50,7 +50,7 @@ def test_serial_parallel_sharded_and_pytest_runs_give_the_same_records(project):
     failure = next(record for record in project.read("serial").records if record.status == "failed")
     assert failure.script in [path.read_text() for path in (project.root / "serial/reproduce").iterdir()]
     assert project.optest(*shlex.split(failure.command)[1:]).status == 1
-    again = project.read()
+    again = project.read("reports/rerun")
     assert [(record.check, record.worst) for record in again.records] == [(failure.check, failure.worst)]
     assert Counter(again.plan.values()) == {True: 1, False: 7}
 

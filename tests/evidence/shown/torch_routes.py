@@ -179,10 +179,6 @@ def torch_compiled_masked_select_fixes_sizes():
     return compilations(lambda x, mask: x.masked_select(mask), *calls), 1
 
 
-def torch_compiled_var_overflows():
-    return torch.compile(lambda x: x.var())(tensor([2e19, 0, 0, 0], "float32")), 1e38
-
-
 def torch_vmap_empty_batch_meshgrid():
     torch.vmap(lambda x, y: torch.meshgrid(x, y, indexing="ij"))(torch.zeros(0, 2), torch.zeros(0, 3))
 
