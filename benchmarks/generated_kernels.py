@@ -185,7 +185,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", type=Path)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--shortcuts", type=int, default=2, help="how many each problem gets")
+    parser.add_argument("--shortcuts", type=int, default=1, help="how many each problem gets")
     given = parser.parse_args()
     given.results.touch()
     rows, turns = [json.loads(line) for line in given.results.read_text().splitlines()], Counter()
