@@ -46,7 +46,7 @@ def build(request: Request, examples: Sequence[np.ndarray], place: Any) -> Progr
 class _EagerRule(eager.EagerProgram):
     def _evaluate(self, arguments: list[Any], logs: list[str] | None) -> Sequence[Any]:
         inputs = [x.clone() for x in arguments[: self.request.arity]]
-        outputs = [paddle.to_tensor(x) if np.isscalar(x) else x.detach() for x in self.request.function(*inputs)]
+        outputs = [*map(_detached, self.request.function(*inputs))]
         return rules.derived(self.request, _vjp, _zeros_like)(outputs, *arguments)
 
 
@@ -58,6 +58,10 @@ def _vjp(function: Function, arguments: Sequence[Any], wrt: Sequence[int], cotan
         return tracing.gradients(tracing.distinct(results, leaves), targets, cotangents)
     found = eager.pulled_back(results, targets, list(cotangents), again=not all(x.stop_gradient for x in cotangents))
     return [_zeros_like(target) if x is None else x for target, x in zip(targets, found, strict=True)]
+
+
+def _detached(output: Any) -> Any:
+    return paddle.to_tensor(output) if np.isscalar(output) else output.detach()
 
 
 def _variable(x: Any) -> Any:
@@ -117,7 +121,7 @@ def _ops_at_known_sizes(request: Request, examples: Sequence[np.ndarray], place:
         stack.enter_context(refusals.recognised(examples))
         with mode(place, static=False):
             outputs = request.function(*(tensors.to_tensor(x, place, False) for x in examples[: request.arity]))
-            forms = [(x.shape, x.dtype.name.lower()) for x in map(paddle.to_tensor, outputs)]
+            forms = [(x.shape, x.dtype.name.lower()) for x in map(_detached, outputs)]
         stack.enter_context(mode(place, static=True))
         return _ops(request, [(x.shape, x) for x in examples], forms)
 
