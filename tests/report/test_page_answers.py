@@ -24,8 +24,10 @@ def opened(page, label):
 
 
 def visit(page, address):
-    page.goto(f"{page.url.partition('#')[0]}#{address}")
-    page.reload()
+    """Open a link afresh. A reload would put back whatever scroll position the browser had last saved."""
+    link = f"{page.url.partition('#')[0]}#{address}"
+    page.goto("about:blank")
+    page.goto(link)
 
 
 def test_a_marked_pass_names_the_case_that_was_not_judged_and_its_own_reason(show, record, run_of):
