@@ -23,7 +23,7 @@ from optest.errors import Died, OptestError, Refusal, is_machine_error
 from optest.samples.case import Case
 from optest.samples.point import Transform
 
-_LAST_LINES = 12
+_LAST_CHARACTERS = 1200
 
 
 class Worker:
@@ -103,7 +103,7 @@ class Worker:
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - 8000, 0))
         lines = self._output.read().decode(errors="replace").splitlines()
         own = [line for line in lines if line.strip() and "/optest/" not in line and "/torch/" not in line]
-        return "\n".join(line[:200] for line in own if not line.startswith("Extension modules"))[-100 * _LAST_LINES :]
+        return "\n".join(line[:200] for line in own if not line.startswith("Extension modules"))[-_LAST_CHARACTERS:]
 
 
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; from optest.api.answers import worker; worker.main(int(sys.argv[1]))"

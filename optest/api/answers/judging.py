@@ -98,8 +98,10 @@ def _records(task: Task, worker: Worker, options: Options, name: str) -> Iterato
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise CaseError(f"get_init_inputs() must return plain values, which another process can get: {error}") from None
 
-    def alone(case: Case, status: str, message: str, symptom: str = "") -> Record:
-        check = Check(name, task.op, "torch", case.dtypes[0], "kernel", 0, False)
+    declared = partial(_case, task, model, problem.inputs, worker)
+
+    def alone(status: str, message: str, symptom: str = "") -> Record:
+        check = Check(name, task.op, "torch", declared().dtypes[0], "kernel", 0, False)
         record = Record(*check, "base", status, message, device=task.device, symptom=symptom, notes=notes)
         options.observer.record(record)
         return record
@@ -114,9 +116,7 @@ def _records(task: Task, worker: Worker, options: Options, name: str) -> Iterato
             if type(error).__name__ in ("Died", "Rejected")
             else f"importing and building the answer raised {type(error).__name__}: {error}"
         )
-        yield alone(
-            _case(task, model, problem.inputs, worker), "failed", text, "crash" if isinstance(error, Died) else "error"
-        )
+        yield alone("failed", text, "crash" if isinstance(error, Died) else "error")
         return
     # An answer can ignore a parameter of zeros or ones and be right, so those are varied in any case.
     fixed = [key for key in modules.parameters(model) if key not in matched and not calls.is_fresh(values[key], 1)]
@@ -124,12 +124,10 @@ def _records(task: Task, worker: Worker, options: Options, name: str) -> Iterato
         reason = f"the answer has no parameter like {', '.join(fixed)}"
         notes.append(f"{NOT_JUDGED}{reason}, so only the first values were tried")
         if task.order:
-            yield alone(
-                _case(task, model, problem.inputs, worker), "unsupported", f"{reason}, whose gradient is to be judged"
-            )
+            yield alone("unsupported", f"{reason}, whose gradient is to be judged")
             return
         modules.make_buffers(model, fixed)
-    case = replace(_case(task, model, problem.inputs, worker), name=name, notes=tuple(notes))
+    case = replace(declared(), name=name, notes=tuple(notes))
     cache = engine.Cache(case, options)
     try:
         for record in engine.run(case, options, cache=cache):

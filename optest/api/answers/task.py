@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from optest.explain import shell
+from optest.results.records import NOT_JUDGED as LEFT_OUT
 from optest.results.records import OTHER_SIZES, UNJUDGEABLE, Record
 
 RIGHT, WRONG, NOT_JUDGED = "right", "wrong", "not judged"
@@ -90,7 +91,7 @@ def verification(records: Sequence[Record]) -> Verification:
         "weak": next(iter(_after(WEAK, remarks)), None),
         "other_sizes": _after(OTHER_SIZES, remarks),
         "notes": [
-            *_after("not judged: ", remarks),
+            *_after(LEFT_OUT, remarks),
             *(f"it refused {x}" for x in _after("the op refused ", remarks)[:1]),
         ],
         "records": records,
@@ -100,9 +101,9 @@ def verification(records: Sequence[Record]) -> Verification:
             return Verification(NOT_JUDGED, record.message, **found)
         if record.status in ("failed", "crashed", "known"):
             return Verification(WRONG, record.message, record.probe, record.smallest, **found)
-    if unjudged := [record.message for record in declared if record.status != "passed"] or ["nothing ran"] * (
-        not declared
-    ):
+    if not declared:
+        return Verification(NOT_JUDGED, "nothing ran", **found)
+    if unjudged := [record.message for record in declared if record.status != "passed"]:
         return Verification(NOT_JUDGED, unjudged[0], **found)
     probes = {record.probe for record in records if record.status == "passed"} - {"base"}
     what = "result and gradients are" if any(record.order for record in declared) else "result is"
