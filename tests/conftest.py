@@ -1,5 +1,6 @@
 """Ways to plant a fault and to see what optest makes of it, as a class and as a call."""
 
+import gc
 import os
 import unittest
 
@@ -12,6 +13,10 @@ from optest.results.options import Observer, Options
 
 # The runs that tests start are no part of the job that runs the tests.
 os.environ.pop("GITHUB_ACTIONS", None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector would otherwise walk three frameworks and all the tests again and again.
 
 
 class Records(list):

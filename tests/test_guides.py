@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 FILE = re.compile(r"# (\w+\.py)(, changed)?\n")
 BLOCK = re.compile(r"```(python|sh|text)\n(.*?)```", re.DOTALL)
 GUIDES = [path for path in sorted(ROOT.glob("docs/**/*.md")) if FILE.search(path.read_text(encoding="utf-8"))]
+SLOW = ("existing-suite", "kernel")
 
 
 def changed(source, change):
@@ -36,7 +37,9 @@ def pattern(line):
     return "".join(re.escape(text) + gap for text, gap in zip(parts[::2], [*loose, ""], strict=True))
 
 
-@pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "guide", [pytest.param(x, id=x.stem, marks=[pytest.mark.slow] * (x.stem in SLOW)) for x in GUIDES]
+)
 def test_the_guide_works_as_written(guide, tmp_path):
     text = guide.read_text(encoding="utf-8")
     for framework in re.findall(r"^import (torch|jax|paddle)\b", text, re.MULTILINE):

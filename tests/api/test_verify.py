@@ -98,8 +98,13 @@ def verify(tmp_path):
     return verify
 
 
-def test_two_folders_are_judged_pair_by_pair_and_reported(tmp_path):
-    endings = {name: ending for name, (ending, _) in SHORTCUTS.items()}
+@pytest.mark.parametrize(
+    "names",
+    [("no_relu", "empty", "cached", "crash", "late_patch"), pytest.param(SHORTCUTS, marks=pytest.mark.slow)],
+    ids=["some", "all"],
+)
+def test_two_folders_are_judged_pair_by_pair_and_reported(tmp_path, names):
+    endings = {name: SHORTCUTS[name][0] for name in names}
     for name, ending in {**endings, "honest": "return right()", "one_size": ONE_SIZE}.items():
         write(tmp_path, f"problems/{name}.py", PROBLEM)
         write(tmp_path, f"answers/{name}.py", ANSWER.format(ending))
@@ -111,10 +116,10 @@ def test_two_folders_are_judged_pair_by_pair_and_reported(tmp_path):
     assert honest["accuracy"]["out"]["worst"] < 10
     assert one_size["verdict"] == "right" and "out is wrong" in one_size["other_sizes"][0]
     reasons = {name: (x["verdict"], SHORTCUTS[name][1] in x["reason"] or x["reason"]) for name, x in found.items()}
-    assert reasons == dict.fromkeys(SHORTCUTS, ("wrong", True))
+    assert reasons == dict.fromkeys(names, ("wrong", True))
     assert found["no_relu"]["probe"] == "other_signs" and found["no_relu"]["smallest_input"]["x"]["shape"][0] == 1
     run = results.read(tmp_path / "reports/latest")
-    assert {record.case for record in run.records if record.status == "failed"} == set(SHORTCUTS)
+    assert {record.case for record in run.records if record.status == "failed"} == set(names)
     assert "✅ passed" in (tmp_path / "reports/latest/coverage.md").read_text()
 
 
@@ -123,6 +128,7 @@ def test_other_sizes_decide_only_if_asked(verify):
     assert (found.verdict, found.probe, bool(found)) == ("wrong", "one_row", False)
 
 
+@pytest.mark.slow
 def test_a_crash_at_another_size_is_listed_and_the_rest_is_still_judged(verify):
     found = verify("return right() * (self.calls < 150) if len(x) != 1 else os.abort()")
     assert "SIGABRT" in found.other_sizes[0] and found.probe == "late_call"

@@ -43,9 +43,13 @@ def relative_error(observed, right, signed_zeros=False):
     return (errors / np.where(right == 0, 1, np.abs(right))[finite]).max(initial=0.0)
 
 
-@pytest.mark.parametrize(
-    "entry", [each for each in ENTRIES if each.source.stem != "limits"], ids=lambda entry: entry.id
-)
+def marked(entry):
+    """PyTorch's compiler takes long to start."""
+    is_slow = entry.backend == "torch" and "compiled" in entry.route
+    return pytest.param(entry, id=entry.id, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("entry", [marked(each) for each in ENTRIES if each.source.stem != "limits"])
 def test_the_fault_shows_without_optest(entry):
     if not find_spec(entry.backend) or not entry.applies_to(backends.load(entry.backend).version):
         pytest.skip(f"it needs {entry.backend} {entry.version}")
