@@ -6,6 +6,7 @@ import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from weakref import WeakSet
 
 import numpy as np
 
@@ -18,6 +19,7 @@ LEAST_ROWS = 3
 _NO_RESERVE = 0x4000
 # Less than the rows of any half-precision argument span.
 _MOST_ALLOCATED = 7 * 2**29
+_reservations: WeakSet[mmap.mmap] = WeakSet()
 
 
 def axis_of(shape: tuple[int, ...]) -> int | None:
@@ -33,6 +35,8 @@ def gaps_spared(is_needed: bool) -> Iterator[None]:
         return
     import psutil  # Most checks never get here.
 
+    # The limit counts addresses, so a reservation that was freed meanwhile would make room for such a copy.
+    held = list(_reservations)
     process = psutil.Process()
     soft, hard = process.rlimit(psutil.RLIMIT_AS)
     most = process.memory_info().vms + _MOST_ALLOCATED
@@ -41,6 +45,7 @@ def gaps_spared(is_needed: bool) -> Iterator[None]:
         yield
     finally:
         process.rlimit(psutil.RLIMIT_AS, (soft, hard))
+        held.clear()
 
 
 def far_apart(array: np.ndarray) -> np.ndarray:
@@ -58,6 +63,7 @@ def far_apart(array: np.ndarray) -> np.ndarray:
         memory = mmap.mmap(-1, length, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
     except (OSError, OverflowError) as error:
         raise ToolMissing(f"{length >> 30} GiB of addresses could not be reserved ({type(error).__name__})") from None
+    _reservations.add(memory)
     with suppress(OSError):
         # Each row would otherwise commit 2 MiB.
         memory.madvise(mmap.MADV_NOHUGEPAGE)

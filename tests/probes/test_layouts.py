@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import optest
+from optest.backends.far_apart import far_apart, gaps_spared
 
 X = np.random.default_rng(0).normal(size=(3, 4, 5, 6)).astype(np.float32)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reserves memory")
@@ -50,6 +51,24 @@ def test_rows_that_lie_far_apart_commit_no_memory(torch):
     records = optest.check(op, torch.randn(64, 8, requires_grad=True), reference=double, probes=["far_apart"])
     assert [record.status for record in records] == ["passed"] * 4
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**20
+
+
+@on_linux
+def test_rows_that_are_freed_meanwhile_make_no_room_for_a_copy_of_the_gaps():
+    earlier = [far_apart(X)]
+    with gaps_spared(True), pytest.raises(MemoryError):
+        earlier.clear()
+        np.empty(2**31, np.float32)
+
+
+@on_linux
+def test_a_numpy_op_gets_no_memory_for_the_gaps():
+    def op(x):
+        room = np.zeros(2**31 if x.strides[0] > 2**31 else 1, np.float32)
+        return 2 * x + room[0]
+
+    last = optest.check(op, X, reference=double, order=0, probes=["far_apart"])[-1]
+    assert last.status == "skipped" and "all that lies between the rows" in last.message
 
 
 @on_linux

@@ -12,7 +12,8 @@ import numpy as np
 
 from optest import prim
 from optest.backends import conditions, forward
-from optest.backends.base import TWICE, Backend, Outcome, Program, Request, Unknown
+from optest.backends.base import TWICE, Backend, FarApart, Outcome, Program, Request, Unknown
+from optest.backends.far_apart import gaps_spared
 from optest.backends.numpy_backend.memory import placed, with_allocations_guarded
 from optest.backends.numpy_backend.reference import ReferenceProgram, ones_like, reseed
 from optest.errors import RouteNotTaken, Unsupported, UsageError
@@ -46,7 +47,8 @@ class _Runner(Program):
             return self._function(copies)
 
         try:
-            results = with_allocations_guarded(watch.memory, call)
+            with gaps_spared(any(isinstance(x, FarApart) for x in arrays)):
+                results = with_allocations_guarded(watch.memory, call)
         except prim.UnknownSizeError as error:
             raise RouteNotTaken(str(error)) from error
         return Outcome(results, copies if audit else None)
