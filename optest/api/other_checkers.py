@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,15 +14,20 @@ import numpy as np
 from optest import backends
 from optest.api import function, runner
 from optest.backends import modules
+from optest.backends.contents import Contents
 from optest.backends.framework import first_line
-from optest.engine import captured
+from optest.backends.protection import protected
 from optest.errors import UsageError, is_machine_error
-from optest.results.records import PASSED_BY, Check, Record
+from optest.results.records import OUT_OF_TIME, PASSED_BY, Check, Record
 from optest.results.tolerance import Tolerance
-from optest.samples.case import Case, is_numeric
-from optest.samples.template import leaves
+from optest.samples.budget import Budget
+from optest.samples.captured import is_tensor
+from optest.samples.specs import Keep
 
 _AS_IT_ASKS = "the call of {checker} allows this much"
+# Of processor time, for one call.
+_SECONDS = 15
+_OUT_OF_TIME = f"{OUT_OF_TIME}a call of another checker gets {_SECONDS} seconds, where optest.check has no limit"
 
 
 class Wanted(NamedTuple):
@@ -91,36 +96,70 @@ def judge(checker: str, call: inspect.BoundArguments, skip_probes: Mapping[str, 
 
 
 def _records(
-    checker: str, name: str, wanted: Wanted, chosen: Mapping[str, float], skipped: Mapping[str, str]
+    checker: str, name: str, wanted: Wanted, chosen: Mapping[str, Any], skipped: Mapping[str, str]
 ) -> list[Record]:
-    reason, backend = _AS_IT_ASKS.format(checker=checker), CHECKERS[checker].backend
-    values: dict[str, Any] = {"rtol": chosen.get("rtol"), "scale": chosen.get("atol")}
+    reason, backend, started = _AS_IT_ASKS.format(checker=checker), CHECKERS[checker].backend, time.thread_time()
+    op, args, outputs = _of_torch(wanted) if backend == "torch" else _of_jax(wanted)
     call = function.Call(
-        # A module's parameters then stay as they are.
-        partial(wanted.function) if modules.has_tensors(wanted.function) else wanted.function,
-        wanted.args if backend == "torch" else _as_arrays(wanted.args),
+        op,
+        args,
         backend=backend,
         order=wanted.order,
         routes=[route for route in wanted.routes if route != "kernel"],
         skip_probes={**({"repeatable": reason} if wanted.may_vary else {}), **skipped},
-        tolerance=Tolerance(reason=reason, **values) if chosen else None,
         name=name,
     )
     case, options = function.declare(call, {})
-    outputs = _with_gradient(wanted, case) if backend == "torch" else None
-    case = replace(case, is_adopted=True, grad_outputs=outputs, notes=(*case.notes, PASSED_BY + checker))
+    notes, budget = (*case.notes, PASSED_BY + checker), Budget(_OUT_OF_TIME)
+    tolerances = _tolerances(chosen, case.dtypes[0], reason)
+    case = replace(case, is_adopted=True, grad_outputs=outputs, notes=notes, budget=budget, tolerances=tolerances)
     # The other checker asks for no forward.
     checks = [x for x in case.checks() if x.order and x.route in wanted.routes]
-    return function.run(case, options, checks)
+
+    def in_turn() -> Iterator[Check]:
+        """Each gets an equal share of the time, and what those before it have left."""
+        for number, check in enumerate(checks, 1):
+            budget.end = started + _SECONDS * number / len(checks)
+            yield check
+
+    with budget.interrupting():
+        return function.run(case, options, in_turn())
 
 
-def _as_arrays(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _tolerances(chosen: Mapping[str, Any], dtype: str, reason: str) -> tuple[Tolerance, ...]:
+    """`check_grads` also takes a number for each dtype."""
+    values: dict[str, Any] = {}
+    for name, given in chosen.items():
+        by_dtype = {np.dtype(key).name: x for key, x in given.items()} if isinstance(given, Mapping) else {dtype: given}
+        values |= {"scale" if name == "atol" else name: float(by_dtype[dtype])} if by_dtype.get(dtype) else {}
+    return (Tolerance(reason=reason, **values),) if values else ()
+
+
+# The function, its arguments, and the outputs that get a cotangent, or None for all.
+_Read = tuple[Callable[..., Any], tuple[Any, ...], "tuple[int, ...] | None"]
+
+
+def _of_torch(wanted: Wanted) -> _Read:
+    """`gradcheck` leaves out the outputs that require no gradient. If none does, all must have a slope of zero."""
+    from optest.api.gradcheck_function import on_copies
+
+    with backends.load("torch", "cpu").scope(), protected(Contents([wanted.function, wanted.args], is_tensor)):
+        op, outputs = on_copies(wanted.function, wanted.args)
+    return op, tuple(Keep(x) if _is_setting(x) else x for x in wanted.args), outputs
+
+
+def _is_setting(value: Any) -> bool:
+    """One number that gets no gradient, such as an exponent, is no different from a plain number."""
+    return backends.framework_of(value) == "torch" and value.numel() == 1 and not value.requires_grad
+
+
+def _of_jax(wanted: Wanted) -> _Read:
     """`check_grads` differentiates plain numbers too."""
-    return tuple(np.asarray(x) if isinstance(x, float | complex | np.generic) else x for x in args)
+    import jax
 
+    def as_jax_takes(x: Any) -> Any:
+        is_numeric = isinstance(x, float | complex | np.generic | np.ndarray)
+        return np.asarray(x, jax.dtypes.canonicalize_dtype(np.result_type(x))) if is_numeric else x
 
-def _with_gradient(wanted: Wanted, case: Case) -> tuple[int, ...] | None:
-    """`gradcheck` leaves out the outputs that require none. If none does, all must have a slope of zero."""
-    with backends.load("torch", "cpu").scope(), captured.protection(case):
-        outputs = [x for x in leaves(wanted.function(*wanted.args)) if is_numeric(x)]
-    return tuple(at for at, output in enumerate(outputs) if getattr(output, "requires_grad", False)) or None
+    args = tuple(jax.tree.map(as_jax_takes, wanted.args))
+    return modules.with_fixed_state(wanted.function), args, None

@@ -119,13 +119,18 @@ class Given:
 class Composition:
     """A function whose gradient comes from the framework's rules alone."""
 
-    # How many of its steps compute something, and how many of those take a maximum, a minimum or the like.
+    # How many of its calls compute something, and how often those take a maximum, a minimum or the like.
     steps: int
     choices: int
     # It takes eigenvectors or singular vectors, which jump where their values repeat.
     has_vectors: bool
-    # Some step changes a value where autograd does not see it, so its rules need not give its slope.
-    has_unseen_steps: bool = False
+    # Autodiff sees all of it: nothing is detached, or changed where no gradient is recorded.
+    is_whole: bool
+
+    @property
+    def has_ties(self) -> bool:
+        """Whether maxima or minima of several calls can meet, where the chain rule gives no subgradient."""
+        return min(self.steps, self.choices) > 1
 
 
 class Program(ABC):

@@ -27,6 +27,8 @@ class Conditions(NamedTuple):
     untuned: bool = False
     # The op is called on a stream that has yet to deliver its arguments.
     side_stream: bool = False
+    # Guards may be left out, to save their time.
+    is_bare: bool = False
 
 
 @dataclass

@@ -33,7 +33,11 @@ Children = Sequence[tuple[str, Any]]
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
 # Their own objects and globals lead to much that is no business of an op's.
 _LIBRARIES = frozenset(
-    {*"numpy scipy torch jax jaxlib paddle triton optest pytest _pytest".split(), *sys.stdlib_module_names}
+    {
+        *"numpy scipy torch jax jaxlib paddle optest pytest _pytest".split(),
+        *"triton numba llvmlite cupy warp taichi tilelang cutlass tvm sympy".split(),
+        *sys.stdlib_module_names,
+    }
 )
 # Those whose instances keep their items where no attribute shows them. Each comes before its own base.
 _BASES = (OrderedDict, defaultdict, dict, deque, list, set, SimpleNamespace, object)
@@ -101,12 +105,12 @@ def pytree(value: Any) -> tuple[Children, Callable[[list[Any]], Any]] | None:
     return [(trees.keystr(path), child) for path, child in children], structure.unflatten
 
 
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES and not str(module).startswith(("__main__", "test."))
 
 
 def _is_librarys(cls: type) -> bool:
-    return _is_library(getattr(cls, "__module__", "builtins"))
+    return is_library(getattr(cls, "__module__", "builtins"))
 
 
 def _kind(value: Any) -> Kind:
@@ -212,7 +216,7 @@ def _code(value: Any) -> Holder | None:
 
 def _function(function: FunctionType) -> Holder:
     code, space = function.__code__, function.__globals__
-    if _is_library(space.get("__name__")):
+    if is_library(space.get("__name__")):
         # A decorator of a framework's may keep what it has traced or compiled.
         return Holder(Kind.CODE, fixed=[("", vars(function).get("__wrapped__"))])
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -230,7 +234,7 @@ def _function(function: FunctionType) -> Holder:
     of_modules = [
         (f"{name}.{word}", vars(module)[word])
         for name, module in {**named, **enclosed}.items()
-        if type(module) is ModuleType and not _is_library(module.__name__)
+        if type(module) is ModuleType and not is_library(module.__name__)
         for word in words
         if word in vars(module)
     ]

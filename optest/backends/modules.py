@@ -6,6 +6,7 @@ import copy
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 
@@ -28,6 +29,11 @@ def buffers(candidate: Any) -> dict[str, Any]:
 
 def has_tensors(candidate: Any) -> bool:
     return bool(parameters(candidate) or buffers(candidate))
+
+
+def with_fixed_state(function: Any) -> Any:
+    """Behind a partial, a module's parameters and buffers are not probed and get no gradient."""
+    return partial(function) if has_tensors(function) else function
 
 
 def _by_name(pairs: Any) -> dict[str, Any]:

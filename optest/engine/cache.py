@@ -149,7 +149,7 @@ class Part:
             written=case.written,
             compiles=self.backend(self.reference.backend).compiles,
             has_reference=not self.reference.own,
-            fragile=is_accelerator(self.options.device),
+            fragile=self.reference.own or is_accelerator(self.options.device),
             shows_overflow=self.reference.backend == "numpy",
             put=(lambda _: None) if self.reference.narrowed else self.sources(dtype).backend.put,
             build=None if self.reference.own or self.sources(dtype).backend.compiles else self.sources(dtype).forward,

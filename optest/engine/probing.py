@@ -21,6 +21,7 @@ from optest.judge import Verdict
 from optest.results import terminal
 from optest.results.records import OTHER_SIZES, Check, Record
 from optest.samples import probes
+from optest.samples.budget import OutOfTime
 from optest.samples.sampler import Sample
 from optest.samples.shapes import Resizing
 from optest.samples.sizes import Pattern
@@ -138,6 +139,8 @@ class Probing:
         terminal.doing(f"order {self.check.order}, {probe}")
         try:
             record = crashes.named(f"probe {probe} of {self.check.op}", partial(self._judged, probe))
+        except OutOfTime as reason:
+            record = self.recorder.record(probe, Verdict("unsupported" if probe == "base" else "skipped", str(reason)))
         except Exception as error:
             record = of_the_machine(error, self.check, probe, self.recorder.variant, self.backend.device)
         if record:

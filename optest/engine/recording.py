@@ -24,6 +24,7 @@ from optest.results.options import Observer
 from optest.results.records import NOT_APPLICABLE, UNJUDGEABLE, Check, Record
 from optest.results.tolerance import Tolerance
 from optest.samples import probes
+from optest.samples.budget import OutOfTime
 from optest.samples.sampler import Sample
 from optest.truth.sources import variants
 
@@ -246,9 +247,11 @@ def ends_the_run(record: Record) -> bool:
 
 @contextmanager
 def _keeping(failure: Record) -> Iterator[None]:
-    """A failure stands, even if memory runs out while it is explained."""
+    """A failure stands, even if memory or time runs out while it is explained."""
     try:
         yield
+    except OutOfTime as reason:
+        failure.notes.append(f"it was not explained further, as {reason}")
     except Exception as error:
         if not is_machine_error(error):
             raise

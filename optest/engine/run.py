@@ -23,6 +23,7 @@ from optest.errors import BackendMissing, CaseError, Unsupported
 from optest.results import terminal
 from optest.results.options import Options
 from optest.results.records import Check, Record
+from optest.samples.budget import OutOfTime
 from optest.samples.case import FURTHER_ROUTES, Case
 from optest.truth.sources import variants
 
@@ -135,6 +136,8 @@ def _records(part: Part, check: Check, mode: Mode, test: str) -> Iterator[Record
                     record.notes += [f"left out, since it is no tensor: {name}" for name in part.case.left_out]
                     record.notes += captured.notes(part.case, record, probing.sampler.base.arrays, part.options)
                 yield record
+    except OutOfTime as reason:
+        yield Record(*check, "base", "unsupported", str(reason), notes=[*part.case.notes], device=part.options.device)
     except CaseError as error:
         if not part.case.member_of:
             raise

@@ -21,9 +21,9 @@ _OF_VALUES = frozenset({*GROUPS["values"], *GROUPS["indices"], *GROUPS["extremes
 _OF_THE_SAME_VALUES = frozenset(
     {*GROUPS["layouts"], *GROUPS["memory"], *GROUPS["tuning"], *GROUPS["accelerators"], "updated_in_place"}
 )
-# These can find a fault in code that only calls the framework's ops.
-_OF_COMPOSITIONS = (_OF_VALUES - {"zero_cotangent"}).union(
-    GROUPS["range"], GROUPS["integers"], {"transposed", "unchanged"}
+# Code that only calls the framework's ops goes wrong at special points and at the ends of the range, and not between.
+_OF_COMPOSITIONS = _OF_VALUES.union(GROUPS["range"], GROUPS["integers"], {"transposed"}).difference(
+    {"zero_cotangent", "small", "wide_range", "offset"}
 )
 # Of the probes that need a compilation of their own, a compiled program gets one sample of each of these.
 _WORTH_COMPILING = frozenset({"transposed", "channels_last", "size_1", "past_block", "frozen_inputs"})
@@ -91,9 +91,12 @@ class Selection:
         """Such a probe is left out where it needs a compilation of its own, and for a call of another checker."""
         case, backend = self.part.case, self.part.backend(self.check.backend)
         is_dear = case.examples and backend.compiles and probe == "frozen_inputs"
-        if not (is_dear or (case.is_adopted and probe not in _OF_COMPOSITIONS)):
-            return False
-        return composition(case, self.part.sampler(self.check.dtype), backend) is not None
+        return bool(is_dear or (case.is_adopted and probe not in _OF_COMPOSITIONS)) and self._is_composition
+
+    @property
+    def _is_composition(self) -> bool:
+        part, check = self.part, self.check
+        return composition(part.case, part.sampler(check.dtype), part.backend(check.backend)) is not None
 
     def _has_errors(self, probe: str) -> bool:
         lowest = int(self.mode.route == "jvp")
@@ -130,6 +133,8 @@ class Selection:
             if sample.path == RECORDED and not (part.case.grad_order and sampler.differentiated):
                 continue
             if probe == "base" and not sample.is_base and (part.case.referee or self.mode.route == "jvp"):
+                continue
+            if sample.layout_of == "cotangents" and part.case.is_adopted and self._is_composition:
                 continue
             if sample.layout and sample.layout_of != "cotangents" and not kernels.draws_alike(trial, sample):
                 continue

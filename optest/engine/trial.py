@@ -14,10 +14,11 @@ from optest.backends import Program
 from optest.backends.base import AUTOCAST, CHECKPOINTED, RECORDED
 from optest.backends.conditions import Conditions, Watch, imposed
 from optest.backends.forward import JVP, JVP_OF_JVP
+from optest.backends.framework import first_line
 from optest.backends.guards import Poison
 from optest.backends.moved import moved
 from optest.backends.resident import Resident, forms, placed, widened
-from optest.engine import crashes, form, memory, repeat, strength, values
+from optest.engine import continuity, crashes, form, memory, repeat, strength, values
 from optest.engine.batching import EMPTY, Batched
 from optest.engine.cache import Mode, Part
 from optest.engine.refusal import refusal
@@ -26,6 +27,7 @@ from optest.explain import messages
 from optest.explain.raised import raised
 from optest.explain.shrink import Attempt
 from optest.judge import Verdict
+from optest.judge.expected import AT_TIES
 from optest.judge.verdict import failure
 from optest.prim.tensor import PlainNumpy
 from optest.results.records import Check
@@ -36,10 +38,6 @@ from optest.samples.point import Point, Transform
 from optest.samples.sampler import Sample
 from optest.truth.expect import Truth
 
-_AT_TIES = (
-    "it was judged beside exact ties, since there the framework's rules for its maxima and minima"
-    " may give no subgradient"
-)
 # The calls before a late one take no longer than this.
 _SECONDS_OF_CALLS = 5
 
@@ -90,6 +88,7 @@ class Trial:
         part, check = self.part, self.check
         if not sample.orders[0] <= check.order <= sample.orders[1] or not self.mode.fits(sample.shapes):
             return None
+        part.case.budget.require()
         outputs = part.outputs(check.backend, check.dtype, check.order or self.mode.route == "jvp")
         tangents = self._nesting in (JVP, JVP_OF_JVP)
         with part.truth(part.sampler(check.dtype), sample, outputs, cotangents, tangents, self.trusted) as truth:
@@ -103,10 +102,25 @@ class Trial:
                 arguments = truth.point.arguments(check.order, sample)
                 if arguments is None or (conditions := self._conditions(truth.point, sample)) is None:
                     return None
-                verdict = self._verdict(truth, arguments, sample, probe, conditions)
+                shortcut = self._by_continuity(truth, sample, probe)
+                verdict = shortcut or self._verdict(truth, arguments, sample, probe, conditions)
                 verdict = self._with_ties_broken(verdict, truth.point, sample, probe) or verdict
             batch = self.program_for(truth.point, sample) if self.mode.route == "vmap" else None
             return Attempt(truth.point, sample, verdict, batch, self.watch.conditions, tuple(self.watch.launches))
+
+    def _by_continuity(self, truth: Truth, sample: Sample, probe: str) -> Verdict | None:
+        """For a call of another checker, which wants no forward and comes by the hundred."""
+        point, order = truth.point, self.check.order
+        is_special = not (sample.is_declared or sample.twin or sample.layout or probe in ("unchanged", "repeatable"))
+        is_fine = point.precision in ("float64", "float32")
+        if not (point.case.is_adopted and is_special and is_fine and truth.sources.composition(point)):
+            return None
+        reference = truth.sources.forward(point.stage(0).wide, sample)
+        if reference.rounds_to:
+            return None
+        precision = "float32" if reference.lifted else point.precision
+        with imposed(Conditions(is_bare=True)):
+            return continuity.verdict(lambda x: self.program_for(point, sample).run(x).results, point, order, precision)
 
     def _with_ties_broken(self, verdict: Verdict, point: Point, sample: Sample, probe: str) -> Verdict | None:
         """Where several maxima or minima meet, the chain rule gives no subgradient, and no author can mend that."""
@@ -115,12 +129,12 @@ class Trial:
         if not ((is_wrong or is_open) and self.check.order and point.case.examples) or self._breaks_ties:
             return None
         found = composition(point.case, point.sampler, self.part.backend(self.check.backend))
-        if not found or min(found.steps, found.choices) < 2 or not (other := untied(point.sampler, sample)):
+        if not (found and found.has_ties) or not (other := untied(point.sampler, sample)):
             return None
         attempt = replace(self, _breaks_ties=True).attempt(other, probe, cotangents=())
         if not attempt or attempt.verdict.status != "passed":
             return None
-        note = f"{_AT_TIES}: {verdict.message.partition('; ')[0].splitlines()[0]}"
+        note = f"{AT_TIES}: {verdict.message.partition('; ')[0].splitlines()[0]}"
         return replace(attempt.verdict, notes=[*attempt.verdict.notes, note])
 
     def _conditions(self, point: Point, sample: Sample) -> Conditions | None:
@@ -253,6 +267,10 @@ class Trial:
             return failure("fallback", str(error))
         if reason := moved(error):
             return Verdict("unsupported", reason)
+        if self.part.case.is_adopted and probe == "base":
+            return Verdict(
+                "unsupported", f"it ran for the other checker, but not as optest calls it: {first_line(error)}"
+            )
         # The check of the gradient meets the same error.
         return Verdict("unsupported", "") if sample.path == RECORDED else raised(error)
 

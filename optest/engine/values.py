@@ -53,7 +53,7 @@ def judged(
         return verdict
     if verdict.status == "inconclusive" and UNRESOLVED not in verdict.excused:
         return _unjudged(is_declared, verdict.message)
-    if (is_declared or not verdict.judged) and (blind := _blind_spot(verdict, expected)):
+    if (is_declared or not verdict.judged) and (blind := _blind_spot(verdict, expected, standard)):
         return replace(verdict, status="inconclusive", message=blind)
     return verdict
 
@@ -66,7 +66,7 @@ def _unjudged(is_declared: bool, reason: str) -> Verdict:
     return Verdict("inconclusive", reason) if is_declared else Verdict("skipped", reason, applies=False)
 
 
-def _blind_spot(verdict: Verdict, expected: Expected) -> str:
+def _blind_spot(verdict: Verdict, expected: Expected, standard: Standard) -> str:
     """Why an ordinary element that is set to zero might not have been seen, and what would help."""
     if number := verdict.excused.get(UNRESOLVED):
         return f"numeric slopes are too uncertain to judge {number} of the gradient's elements; {_REMEDY}"
@@ -74,6 +74,8 @@ def _blind_spot(verdict: Verdict, expected: Expected) -> str:
     if array.resolution < 1:
         return ""
     cause = f"numeric slopes cannot tell; {_REMEDY}"
-    if not expected.by_slopes:
+    if expected.by_slopes and (standard.given("rtol") or standard.given("scale")):
+        cause = "the tolerance that was given is too wide, or numeric slopes cannot tell"
+    elif not expected.by_slopes:
         cause = "rounding alone could do that; check it on inputs where less cancels, or in a wider dtype"
     return f"an ordinary element of {describe(array.name, expected.order)} could be zero unnoticed, since {cause}"

@@ -10,13 +10,15 @@ from optest.samples.specs import Size, Spec
 
 _AS_A_WHOLE = ("layouts", "rows", "range", "integers")
 _ALONE = ("far_apart", "unaligned", "many_rows", "full_size", "small", "range_ends", "unused_rows")
+_IN_ANOTHER_CHECKER = "\nIn the test's own call, give that rtol as its rtol, or that scale as its atol."
 
 
 def declaration(failure: Attempt, probe: str) -> str:
     """A further line for the message, with the shortest declaration that rules the probe's inputs out."""
     case, sample = failure.point.case, failure.sample
+    advice = _IN_ANOTHER_CHECKER * (case.is_adopted and "Tolerance(" in failure.verdict.message)
     if probe in ("base", "unchanged") or case.must_accept:
-        return ""
+        return advice
     # An op that ignores one kind of stride, or of size, ignores the others too.
     name = next((family for family in _AS_A_WHOLE if probe in probes.GROUPS[family] and probe not in _ALONE), probe)
     skip = f'skip_probes{"=" if case.examples else " = "}{{"{name}": "the reason"}}'
@@ -32,7 +34,8 @@ def declaration(failure: Attempt, probe: str) -> str:
         skip = f"{skip}, or pass optest.Keep({changed[0]}) to have it left as it is"
     fix = "\nAn autograd Function follows autocast through torch.amp.custom_fwd and custom_bwd."
     return (
-        fix * (probe == "autocast" and bool(case.grad_order))
+        advice
+        + fix * (probe == "autocast" and bool(case.grad_order))
         + f"\nIf the op is not meant to support this, say so with {skip}."
     )
 

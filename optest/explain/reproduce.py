@@ -13,6 +13,7 @@ from optest.explain.shrink import Again, Attempt, shrink
 from optest.explain.source import CannotWrite
 from optest.results.options import Options
 from optest.results.records import Record
+from optest.samples.budget import OutOfTime
 from optest.samples.signature import element_count
 
 SECOND_RUN, SHRINKING = "a second run", "shrinking"
@@ -30,7 +31,7 @@ def reproduce(
     with options.observer.aid(SHRINKING) as allowed:
         try:
             smallest = shrink(attempt, request.order, again, slow) if allowed else attempt
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, OutOfTime) as error:
             record.notes.append(f"shrinking was given up after {type(error).__name__}: {first_line(error)}")
     stage = smallest.point.stage(request.order)
     size = element_count([shape for _, shape in stage.forms])

@@ -21,6 +21,10 @@ UNDEFINED = "the reference has no value"
 # The terms of an allowance.
 ROUNDING, UNDERFLOW, STEPS, FORMULA, OVERRIDE = "rounding", "underflow", "steps", "another formula", "override"
 UNMEASURED = "not measured"
+AT_TIES = (
+    "it was judged beside exact ties, since there the framework's rules for its maxima and minima"
+    " may give no subgradient"
+)
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ class Expected:
     by_slopes: bool = False
     # Why agreement with them would prove too little, and what would help.
     doubt: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def resolution(self) -> float:

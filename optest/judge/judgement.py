@@ -49,6 +49,7 @@ def verdict_of(comparison: Comparison) -> Verdict:
         "passed",
         used=comparison.used,
         oracle=expected.oracle,
+        notes=expected.notes,
         judged=judged,
         excused=excused,
         resolution=expected.resolution if expected.is_measured else None,

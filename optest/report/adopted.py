@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from optest.report.text import counted, natural, some
-from optest.results.records import PASSED_BY, Record
+from optest.results.records import OUT_OF_TIME, PASSED_BY, Record
 
 _MOST_NAMED = 8
 
@@ -34,6 +34,8 @@ def sentences(records: Sequence[Record]) -> Iterator[str]:
     if failed := [x for test in outcomes["failed"] for x in by_test[test] if x.status in ("failed", "crashed")]:
         ops, probes = (sorted({getattr(x, field) for x in failed}, key=natural) for field in ("op", "probe"))
         yield f"Found beyond {named}: faults in {some(ops, _MOST_NAMED)}, on the probes {some(probes, _MOST_NAMED)}."
+    if cut := [test for test in checkers if any(x.message.startswith(OUT_OF_TIME) for x in by_test[test])]:
+        yield f"Time ran out before all probes had run: {some(sorted(cut, key=natural), _MOST_NAMED)}."
     if outcomes[""]:
         yield f"Not judged, which fails nothing: {some(sorted(outcomes[''], key=natural), _MOST_NAMED)}."
 

@@ -31,6 +31,8 @@ NOT_JUDGED = "not judged: "
 UNJUDGEABLE = "the op could not be judged: "
 # How a note starts that says which other checker has passed the call that the record is about.
 PASSED_BY = "passed by "
+# How a message starts that is about a probe for which no time was left.
+OUT_OF_TIME = "time ran out: "
 # How a message starts that is about a failure at other sizes than an op was written for. Its status is `unsupported`.
 OTHER_SIZES = "it is for one size only: "
 # How the name of a result of forward mode starts.

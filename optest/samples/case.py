@@ -21,6 +21,7 @@ from optest.backends.rules import GradientRule
 from optest.results.options import Options
 from optest.results.records import Check, Record
 from optest.results.tolerance import Tolerance
+from optest.samples.budget import Budget
 from optest.samples.errors import BadCall
 from optest.samples.signature import Signature
 from optest.samples.sizes import Pattern
@@ -99,6 +100,7 @@ class Case:
     examples: bool = False
     # It is a call of another checker, which asks for the gradients of its arguments alone.
     is_adopted: bool = False
+    budget: Budget = field(default_factory=Budget)
     grad_order: int = 1
     # The reference's autodiff defines the gradient, whatever the slopes of its forward are.
     trust_gradient: bool = False
@@ -212,6 +214,7 @@ class Case:
         autocast = self.autocast.entered if self.autocast else nullcontext
 
         def call(*given: Any) -> Sequence[Any]:
+            self.budget.require()
             inputs = [_writable(x) if at in mutates else x for at, x in enumerate(given)] if mutates else given
             args, kwargs = fill(inputs)
             with autocast():

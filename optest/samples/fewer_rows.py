@@ -13,7 +13,7 @@ from typing import Any
 
 from optest.samples.signature import Shapes, Signature, element_count
 from optest.samples.sizes import Place, with_sizes
-from optest.samples.specs import Exact, Example
+from optest.samples.specs import Exact, Example, is_sorted
 
 # The least that is left of a batch; of the rows of a matrix; and of an axis that kernels take in tiles, as a sequence.
 _BATCH, _ROWS, _TILED = 2, 4, 128
@@ -71,6 +71,7 @@ def is_named(
         x.source.values for at, x in enumerate(signature.slots) if isinstance(x.source, Exact) and at not in exempt
     ]
     reach = math.prod(shape[: axis + 1])
-    # One that has an entry for each row points along another axis, as targets do.
-    pointers = [x for x in arrays if x.dtype.kind in "iu" and x.size and x.shape[:1] != shape[:1]]
+    integers = [x for x in arrays if x.dtype.kind in "iu" and x.size]
+    # One that has an entry for each row points along another axis, as targets do, unless it holds offsets up to this.
+    pointers = [x for x in integers if x.shape[:1] != shape[:1] or (axis and is_sorted(x) and x.max() == shape[axis])]
     return any(least <= x.max() <= reach for x in pointers)

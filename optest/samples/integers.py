@@ -9,8 +9,9 @@ from numbers import Integral
 import numpy as np
 
 from optest import dtypes
+from optest.samples.reordered import is_ambiguous
 from optest.samples.sampler import Sample, Sampler
-from optest.samples.specs import Bool, Discrete, Exact, is_sorted
+from optest.samples.specs import Bool, Discrete, is_sorted
 from optest.samples.structure import SEGMENTS, Kind, kind_of, row_counts
 
 # Given a tensor and what it looks like; None leaves it alone.
@@ -88,7 +89,7 @@ def other_values(sampler: Sampler, arrays: Sequence[np.ndarray]) -> list[np.ndar
             return _shifted(values, kind)
         if kind is Kind.OTHER and is_sorted(values):
             return repeating(values, kind)
-        return None if is_sorted(values) or kind is Kind.ENCODED else np.roll(values, 1, 0)
+        return None if (values.ndim == 1 and is_sorted(values)) or kind is Kind.ENCODED else np.roll(values, 1, 0)
 
     changes = _changes(sampler, arrays, change) if _are_read(sampler) else {}
     return [changes.get(position, array) for position, array in enumerate(arrays)]
@@ -165,9 +166,8 @@ def _are_read(sampler: Sampler) -> bool:
 
     def is_read(position: int, values: np.ndarray) -> bool:
         arrays, kind = list(sampler.ordinary.arrays), _kind(sampler, values)
-        others = (
-            [_shifted(values, kind)] if kind in SEGMENTS else [np.full_like(values, values.max()), np.roll(values, 1)]
-        )
+        rolled = [] if is_sorted(values) else [np.roll(values, 1)]
+        others = [_shifted(values, kind)] if kind in SEGMENTS else [np.full_like(values, values.max()), *rolled]
         tried = [other for other in others if not np.array_equal(other, values)]
         for arrays[position] in tried:
             sample = sampler.accept(arrays)
@@ -177,45 +177,6 @@ def _are_read(sampler: Sampler) -> bool:
 
     given = _discrete(sampler, sampler.ordinary.arrays).items()
     return sampler.once("read", lambda: sampler.quietly(lambda: all(is_read(*pair) for pair in given)))
-
-
-def is_ambiguous(sampler: Sampler, sample: Sample) -> bool:
-    """Whether the order of the indices matters here and not in the example, as when two store to one place."""
-    usual, slots = sampler.ordinary, sampler.signature.slots
-    for position, index in enumerate(usual.arrays):
-        is_given = isinstance(slots[position].source, Exact) and index.dtype.kind in "iu" and index.size > 1
-        for axis in range(index.ndim) if is_given else ():
-            pairs = zip(
-                _unmoved(sampler, usual, position, axis), _unmoved(sampler, sample, position, axis), strict=False
-            )
-            if any(there and not here for there, here in pairs):
-                sampler.rejections.append(
-                    f"the result would depend on which of the repeats in {slots[position].name} wins"
-                )
-                return True
-    return False
-
-
-def _unmoved(sampler: Sampler, sample: Sample, position: int, axis: int) -> list[bool]:
-    """For each output, whether it keeps its values when an axis of an index is reversed, with those of its length."""
-    size = sample.shapes[position][axis]
-
-    def reversed_(x: np.ndarray) -> np.ndarray:
-        if size in x.shape:
-            return np.flip(x, axis if x.shape[axis : axis + 1] == (size,) else x.shape.index(size)).copy()
-        is_offsets = x.dtype.kind in "iu" and x.size > 1 and is_sorted(x) and (x[0], x[-1]) == (0, size)
-        return (size - x[::-1]).astype(x.dtype) if is_offsets else x
-
-    flipped = sampler.quietly(lambda: sampler.accept(list(map(reversed_, sample.arrays))))
-    pairs = zip(sample.outputs, flipped.outputs if flipped else (), strict=False)
-    return [alike(*(np.sort(dtypes.widen(x), None) for x in pair)) for pair in pairs]
-
-
-def alike(one: np.ndarray, other: np.ndarray) -> bool:
-    """But for the order of a sum, also one that the reference rounds to a half precision."""
-    one, other = dtypes.widen(one) * 1.0, dtypes.widen(other) * 1.0
-    room = 1e-2 * np.abs(one[np.isfinite(one)]).max(initial=0.0)
-    return one.shape == other.shape and np.allclose(one, other, 0.0, room, equal_nan=True)
 
 
 def for_long_sums(sampler: Sampler) -> str:

@@ -71,8 +71,9 @@ def _ties(sampler: Sampler, position: int, number: int) -> Iterator[Axis]:
     is_square = len(shapes[position]) > 1 and shapes[position][-1] == size
 
     def is_width(at: int, axis: int) -> bool:
-        is_last = axis == len(shapes[at]) - 1 and dtypes.is_floating(arrays[at])
-        return is_last and (axis > 0 or is_square)
+        """Integers have a width only where they accompany a matrix of floats, element for element."""
+        alike = [x for x in arrays if x.shape == shapes[at]] if axis else [arrays[at]]
+        return axis == len(shapes[at]) - 1 and any(map(dtypes.is_floating, alike)) and (axis > 0 or is_square)
 
     leading = [place for place in equal if place == own or not is_width(*place)]
     alike = [(at, axis) for at, axis in equal if shapes[at] == shapes[position] and axis == number]

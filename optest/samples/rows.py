@@ -10,7 +10,7 @@ from optest import dtypes
 from optest.arrays import Array, count, on_host, peak
 from optest.backends.effort import lines_run
 from optest.backends.resident import placed
-from optest.samples import integers, shapes
+from optest.samples import integers, reordered, shapes
 from optest.samples.row_axes import Axis, may_grow, ragged, row_axes, shapes_with, size_of
 from optest.samples.sampler import FORWARD, Sample, Sampler
 from optest.samples.signature import element_count
@@ -132,7 +132,7 @@ def _mixes(sampler: Sampler, sample: Sample, axis: Axis) -> bool:
 
         alone = sampler.accept(list(map(cropped, placed(sample.arrays), shapes)))
         return bool(alone) and all(
-            few.shape != many.shape and few.ndim == many.ndim and integers.alike(few, cropped(many, few.shape))
+            few.shape != many.shape and few.ndim == many.ndim and reordered.alike(few, cropped(many, few.shape))
             for few, many in zip(alone.outputs if alone else (), placed(sample.outputs), strict=False)
         )
 
@@ -142,7 +142,7 @@ def _mixes(sampler: Sampler, sample: Sample, axis: Axis) -> bool:
 def _with_rows(sampler: Sampler, sizes: dict[Axis, int]) -> Sample | None:
     sample = sampler.resized(shapes_with(sampler, sizes), "rows", keeping=not sampler.sizes.groups)
     grows = any(size > size_of(sampler, axis) for axis, size in sizes.items())
-    if not sample or (grows and integers.is_ambiguous(sampler, sample)):
+    if not sample or (grows and reordered.is_ambiguous(sampler, sample)):
         return None
     longest, cotangents = max(sizes, key=sizes.__getitem__), integers.for_long_sums(sampler)
     # Where rows mix, each gradient of theirs is a long sum too, and one of next to nothing would be all rounding.

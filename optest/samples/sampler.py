@@ -131,7 +131,7 @@ class Sampler:
     parameters: Collection[str] = ()
     # Whether an overflow inside the reference can be seen, as it can in numpy.
     shows_overflow: bool = False
-    # Whether an index out of bounds would leave the device unusable, where a CPU's reference just raises.
+    # Whether an index out of bounds may spoil the device or, with only the op to refuse it, the process.
     fragile: bool = False
     # Brings an array to the reference's device, or gives None. And the reference's program, if it may get slices.
     put: Callable[[np.ndarray], Array | None] = lambda array: None
@@ -244,7 +244,7 @@ class Sampler:
     def accept(self, arrays: Sequence[np.ndarray], extreme: str = "") -> Sample | None:
         """A sample, unless the reference rejects the inputs or the result of ordinary ones does not fit the dtype."""
         if self.fragile and (name := past_the_end(self.signature, self.attrs, arrays)):
-            return self._reject(f"{name} may reach past the end of a smaller input on the device")
+            return self._reject(f"{name} may reach past the end of a smaller input")
 
         def rejected(error: Exception) -> None:
             self._reject(f"the reference raised {type(error).__name__}: {first_line(error)}")

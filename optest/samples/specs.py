@@ -422,7 +422,8 @@ def repeat_to(array: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def is_sorted(values: np.ndarray) -> bool:
-    return values.ndim == 1 and bool((values[1:] >= values[:-1]).all())
+    """Along the last axis. A column of single numbers is not."""
+    return (values.ndim == 1 or values.shape[-1:] > (1,)) and bool((values[..., 1:] >= values[..., :-1]).all())
 
 
 def each_part(draw: Callable[[], Any], dtype: str) -> np.ndarray:

@@ -20,6 +20,8 @@ class Kind(Enum):
     # Where the segments of some rows start or end, and how long they are.
     OFFSETS = auto()
     LENGTHS = auto()
+    # Offsets for each member of a batch, which all end alike.
+    OFFSETS_IN_ROWS = auto()
     # Each position once at most: a permutation, or the sorted places that `nonzero` gives.
     DISTINCT = auto()
     # No row has a repeat, as with the experts that a token is sent to.
@@ -30,6 +32,11 @@ class Kind(Enum):
 
 
 SEGMENTS = (Kind.OFFSETS, Kind.LENGTHS)
+
+
+def holds_integers(values: np.ndarray) -> bool:
+    """More than one, since a single number shows no pattern."""
+    return values.dtype.kind in "iu" and values.size > 1
 
 
 def row_counts(values: np.ndarray, inputs: Sequence[np.ndarray]) -> set[int]:
@@ -43,11 +50,12 @@ def kind_of(values: np.ndarray, inputs: Sequence[np.ndarray]) -> Kind:
     if values.min() >= 0 and values.max() <= 1:
         is_one_hot = values.ndim > 1 and values.size > values.shape[-1] > 2 and (values.sum(-1) == 1).all()
         return Kind.ENCODED if is_one_hot else Kind.MASK
-    steps = np.diff(values)
-    if (steps == 1).all():
+    steps, rows = np.diff(values), row_counts(values, inputs)
+    if (steps == 1).all() and not (values.ndim == 1 and values[-1] in rows and len(values) not in rows):
         return Kind.OTHER
+    if values.ndim > 1 and is_sorted(values) and not values[..., 0].any() and np.ptp(values[..., -1]) == 0:
+        return Kind.OFFSETS_IN_ROWS
     if values.ndim == 1 and values.min() >= 0:
-        rows = row_counts(values, inputs)
         if is_sorted(values) and values[-1] in rows:
             return Kind.OFFSETS
         if values.sum() in rows - {len(values)}:
@@ -69,7 +77,7 @@ def kind_of(values: np.ndarray, inputs: Sequence[np.ndarray]) -> Kind:
 
 def counted_rows(values: np.ndarray, inputs: Sequence[np.ndarray]) -> int:
     """How many rows these values divide into segments, or 0."""
-    kind = kind_of(values, inputs) if values.dtype.kind in "iu" and values.size > 1 else Kind.OTHER
+    kind = kind_of(values, inputs) if holds_integers(values) else Kind.OTHER
     return int(values[-1] if kind is Kind.OFFSETS else values.sum()) if kind in SEGMENTS else 0
 
 
@@ -83,7 +91,7 @@ def for_rows(values: np.ndarray, declared: int, rows: int) -> np.ndarray:
 
 def counted_sizes(values: np.ndarray, inputs: Sequence[np.ndarray]) -> set[int]:
     """The sizes that cannot change unless these values do."""
-    kind = kind_of(values, inputs) if values.dtype.kind in "iu" and values.size > 1 else Kind.OTHER
-    if kind in SEGMENTS:
-        return {len(values), len(values) - 1, int(values[-1] if kind is Kind.OFFSETS else values.sum())}
+    kind = kind_of(values, inputs) if holds_integers(values) else Kind.OTHER
+    if kind in (*SEGMENTS, Kind.OFFSETS_IN_ROWS):
+        return {values.shape[-1], values.shape[-1] - 1, int(values.sum() if kind is Kind.LENGTHS else values.max())}
     return set(values.shape) if kind is Kind.DISTINCT else set()

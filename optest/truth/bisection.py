@@ -131,40 +131,59 @@ class Search:
             bands, rest = [*bands, rest[~is_light]], rest[is_light]
         return [*bands, rest] if rest.size else bands
 
-    def _readings(self, group: np.ndarray | slice, is_quick: bool) -> Iterator[tuple[_Reading, Slopes]]:
-        claim, surface, direction = self._claim, self._surface, np.zeros(self.values.size)
-        direction[group] = self._uphill[group]
-        claimed, size = float(self._claimed @ direction), norm(claim.size * direction)
-        allowed, weights = norm(claim.allowed * direction), np.abs(surface.weights)
-        cheapest = [stencil(surface, direction, limits.TWO_POINT_STEP, points=2)] if is_quick else []
-        for each in filter(None, islice(chain(cheapest, slopes(surface, direction)), 2 if is_quick else None)):
-            errors = np.where(weights > 0, weights * each.error, 0.0)
-            if 0 < (still := np.count_nonzero(~each.moved)) < errors.size:
-                # Most outputs that stood still do not depend on the coordinates that moved, and have no error at all.
-                share = min(1.0, np.count_nonzero(direction) / still)
-                errors = np.where(each.moved, errors, np.minimum(errors, errors[each.moved].max()) * share)
-            terms = max(norm(weights * each.slope), abs(claimed) if claim.of_terms < SHARP else 0.0)
-            slope, worst = float(surface.weights @ each.slope), float(errors.sum()) if each.is_firm else math.inf
-            found = slope, norm(errors), worst, float(weights @ each.gap), bool((each.singular & (weights > 0)).any())
-            yield _Reading(direction, claimed, allowed + claim.of_terms * terms, size, *found), each
+    def _reading(self, direction: np.ndarray, found: Slopes) -> _Reading:
+        claim, surface = self._claim, self._surface
+        claimed, weights = float(self._claimed @ direction), np.abs(surface.weights)
+        errors = np.where(weights > 0, weights * found.error, 0.0)
+        if 0 < (still := np.count_nonzero(~found.moved)) < errors.size:
+            # Most outputs that stood still do not depend on the coordinates that moved, and have no error at all.
+            share = min(1.0, np.count_nonzero(direction) / still)
+            errors = np.where(found.moved, errors, np.minimum(errors, errors[found.moved].max()) * share)
+        terms = max(norm(weights * found.slope), abs(claimed) if claim.of_terms < SHARP else 0.0)
+        return _Reading(
+            direction,
+            claimed,
+            tolerance=norm(claim.allowed * direction) + claim.of_terms * terms,
+            size=norm(claim.size * direction),
+            slope=float(surface.weights @ found.slope),
+            error=norm(errors),
+            worst_error=float(errors.sum()) if found.is_firm else math.inf,
+            width=float(weights @ found.gap),
+            is_singular=bool((found.singular & (weights > 0)).any()),
+        )
 
     def _read(self, group: np.ndarray | slice, is_quick: bool = False, is_final: bool = False) -> _Reading:
-        """Take better slopes until they agree or can tell no more. A quick reading takes two, and a final one all."""
-        best = None
-        for reading, each in self._readings(group, is_quick):
+        """Take better slopes until they agree or can tell no more. A quick reading takes four, and a final one all."""
+        surface, direction, firm = self._surface, np.zeros(self.values.size), None
+        direction[group] = self._uphill[group]
+        cheapest = [stencil(surface, direction, limits.TWO_POINT_STEP, points=2)] if is_quick else []
+        for each in filter(None, islice(chain(cheapest, slopes(surface, direction)), 4 if is_quick else None)):
+            reading = self._reading(direction, each)
             error, sharp = MARGIN * reading.error, max(reading.tolerance, SHARP * reading.size)
             is_sharp, is_near = error + reading.width <= sharp, reading.miss <= reading.tolerance + error
             if is_sharp and is_near and not reading.is_singular:
                 return reading._replace(agrees=True)
-            best = reading if best is None or each.is_firm else best
+            firm = (reading, each) if firm is None or each.is_firm else firm
             is_told = each.is_settled and (reading.is_singular or (is_near and reading.width > sharp + error))
             if each.is_firm and (is_told or (is_sharp and not is_final)):
                 break
-        assert best is not None
+        assert firm is not None
+        best, found = firm
+        if is_final and best.miss > best.tolerance and found.moved.any():
+            best = self._reading(direction, found._replace(moved=found.moved | self._moved_far(best)))
         error = MARGIN * best.error
         telling = max(best.tolerance, self._claim.needed * best.size, self._claim.residue * norm(best.direction))
         agrees = error + best.width <= telling and best.miss <= best.tolerance + error
         return best._replace(agrees=agrees and not (is_quick or best.is_singular))
+
+    def _moved_far(self, reading: _Reading) -> np.ndarray | bool:
+        """Outputs may stand still only by rounding. These move on a step so long that the miss could not hide there."""
+        surface, direction = self._surface, reading.direction
+        step = min(MARGIN**3 * surface.rounding / reading.miss, surface.room(direction)[0])
+        if not limits.FIRST_STEP < step < math.inf:
+            return False
+        there: np.ndarray = surface.at(surface.point + step * direction)
+        return np.isfinite(there) & (there != surface.value)
 
     def _accept(self, reading: _Reading, group: np.ndarray | slice) -> bool:
         if reading.agrees:

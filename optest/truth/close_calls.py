@@ -66,7 +66,8 @@ def appeal(comparison: Comparison, allowances: Allowances, standard: Standard) -
     models = [allowances.model(standard, dtype) for dtype in standard.dtypes]
     # A change that the steps explain is no jump.
     least = [2 * array.allowed + limits.SAME**2 * array.ordinary for array in expected.arrays]
-    noisy = {model: _rooms(comparison, perturbed, perturbed.jumps(model, least)) for model in set(models)}
+    valid = [array.values for array in expected.arrays]
+    noisy = {model: _rooms(comparison, perturbed, perturbed.jumps(model, valid, least)) for model in set(models)}
     reordered = _rooms(comparison, perturbed, _reordered(expected, perturbed, standard))
     extras = [grown(noisy[model][which], reordered[which]) for which, model in enumerate(models)]
     for which, (array, extra) in enumerate(zip(expected.arrays, extras, strict=True)):

@@ -100,7 +100,17 @@ class Derivative:
         if self.source.traced and (self.program.rounds_to or not self.point.sample.is_base or self.kinks.found):
             return True
         # On special values, such a function may have kinks that lie closer together than any slope can resolve.
-        return self.is_composed or self._agrees_aside(max(rtol, limits.ROUGH * bool(roughness())))
+        if self.is_composed and not self._stays_undefined():
+            return True
+        return self._agrees_aside(max(rtol, limits.ROUGH * bool(roughness())))
+
+    def _stays_undefined(self) -> bool:
+        """Whether it is NaN beside the point too, though the order below is finite. Only slopes can judge that."""
+        surface, pack = self.surface(False), self.coordinates.results.pack
+        if not (np.isnan(pack(self.values)).any() and np.isfinite(surface.results).all()):
+            return False
+        there = self.perturbed.run(self.coordinates.arguments(surface.aside(limits.ASIDE), self.order))
+        return there is not None and bool(np.isnan(pack(there)).any())
 
     def _is_as_meant(self) -> bool:
         """Whether it is the derivative of the function that it is meant for, and so symmetric where an input is."""
@@ -198,10 +208,7 @@ class Derivative:
         ):
             expected = expected.excusing(OVERFLOW, [~namespace(x).isfinite(flat(x)) for x in comparison.actual])
         comparison = comparison if expected is comparison.expected else compare(comparison.actual, expected)
-        # Where several maxima meet, a finite gradient is judged beside the tie, and needs no search for its pieces.
-        has_ties = bool(self.source.composition and self.source.composition.choices > 1)
-        is_searched = not (self.coordinates.is_tangent or (has_ties and all(map(is_finite, comparison.actual))))
-        if closer and not comparison.passes and closer.found and is_searched:
+        if closer and not comparison.passes and closer.found and not self.coordinates.is_tangent:
             comparison = compare(comparison.actual, closer.appeal(comparison, self.surface(False)))
         return close_calls.appeal(comparison, self.allowances, standard)
 
@@ -230,9 +237,15 @@ class Derivative:
     def _kinks(self, focus: np.ndarray | None) -> Kinks:
         """A `focus` on some of the results' coordinates makes the search thorough."""
         beside = Neighbours(self.perturbed, self.coordinates, self.surface(False))
-        if self.coordinates.is_tangent:
-            found, below = of_tangent(beside, is_thorough=focus is not None), self.lower and self.lower.kinks
-            return replace(found, suspect=found.suspect | below.kinked | below.singular) if below else found
+        found = self._of_tangent(beside, focus) if self.coordinates.is_tangent else self._of_gradient(beside, focus)
+        has_ties = self.source.composition and self.source.composition.has_ties
+        return found.accepting(beside.raw, beside.ordinary) if has_ties else found
+
+    def _of_tangent(self, beside: Neighbours, focus: np.ndarray | None) -> Kinks:
+        found, below = of_tangent(beside, is_thorough=focus is not None), self.lower and self.lower.kinks
+        return replace(found, suspect=found.suspect | below.kinked | below.singular) if below else found
+
+    def _of_gradient(self, beside: Neighbours, focus: np.ndarray | None) -> Kinks:
         found = of_gradient(beside, self.source.traced or self.source.is_definition, focus)
         # NaN is right at a jump if an output or the reference's gradient is not finite. A trace's rules are no witness.
         is_guarded = self.order == 1 and all(np.isfinite(output).all() for output in self.point.outputs)

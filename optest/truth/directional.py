@@ -61,22 +61,24 @@ class Directions:
 
     def agrees_aside(self, gradient: Run, rtol: float) -> bool:
         there = gradient(aside := self._aside(limits.ASIDE))
-        return there is not None and any(self._agrees(aside, there, rtol, each) for each in limits.STRETCHES)
+        return there is not None and self._agrees(aside, there, rtol)
 
-    def _agrees(self, arguments: Arrays, claimed: Arrays, rtol: float, stretch: float = 1.0) -> bool:
+    def _agrees(self, arguments: Arrays, claimed: Arrays, rtol: float) -> bool:
         """One central difference. Its step is as short as rounding allows, so that it crosses no kink nearby."""
         count, inputs, ordinary = len(self._lower.arguments), self._inputs(arguments), self._perturbed.ordinary
         claims, weights = [*map(beside, map(flat, claimed), inputs)], [*map(flat, placed(arguments)[count:])]
         # Errors of truncation have one sign, so they add up over the coordinates.
         share = max(rtol, limits.SHARP * sum(map(arrays.count, claims)) ** 0.5)
         rounding = math.hypot(*(_norm(self._below.values[at]) for at in self._lower.differentiable))
+        # Steps on the way round the inputs too, which counts where those are large.
+        rounding = math.hypot(rounding, *(_norm(x * g) for pair in map(in_blocks, inputs, claims) for x, g in pair))
         size = math.hypot(
             *(
                 unit_of(x) * (_norm(g) + each * x.shape[0] ** 0.5)
                 for x, g, each in zip(inputs, claims, ordinary, strict=True)
             )
         )
-        step = stretch * max(limits.MARGIN * limits.OF_FLOAT64_TERMS * rounding / (share * size), limits.LEAST_JITTER)
+        step = max(limits.MARGIN * limits.OF_FLOAT64_TERMS * rounding / (share * size), limits.LEAST_JITTER)
         if not step <= limits.FIRST_STEP:
             return False
         moved, change, tolerance = [*map(_moved, inputs, self._bounds, repeat(step), claims)], 0.0, 0.0

@@ -46,7 +46,6 @@ class Truth:
         # Finite differences have contradicted the autodiff of a reference that is not the op itself.
         self.is_refuted = False
         self._kept: dict[Any, Any] = {}
-        self._is_defined = sources.case.trust_gradient and not sources.reference.own
         self._is_small = sum(map(count, (*placed(point.outputs), *placed(point.sample.arrays)))) <= 2 * limits.LARGE
 
     def _once(self, key: Any, make: Callable[[], Kept], is_worth_keeping: bool = True) -> Kept:
@@ -61,27 +60,38 @@ class Truth:
     def compared(self, order: int, backend: str, actual: Arrays, standard: Standard, is_reverse: bool) -> Comparison:
         """Hold results to the truth. Unless they come from reverse mode alone, they may choose another subgradient."""
         compared = partial(self._of_derivative, order, backend, is_reverse) if order else self.widening
-        comparison, program = compared(actual, standard), self.forward.perturbed.program
-        casts_itself = self.sources.reference.own and program.lifted
-        if not comparison.passes and standard.precision == "float64" and (casts_itself or program.short_constants):
+        comparison, casts_itself = compared(actual, standard), self._casts_itself(standard)
+        has_short_constants = standard.precision == "float64" and self.forward.perturbed.program.short_constants
+        if not comparison.passes and (casts_itself or has_short_constants):
             comparison = compared(actual, standard.no_finer_than("float32"))
             oracle = f"{comparison.expected.oracle}, at the tolerance of the float32 that it casts to"
             return comparison.saying(oracle=oracle) if casts_itself else comparison.saying(doubt=inexact.CONSTANTS)
         if comparison.passes and self.point.sample.is_base and comparison.expected.resolution >= 1:
             # Rounding could hide a wrong result here. One that meets a stricter standard is measured to be right.
-            stricter = (compared(actual, standard.overriding(**changes)) for changes in STRICTER)
+            standards = [replace(standard, overrides=())] * bool(self.point.case.is_adopted and standard.overrides)
+            stricter = (compared(actual, x) for x in (*standards, *(standard.overriding(**x) for x in STRICTER)))
             return next((each for each in stricter if each.passes and each.expected.resolution < 1), comparison)
         return comparison
+
+    def _casts_itself(self, standard: Standard) -> bool:
+        return standard.precision == "float64" and self.sources.reference.own and self.forward.perturbed.program.lifted
 
     def _widening(
         self, actual: Arrays, standard: Standard, allowances: Allowances, expect: Expect, appeal: Appeal | None
     ) -> Comparison:
         """Spend more effort until the results pass or cannot. Only then look closer at the elements that are wrong."""
         is_cheap = standard.precision != "float64" and self._is_small
-        first = (limits.STEADY_EFFORT if is_cheap else 1) if self.point.sample.is_base else 0
+        wants_resolution = self.point.sample.is_base and not self.point.case.is_adopted
+        first = (limits.STEADY_EFFORT if is_cheap else 1) if wants_resolution else 0
 
         def settled(effort: int, narrow: Callable[[Comparison], None]) -> Comparison | None:
             narrow(found := compare(actual, expect(effort)))
+            is_clear = found.passes and found.expected.resolution < 1
+            if self.point.sample.is_base and not (effort or is_clear):
+                # Only a draw shows the size of the terms that cancel in a result which is zero.
+                return None
+            if found.used > limits.ROUNDS_ITSELF and self._casts_itself(standard):
+                return found
             may_end = effort == limits.WHOLESALE_EFFORT and self.point.sample.is_declared and wholesale.is_wrong(found)
             if appeal and (may_end or found.used > EFFORTS[effort].hopeless):
                 found = appeal(found, effort)
@@ -198,7 +208,7 @@ class Truth:
                 self.is_refuted |= found.source.independent and not found.source.traced and not coordinates.is_tangent
             return None
 
-        others = () if self._is_defined else self.sources.others(self.point, order, backend)
+        others = () if self.sources.is_trusted else self.sources.others(self.point, order, backend)
         return self._once((Derivative, order, backend, rtol), first_confirmed) if lower or order == 1 else None
 
     def _below(self, lower: Derivative | None, source: Source | None = None) -> Perturbed:
@@ -230,7 +240,7 @@ class Truth:
         return self._once((Surface, order, below, thorough), make)
 
     def _by_slopes(self, order: int, backend: str, actual: Arrays, standard: Standard) -> Expected:
-        if self._is_defined:
+        if self.sources.is_trusted:
             raise NoTruth(
                 "trust_gradient takes the reference's autodiff as the gradient, and it has none at this order"
             )

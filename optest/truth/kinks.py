@@ -17,7 +17,7 @@ from optest import dtypes
 from optest.arrays import Arrays, magnitudes
 from optest.errors import tolerating
 from optest.judge import Comparison, compare
-from optest.judge.expected import KINK, SINGULAR, Expected, TiedSums
+from optest.judge.expected import AT_TIES, KINK, SINGULAR, Expected, TiedSums
 from optest.results.tolerance import Standard
 from optest.samples.point import Point
 from optest.truth import limits
@@ -124,6 +124,7 @@ class Kinks:
     sums: TiedSums | None = None
     # Where the function was given a finite value at a jump, so that its gradient may be anything but NaN.
     jumps: np.ndarray | bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def found(self) -> bool:
@@ -146,7 +147,18 @@ class Kinks:
         if (sums := self.sums) is not None:
             allowed = np.concatenate([array.allowed for array in expected.arrays])[sums.members]
             sums = sums.allowing(allowed + expected.resolution * (np.abs(self.values) + self.slack)[sums.members])
-        return replace(expected, arrays=arrays, sums=sums)
+        return replace(expected, arrays=arrays, sums=sums, notes=self.notes)
+
+    def accepting(self, own: np.ndarray, ordinary: np.ndarray) -> Kinks:
+        """With what the chain rule gives where several maxima or minima meet. It need not be a subgradient."""
+        own, sums = np.where(np.isfinite(own) & ~self.singular, own, self.values), self.sums
+        beyond, blur = np.fmax(np.abs(own - self.values) - self.slack, 0.0), SAME * (np.abs(own) + ordinary)
+        if sums is not None:
+            totals, room = (np.bincount(sums.labels, x) for x in (own[sums.members] * sums.signs, blur[sums.members]))
+            sums = sums if (np.abs(totals - sums.values) <= sums.allowed + room).all() else None
+        values, slack = self.values + np.copysign(beyond / 2, own - self.values), self.slack + beyond / 2
+        notes = (AT_TIES,) * bool(sums is not self.sums or (beyond > blur).any())
+        return replace(self, values=values, slack=slack, kinked=self.kinked | (beyond > blur), sums=sums, notes=notes)
 
     def appeal(self, comparison: Comparison, surface: Surface) -> Expected:
         """Measure the point itself along wrong elements of a gradient that the points beside it may have misjudged.

@@ -83,6 +83,8 @@ FLOOR_REACH = 4
 BY_DESIGN, STEEPNESS = 256, 4
 # Steps among float16's subnormal numbers each lose up to one of the smallest.
 SUBNORMAL_STEPS = 16
+# A float64 function that casts to float32 gets that tolerance as soon as it is off by so many allowances of float64.
+ROUNDS_ITSELF = 1000
 # Where no run of the reference can measure an allowance, it is this many times `rtol`.
 UNMEASURED = 8
 
@@ -112,8 +114,6 @@ BAND, MOST_BANDS = 2.0**7, 8
 # How many groups of coordinates are measured: at least, for a source, and with slopes alone on a probe and on the
 # declared inputs. They may evaluate this many elements in all.
 LEAST_GROUPS, SOURCE_GROUPS, PROBE_GROUPS, DECLARED_GROUPS, WORK = 16, 64, 128, 1024, 2e7
-# A large gradient's central difference is tried with these multiples of its step, as large inputs magnify rounding.
-STRETCHES = 1, 16
 # A function of so many of the framework's ops is its author's, and no mere wrapper of an op that is under test.
 COMPOSED = 4
 # Slopes alone find up to so many wrong elements of each small array of the declared inputs, and otherwise one.
@@ -127,6 +127,8 @@ NEAR = 2.0**-36
 FARTHER = 64
 # Pieces that differ by less than this share are one piece. Secants tell them apart only to the second share.
 SAME, SECANT = 1e-6, 1e-3
+# By precision: a step that breaks a tie, and the share by which a smooth gradient may change over it.
+CONTINUITY = {"float64": (NEAR, 64 * NEAR), "float32": (2.0**-16, 2.0**-16)}
 # An infinite slope grows by this factor at least from nearer by, even that of x * log(x).
 DIVERGING = 1.02
 # The middle one of three tied values keeps its place in a third of all orders, so this many miss it once in 500,000.

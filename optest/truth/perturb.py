@@ -162,11 +162,12 @@ class Perturbed:
         results = self._noisy(model.rounding, 0) if self.sees_steps and (rounds or not self._uniform) else None
         return list(map(difference, results, self.values)) if results else None
 
-    def jumps(self, model: Model, least: list[Array]) -> Iterator[list[Array]]:
+    def jumps(self, model: Model, valid: Arrays, least: list[Array]) -> Iterator[list[Array]]:
         """Each draw's changes beyond `least`, under noise that is strong enough to cross a threshold.
 
         Draws come in opposite pairs. Faint noise of the same pattern breaks exact ties alike, so those do not show,
-        unless the forward comes to its tie through a value that must be rounded.
+        unless the forward comes to its tie through a value that must be rounded. No noise is faint beside float64's, so
+        there the `valid` values stand for it: beside a tie, the search for kinks has found those.
         """
 
         def run(draw: int, scale: float, amplitudes: Callable[..., Amplitudes] = model.noise) -> Arrays | None:
@@ -182,7 +183,8 @@ class Perturbed:
         is_dear = sum(map(count, self.values)) > limits.LARGE
         for draw in range(limits.CHOICE_DRAWS):
             if (far := run(draw, 1.0)) and any(map(norm, beyond(far, self.values))):
-                yield beyond(far, run(draw, min(limits.FAINTEST / model.finest, limits.FAINT**0.5)) or far)
+                faint = min(limits.FAINTEST / model.finest, limits.FAINT**0.5)
+                yield beyond(far, valid if model.coarsest == _DOUBLE else run(draw, faint) or far)
                 if not self.order and self.sees_steps and (rounded := run(draw, 1.0, model.where_inexact)):
                     yield beyond(rounded, self.values)
             elif is_dear and not draw and self.sees_steps and not self.program.can_jump:

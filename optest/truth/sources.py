@@ -53,6 +53,8 @@ class Sources:
         assert case.reference is not None
         self.case, self.reference, self._options = case, case.reference, options
         self.function = case.flat(self.reference.function)
+        # The reference's autodiff defines the gradient.
+        self.is_trusted = case.trust_gradient and not self.reference.own
         self._dtype, self._programs = dtype, {} if built is None else built
 
     @property
@@ -116,32 +118,35 @@ class Sources:
                 stage.wide,
                 wrt=point.sampler.differentiated,
             )
-            is_trusted = self.case.trust_gradient and not reference.own
-            plain = Source(label, build, not reference.own, is_numpy and not reference.own, is_definition=is_trusted)
-            yield replace(plain, composition=self._composition(point))
-            yield from (self._as_meant(plain, point, order, x) for x in (() if is_trusted else self._intents(point)))
+            plain = Source(
+                label, build, not reference.own, is_numpy and not reference.own, is_definition=self.is_trusted
+            )
+            yield replace(plain, composition=self.composition(point))
+            yield from (
+                self._as_meant(plain, point, order, x) for x in (() if self.is_trusted else self._intents(point))
+            )
 
     def others(self, point: Point, order: int, backend: str) -> Iterator[Source]:
         """The built-in engine precedes a framework, as its work serves every backend."""
         for name in dict.fromkeys(("numpy", backend)):
             yield from self.kernels(point, order, name, point.stage(order).wide)
 
-    def _composition(self, point: Point) -> Composition | None:
+    def composition(self, point: Point) -> Composition | None:
+        """That of a function which is its own reference, if autodiff sees all of it."""
         is_asked = self.case.examples and self.reference.own
         found = composition(self.case, point.sampler, self.backend) if is_asked else None
-        is_whole = found and found.steps >= limits.COMPOSED and not found.has_unseen_steps
-        return found if is_whole and not self._has_stops(point) else None
-
-    def _has_stops(self, point: Point) -> bool:
-        def look() -> bool:
-            return bool(tried(partial(self.backend.has_stops, self.function, widened(point.sample.first_slice))))
-
-        return point.sampler.once(f"stops at {point.sample.shapes}", look)
+        # The author of a call of another checker asks nothing about the framework.
+        is_authors = found and (found.steps >= limits.COMPOSED or self.case.is_adopted)
+        return found if found and found.is_whole and is_authors else None
 
     def _intents(self, point: Point) -> Iterator[Intent]:
         """A stop in the code under test may be a slip, so only an independent reference can mean one."""
         sample, sampler = point.sample, point.sampler
-        if stops := not self.reference.own and self._has_stops(point):
+
+        def has_stops() -> bool:
+            return bool(tried(partial(self.backend.has_stops, self.function, widened(sample.first_slice))))
+
+        if stops := not self.reference.own and sampler.once(f"stops at {sample.shapes}", has_stops):
             yield Intent(stops)
         square = sampler.once(
             "symmetric", lambda: [at for at in sampler.differentiated if is_symmetric(sampler.base.arrays[at])]

@@ -131,6 +131,24 @@ def test_maxima_that_meet_at_a_tie_get_a_note(torch, failures):
     assert failures(lambda x: nested_extremes(x) + x[:, :2].detach() / 100, x, **ALONE)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("is_flat", [True, False])
+def test_a_guard_on_a_computed_value_is_no_close_call(torch, failures, dtype, is_flat):
+    def sine(a, b):
+        return torch.where(a - b == 0, (a - b) * (not is_flat), (a - b).sin())
+
+    a, b = (torch.tensor(x, dtype=getattr(torch, dtype), requires_grad=True) for x in ([1, 0.3, 2], [1, 0.5, -1]))
+    assert bool(failures(sine, (a, b), **ALONE)) == is_flat
+
+
+def test_one_op_of_the_framework_is_no_composition_however_it_is_built(torch, failures):
+    """Where a quantile falls on an element, PyTorch's gradient by q is 0 between two slopes of 2."""
+    x = torch.arange(3, dtype=torch.float64)
+    for q, is_wrong in ((0.5, True), (0.4, False)):
+        q = torch.tensor([q], dtype=torch.float64, requires_grad=True)
+        assert bool(failures(lambda x, q: torch.quantile(x, q), (x.requires_grad_(), q), **ALONE)) == is_wrong
+
+
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_the_tied_gradients_of_one_op_must_add_up(torch, custom, failures, is_shared):
     def backward(grad, x):

@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import optest
 from optest import dtypes
 from optest.backends import RouteNotTaken, Unsupported
 
@@ -169,3 +172,31 @@ def test_decomposable_ops_have_a_rule_to_strip(on_jax):
     names = on_jax.backend.decomposable_ops()
     assert "relu" in names
     assert "softmax" not in names
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("slope", [1.0, 1.2])
+def test_a_function_that_refuses_float64_beside_its_own_arrays_is_its_own_truth(dtype, slope):
+    sine = jax.custom_jvp(lambda x: jnp.sin(x))
+    sine.defjvps(lambda tangent, out, x: tangent * jnp.cos(x) * slope)
+    weights, x = jnp.array([0.3, 2, -1], dtype), jnp.array([0.5, -0.7, 0.1], dtype)
+    with nullcontext() if slope == 1 else pytest.raises(optest.CheckError, match="gradient of x is wrong"):
+        records = optest.check(lambda x: jax.lax.mul(sine(x), weights), x, probes=False)
+        assert records[-1].status == "passed"
+
+
+@pytest.mark.parametrize("within", ["nothing", "jit", "scan"])
+def test_a_numpy_constant_has_the_dtype_of_each_run_and_the_users_afterwards(within):
+    weights, seen, x = np.array([0.3, 2, -1]), set(), jnp.array([0.5, -0.7, 0.1])
+
+    def scaled(x):
+        seen.add((x.dtype.name, jnp.asarray(weights).dtype.name))
+        return jnp.sin(x) * weights
+
+    def step(carry, _):
+        return scaled(carry), None
+
+    ways = {"nothing": scaled, "jit": jax.jit(scaled), "scan": lambda x: jax.lax.scan(step, x, None, 2)[0]}
+    optest.check(ways[within], x, probes=False)
+    assert seen - {("float64", "float32")} == {("float32", "float32"), ("float64", "float64")}
+    assert (x * weights).dtype == np.float32

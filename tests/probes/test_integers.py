@@ -120,3 +120,69 @@ def test_an_op_may_rely_on_a_pattern_in_its_example_and_is_still_judged(failures
     options = {"reference": lambda *x: reference(*x), "order": 0}
     assert not failures(op, (X, values), **options)
     assert failures(lambda x, y: op(x, y, 1 + (x == 0).any()), (X, values), **options)
+
+
+@pytest.mark.parametrize(
+    ("x", "values"),
+    [
+        (X, OFFSETS),
+        (X[:6], np.arange(7)),
+        (X, np.repeat([0, 1, 4], [7, 9, 8])),
+        (X[:12].reshape(2, 6, 4), np.array([[0, 2, 5, 5, 6], [0, 3, 5, 6, 6]])),
+        (X[:12].reshape(2, 6, 4), np.array([[0, 0, 1, 1, 1, 3], [0, 0, 0, 1, 1, 2]])),
+    ],
+    ids=["offsets", "offsets of single rows", "sorted", "offsets in rows", "sorted rows"],
+)
+def test_no_call_of_any_kind_gets_sorted_integers_out_of_order(torch, failures, x, values):
+    """Without a reference, the op itself gets the inputs that are only tried, and a native one would crash."""
+    are_offsets, seen = values.max() == x.shape[-2], []
+
+    def op(x, index):
+        seen.append(bool((index.diff() >= 0).all()) and not (are_offsets and index.max() > x.shape[-2]))
+        return x * (index.double() * torch.arange(index.shape[-1])).sum()
+
+    assert not failures(op, (torch.tensor(x, requires_grad=True), torch.tensor(values)), probes=["integers", "rows"])
+    assert all(seen)
+
+
+def test_without_a_reference_no_table_is_cut_below_its_indices(torch, failures):
+    seen = []
+
+    def op(table, index):
+        seen.append(int(index.max()) < table.shape[1])
+        return table.gather(1, index[..., None].expand(-1, -1, 2))
+
+    args = torch.randn(2, 3, 2, dtype=torch.float64, requires_grad=True), torch.tensor([[1, 0, 0, 1], [2, 0, 2, 1]])
+    assert not failures(op, args, probes=["rows"])
+    assert all(seen)
+
+
+@pytest.mark.parametrize("shape", [(24,), (2, 12)])
+def test_sorted_repeats_reach_a_sum_and_not_a_store(failures, shape):
+    def op(combine, order=slice(None)):
+        def scatter(x, index):
+            out = np.zeros((*index.shape[:-1], 100))
+            for at in list(np.ndindex(index.shape))[order]:
+                out[(*at[:-1], index[at])] = combine(out[(*at[:-1], index[at])], x[at])
+            return out
+
+        return scatter
+
+    def store(old, new):
+        return new
+
+    args = X[:, 0].reshape(shape), np.broadcast_to(np.arange(shape[-1]), shape).copy()
+    options = {"order": 0, "probes": ["repeats"]}
+    assert not failures(op(store, slice(None, None, -1)), args, reference=op(store), **options)
+    assert failures(op(store), args, reference=op(np.add), **options)
+
+
+def test_integers_of_a_square_matrix_of_floats_keep_its_width():
+    seen = set()
+
+    def op(x, index):
+        seen.add((x.shape, index.shape))
+        return x * index
+
+    optest.check(op, (X[:4], np.tile([0, 1, 1, 0], (4, 1)) * 7), reference=np.multiply, order=0, probes=["one_row"])
+    assert seen == {((4, 4), (4, 4)), ((1, 4), (1, 4))}

@@ -82,3 +82,14 @@ def test_a_numpy_reference_allows_nan_where_no_slope_exists(torch, custom, failu
     args = [torch.tensor([0, 1, value], requires_grad=True) for value in (2.5, -0.5)]
     found = failures(custom(torch.atan2, backward), args, reference=np.arctan2, reference_backend="numpy", probes=False)
     assert [record.wrong["count"] for record in found] == [2] * (factor != 1)
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_nan_that_a_constant_input_keeps_beside_the_point_is_no_undefined_slope(torch, failures, is_guarded):
+    def composition(x, w):
+        divisor = torch.where(w != 0, w, 1) if is_guarded else w
+        return torch.where(w != 0, x.sin() * x / divisor, x.cos() * 2).tanh().exp().sum(-1)
+
+    x, w = torch.randn(4, 6, dtype=torch.float64, requires_grad=True), torch.randn(4, 6, dtype=torch.float64)
+    found = failures(composition, (x, w), probes=["zeros"])
+    assert [record.symptom for record in found] == ["nonfinite"] * (not is_guarded)

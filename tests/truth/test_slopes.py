@@ -86,3 +86,25 @@ def test_forward_mode_of_a_kernel_without_float64(torch, normal, opaque, outcome
     records = outcome(kernel, normal(12, dtype="float32", grad=True), **options)
     found = {x.status for x in records if (x.route, x.order) == ("jvp", order) and "numeric slopes of" in x.oracle}
     assert found == {"passed" if factor == 1 else "failed"}
+
+
+def recurrence(x, gain):
+    out = np.zeros_like(x)
+    for step in range(x.shape[1]):
+        out[:, step] = x[:, step] + gain[:, step] * out[:, step - 1]
+    return out
+
+
+@pytest.mark.parametrize(("wrong", "status"), [(None, "inconclusive"), ((0, 0), "failed"), ((1, 5), "failed")])
+def test_an_output_that_stands_still_by_rounding_refutes_nothing(torch, custom, outcome, wrong, status):
+    """The first row grows until it swallows any step of its later inputs, whose slopes stay unknown."""
+    gain = np.random.default_rng(6).uniform(0.6, 1.4, (2, 12)) * [[1000], [0.5]]
+
+    def backward(g, x):
+        slopes = recurrence(g.numpy()[:, ::-1], np.roll(gain[:, ::-1], 1, 1))[:, ::-1].copy()
+        slopes[wrong] *= 1.01 if wrong else 1
+        return torch.from_numpy(slopes)
+
+    op = custom(lambda x: torch.from_numpy(recurrence(x.numpy(), gain)), backward)
+    x = torch.randn(2, 12, dtype=torch.float64, requires_grad=True)
+    assert outcome(op, x, probes=False)[-1].status == status

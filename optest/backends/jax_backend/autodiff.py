@@ -11,7 +11,7 @@ import numpy as np
 
 from optest.backends.base import Composition, Function
 from optest.backends.forward import of_wrt
-from optest.backends.jax_backend import private
+from optest.backends.jax_backend import private, stops
 
 _MOVING = frozenset(
     "broadcast_in_dim convert_element_type custom_jvp_call jit pjit reshape slice squeeze transpose".split()
@@ -68,4 +68,5 @@ def composition(closed: Any) -> Composition | None:
         sum(name not in _MOVING for name in names),
         sum((name in _CHOOSING) + (name in ("sort", "top_k")) for name in names),
         any(name in ("eig", "eigh", "svd") for name in names),
+        is_whole=not stops.contains_stops(closed),
     )

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from optest import dtypes
 from optest.arrays import on_host
 from optest.backends import forward
 from optest.backends.base import RECORDED, Backend, Composition, Function, Given, Program, Request, derivative
@@ -109,10 +110,21 @@ class JaxBackend(Backend):
     def reference(self, request: Request, examples: Sequence[np.ndarray], smooth: bool = False) -> Program:
         target = self._target(examples := outlines(examples), x64=True)
         with target.entered():
-            if traced := try_trace(request.function, examples[: request.arity]):
+            traced = try_trace(request.function, examples[: request.arity])
+        if traced := traced or self._traced_as_tested(request, examples[: request.arity]):
+            with target.entered():
                 return ReferenceProgram(request, traced, examples, target, smooth)
         self._cached += _EAGER_WEIGHT
         return EagerProgram(forward.by_reverse_mode(request, vjp, jnp.ones_like), request.order, target)
+
+    def _traced_as_tested(self, request: Request, inputs: Sequence[np.ndarray]) -> Any:
+        """`lax` refuses to mix float64 with a function's own narrower arrays. Their trace can be lifted as a whole."""
+        if (tested := dtypes.real_part(request.drawn_in)) not in ("float32", "float16", "bfloat16"):
+            return None
+        narrow = {"float64": tested, "complex128": "complex64"}
+        inputs = outlines(inputs, [narrow.get(name, name) for name in map(dtypes.name_of, inputs)])
+        with self._target(inputs, needs_x64(request, inputs)).entered():
+            return try_trace(request.function, inputs)
 
     def composition(self, request: Request, examples: Sequence[np.ndarray]) -> Composition | None:
         with self._target(examples := outlines(examples), needs_x64(request, examples)).entered():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
 
 from optest.backends.framework import private_lookup
 
@@ -80,6 +82,21 @@ def equations(jaxpr: Any) -> Iterator[Any]:
         yield equation
         for inner in inner_jaxprs(equation):
             yield from equations(inner)
+
+
+def release_constants(closed: Any) -> None:
+    """Give a trace copies of the user's numpy arrays.
+
+    JAX 0.10 wraps each in a `TypedNdArray`, and hands out that one for as long as it lives, with 64 bits on or off.
+    """
+    inner = (x for each in equations(closed.jaxpr) for x in each.params.values() if isinstance(x, _core("ClosedJaxpr")))
+    wide = []
+    for consts in (each.consts for each in (closed, *inner) if isinstance(each.consts, list)):
+        for at in (at for at in range(len(consts)) if type(consts[at]).__name__ == "TypedNdArray"):
+            wide += [weakref.ref(consts[at])] * (consts[at].dtype.name in ("float64", "int64", "uint64", "complex128"))
+            consts[at] = np.array(consts[at])
+    if any(each() is not None for each in wide):
+        jax.clear_caches()
 
 
 def map_equations(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -75,6 +75,8 @@ def try_compile(closed: Any, examples: Sequence[np.ndarray], target: Target) -> 
 def try_trace(function: Callable[..., Any], examples: Sequence[np.ndarray]) -> Any:
     """The function's jaxpr, or None where only running it can tell what it does, or what it raises."""
     try:
-        return jax.make_jaxpr(lambda *arguments: function(*arguments))(*specs(examples))
+        closed = jax.make_jaxpr(lambda *arguments: function(*arguments))(*specs(examples))
     except Exception:
         return None
+    private.release_constants(closed)
+    return closed

@@ -42,7 +42,7 @@ class ReferenceProgram(Program):
             # With 64 bits on, a key gives other numbers than those that the op under test gets.
             with x64_set(False):
                 forward = jax.make_jaxpr(lambda *inputs: request.function(*inputs))(*specs(examples[: request.arity]))
-        lifting = _Lifting(smooth)
+        lifting = _Lifting(smooth, [each.dtype for each in forward.in_avals])
         self._closed = _traced(replace(request, function=private.interpreted(forward, lifting.step)), examples)
         self.lifted, self.rounds_to, self.short_constants = lifting.lifted, lifting.rounds_to, lifting.short_constants
         self._examples = outlines(examples, [*map(dtypes.name_of, examples)])
@@ -117,10 +117,13 @@ def _is_fixed(equation: Any) -> bool:
 
 
 class _Lifting:
-    """Runs equations in float64. With `smooth`, casts to half precision are lifted too."""
+    """Runs equations in float64. With `smooth`, casts to half precision are lifted too.
 
-    def __init__(self, smooth: bool) -> None:
-        self._smooth = smooth
+    So are the dtypes of the `inputs` that the equations were traced with.
+    """
+
+    def __init__(self, smooth: bool, inputs: Sequence[Any] = ()) -> None:
+        self._smooth, self._inputs = smooth, inputs
         self.lifted, self.rounds_to, self.short_constants = False, "", False
 
     def _wide(self, dtype: Any) -> Any:
@@ -128,7 +131,7 @@ class _Lifting:
             return dtype
         if jnp.issubdtype(dtype, jnp.complexfloating):
             return np.dtype(np.complex128)
-        if np.dtype(dtype).itemsize >= 4 or self._smooth:
+        if np.dtype(dtype).itemsize >= 4 or self._smooth or dtype in self._inputs:
             return np.dtype(np.float64)
         self.rounds_to = dtypes.coarsest(["float16" if dtype == np.float16 else "bfloat16", self.rounds_to])
         return dtype

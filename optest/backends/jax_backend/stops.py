@@ -13,7 +13,7 @@ from optest.backends.jax_backend import private
 
 
 def has_stops(closed: Any) -> bool:
-    return _contains_stops(closed) and any(_moving(closed, [True] * len(closed.jaxpr.invars)))
+    return contains_stops(closed) and any(_moving(closed, [True] * len(closed.jaxpr.invars)))
 
 
 def _moving(closed: Any, inputs: Sequence[bool]) -> list[bool]:
@@ -26,14 +26,14 @@ def _moving(closed: Any, inputs: Sequence[bool]) -> list[bool]:
     return [id(variable) in reached for variable in closed.jaxpr.outvars]
 
 
-def _contains_stops(closed: Any) -> bool:
+def contains_stops(closed: Any) -> bool:
     return any(each.primitive.name == "stop_gradient" or _body_with_stops(each) for each in closed.jaxpr.eqns)
 
 
 def _body_with_stops(equation: Any) -> Any:
     """What a function with a rule of its own does within is a matter for that rule."""
     body = None if private.custom_body(equation) else private.plain_body(equation)
-    return body if body and _contains_stops(body) else None
+    return body if body and contains_stops(body) else None
 
 
 def holding(function: Function) -> Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]:

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
-from optest.backends.base import Composition, Function
-from optest.backends.torch_backend import private
+from optest.backends.base import Function
 from optest.errors import Unsupported
-
-# The names of nodes start so.
-_MOVING = re.compile(
-    r"torch::|Alias|AsStrided|Clone|Expand|Permute|Reshape|Select|Slice|(Uns|S)queeze|TBack|ToCopy|Transpose|(Unsafe)?View"
-)
-_CHOOSING = re.compile(
-    r"Abs|(Adaptive|Fractional)?Max|Min|Am(ax|in)|Clamp|Cumm|Fm(ax|in)|Hardtanh|Kthvalue|(Leaky)?Relu|Median|Sort|Threshold|Topk"
-)
-# Each of these is a maximum of minima.
-_RANKING = re.compile(r"Kthvalue|Median|Sort|Topk")
 
 
 def vjp(
@@ -74,25 +62,13 @@ def marked(arguments: Sequence[Any], wrt: Sequence[int]) -> list[Any]:
     ]
 
 
-def composition(results: Iterable[Any]) -> Composition | None:
-    nodes = [*graph_nodes(results)]
-    names = [node.name() for node in nodes]
-    if any(map(private.is_function_node, nodes)) or any("CppNode" in name or "Compiled" in name for name in names):
-        return None
-    return Composition(
-        sum(not _MOVING.match(name) for name in names),
-        sum(bool(kind.match(name)) for name in names for kind in (_CHOOSING, _RANKING)),
-        any(name.startswith(("LinalgEig", "LinalgSvd")) for name in names),
-    )
-
-
-def graph_nodes(results: Iterable[Any]) -> Iterator[Any]:
-    """Every node of the autograd graph behind the results."""
+def graph_nodes(results: Iterable[Any], known: Container[Any] = ()) -> Iterator[Any]:
+    """Every node of the autograd graph behind the results, as far as the known ones."""
     pending: list[Any] = [getattr(result, "grad_fn", None) for result in results]
     seen: set[Any] = {None}
     while pending:
         node = pending.pop()
-        if node not in seen:
+        if node not in seen and node not in known:
             seen.add(node)
             yield node
             pending.extend(parent for parent, _ in node.next_functions)

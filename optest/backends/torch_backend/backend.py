@@ -29,9 +29,10 @@ from optest.backends.base import (
 from optest.backends.framework import first_line
 from optest.backends.state import python_state_kept
 from optest.backends.torch_backend import private, stops, transforms
-from optest.backends.torch_backend.autograd import composition, marked, vjp
+from optest.backends.torch_backend.autograd import marked, vjp
 from optest.backends.torch_backend.compiled import CompiledProgram
 from optest.backends.torch_backend.composite import BACKWARD, FORWARD, Route, composite_route
+from optest.backends.torch_backend.composition import composition
 from optest.backends.torch_backend.draws import draws
 from optest.backends.torch_backend.dynamic import DynamicProgram
 from optest.backends.torch_backend.eager import EagerProgram
@@ -120,18 +121,9 @@ class TorchBackend(Backend):
 
     def composition(self, request: Request, examples: Sequence[np.ndarray]) -> Composition | None:
         def look(*tensors: Any) -> Sequence[Any]:
-            inputs = marked(tensors, request.wrt)
-            with private.intercept(note):
-                results = request.function(*inputs)
-            found.append((each := composition(results)) and replace(each, has_unseen_steps=bool(unseen)))
+            found.append(composition(request.function, marked(tensors, request.wrt)))
             return ()
 
-        def note(op: Any, args: Any, kwargs: Any) -> Any:
-            if not torch.is_grad_enabled() and private.mutates(op) and getattr(args[0], "requires_grad", False):
-                unseen.append(op)
-            return op(*args, **kwargs)
-
-        unseen: list[Any] = []
         found: list[Composition | None] = []
         EagerProgram(request, Route(look, ""), self._device).run(examples)
         return found[-1]

@@ -38,7 +38,8 @@ class EagerProgram(Program):
         self._obstacle = "" if request.route != "composite" else "it is a traced program"
 
     def run(self, arrays: Sequence[np.ndarray], audit: bool = False) -> Outcome:
-        is_guarded = not (self._obstacle or conditions.watch().conditions.side_stream)
+        imposed = conditions.watch().conditions
+        is_guarded = not (self._obstacle or imposed.side_stream or imposed.is_bare)
         if is_guarded and (outcome := self._with_allocations_guarded(arrays, audit)):
             return outcome
         conditions.watch().memory.unguarded = self._obstacle
@@ -93,4 +94,6 @@ class EagerProgram(Program):
                 return on_busy_stream(torch.get_device_module(self._device), once, tensors)
             return once(*tensors)
 
-        return run_on_copies(function, arrays, self._device, audit, memory=watch.memory)
+        return run_on_copies(
+            function, arrays, self._device, audit, memory=None if watch.conditions.is_bare else watch.memory
+        )

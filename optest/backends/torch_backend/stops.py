@@ -17,7 +17,7 @@ _STOPS = (torch.detach, _TENSOR.detach, _TENSOR.data.__get__, _TENSOR.item, _TEN
 _EXITS = (_TENSOR.numpy, _TENSOR.__array__)
 
 
-class _Stops(TorchFunctionMode):
+class Stops(TorchFunctionMode):
     """Notes each value that is cut from the graph, or puts the next of some earlier values in its place."""
 
     def __init__(self, earlier: Iterator[Any] | None = None) -> None:
@@ -43,14 +43,14 @@ class _Stops(TorchFunctionMode):
         return value.detach().clone() if isinstance(value, _TENSOR) else value
 
 
-def _run(function: Function, inputs: Sequence[Any], stops: _Stops) -> Sequence[Any]:
+def _run(function: Function, inputs: Sequence[Any], stops: Stops) -> Sequence[Any]:
     inputs = marked(inputs, [at for at, x in enumerate(inputs) if x.is_floating_point() or x.is_complex()])
     with torch.enable_grad(), stops:
         return function(*inputs)
 
 
 def has_stops(function: Function, inputs: Sequence[Any]) -> bool:
-    outputs = _run(function, inputs, stops := _Stops())
+    outputs = _run(function, inputs, stops := Stops())
     return bool(stops.values) and not stops.has_left and any(getattr(x, "requires_grad", False) for x in outputs)
 
 
@@ -58,8 +58,8 @@ def holding(
     function: Function, reseed: Callable[[], object]
 ) -> Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]:
     def held(inputs: Sequence[Any], origin: Sequence[Any]) -> Sequence[Any]:
-        _run(function, origin, stops := _Stops())
+        _run(function, origin, stops := Stops())
         reseed()
-        return _run(function, inputs, _Stops(iter(stops.values)))
+        return _run(function, inputs, Stops(iter(stops.values)))
 
     return held

@@ -184,3 +184,8 @@ def opinfo_complex_svd_scale():
 
 def opinfo_scatter_reduce_tie_by_chance():
     return opinfo_scatter_reduce_extreme_without_self()
+
+
+def opinfo_quantile_on_an_element():
+    """Between 0, 1 and 2 the quantile is 2·q."""
+    return on_torch(torch.quantile, [0, 1, 2], [0.5], order=1)[1], [2]

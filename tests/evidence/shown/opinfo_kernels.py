@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 
 from optest import lazy_import
-from shown.frameworks import torch
+from shown.frameworks import needs_intel, torch
 from shown.routes import on_torch
 
 special = lazy_import("scipy.special")
@@ -118,6 +118,7 @@ def opinfo_ndtr_half_cancels():
     return on_torch(torch.special.ndtr, [-4], dtype="float16")[0], [math.erfc(4 / 2**0.5) / 2]
 
 
+@needs_intel
 def opinfo_complex_linear_far_apart():
     step = 2**31 // 7 + 8
     memory = mmap.mmap(-1, (7 * step + 8) * 16, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000)  # Reserved only.
