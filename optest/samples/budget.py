@@ -13,7 +13,8 @@ from types import FrameType
 
 from optest.backends.holders import is_library
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+# Nearly all looks find a library at work, and so they must be many.
+_SECONDS_BETWEEN_LOOKS = 0.002
 
 
 class OutOfTime(BaseException):
