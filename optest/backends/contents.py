@@ -34,8 +34,6 @@ class Contents:
         while waiting:
             each = waiting.popleft()
             key = id(each.value)
-            if key in self.found or key in self._holders:
-                continue
             try:
                 is_wanted = wanted(each.value)
                 holder = None if is_wanted else opened(each.value)
@@ -46,10 +44,12 @@ class Contents:
                 self.found[key] = each
             elif holder and holder.kind not in closed:
                 self._holders[key] = each, holder
+                within = each.within | {holder.kind}
                 for step, child in (*holder.children, *holder.fixed):
                     if type(child) not in ATOMS:
+                        if id(child) not in self._parents and child is not root:
+                            waiting.append(Found(_joined(each.name, step), child, within))
                         self._parents[id(child)].append(key)
-                        waiting.append(Found(_joined(each.name, step), child, each.within | {holder.kind}))
 
     def holders(self, kind: Kind) -> list[Any]:
         return [each.value for each, holder in self._holders.values() if holder.kind is kind]

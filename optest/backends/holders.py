@@ -11,7 +11,7 @@ from collections import ChainMap, OrderedDict, UserDict, UserList, defaultdict, 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from functools import lru_cache, partial
+from functools import cache, partial
 from types import (
     BuiltinMethodType,
     CellType,
@@ -209,8 +209,8 @@ def _code(value: Any) -> Holder | None:
     if cls in (staticmethod, classmethod):
         return Holder(Kind.CODE, fixed=[("", value.__func__)])
     if issubclass(cls, type):
-        owners = [base for base in value.__mro__ if not _is_librarys(base)]
-        return Holder(Kind.CODE, fixed=[(f".{name}", x) for base in owners for name, x in vars(base).items()])
+        own = [] if _is_librarys(value) else [(f".{name}", x) for name, x in vars(value).items()]
+        return Holder(Kind.CODE, fixed=[*own, *(("", base) for base in value.__bases__)])
     return None
 
 
@@ -224,11 +224,12 @@ def _function(function: FunctionType) -> Holder:
     for name, cell in cells.items():
         with suppress(ValueError):
             enclosed[name] = cell.cell_contents
-    read, words = _names(code)
-    named = {name: space[name] for name in read if name in space}
+    words = _words(code)
+    named = {name: space[name] for name in words if name in space}
     if "-packages" in code.co_filename:
         # The functions and classes that an installed package names lead through the whole of it.
         named = {name: value for name, value in named.items() if framework_of(value)}
+    named = {name: value for name, value in named.items() if name in _globals_read(code)}
     defaults, keywords = function.__defaults__ or (), function.__kwdefaults__ or {}
     defaulted = zip(code.co_varnames[code.co_argcount - len(defaults) :], defaults, strict=False)
     of_modules = [
@@ -252,14 +253,18 @@ def _function(function: FunctionType) -> Holder:
     return Holder(Kind.CODE, [*enclosed.items(), *named.items(), *defaulted, *keywords.items()], fill, None, of_modules)
 
 
-@lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that code reads, and all of its names, attributes among them."""
+def _nested(outer: CodeType) -> Iterator[CodeType]:
+    yield outer
+    yield from (each for inner in outer.co_consts if isinstance(inner, CodeType) for each in _nested(inner))
 
-    def nested(outer: CodeType) -> Iterator[CodeType]:
-        yield outer
-        yield from (each for inner in outer.co_consts if isinstance(inner, CodeType) for each in nested(inner))
 
-    steps = [step for each in nested(code) for step in dis.get_instructions(each) if step.opcode in dis.hasname]
-    read = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(step.argval for step in steps))
+@cache
+def _words(code: CodeType) -> tuple[str, ...]:
+    """All the names in some code, attributes among them."""
+    return tuple(dict.fromkeys(name for each in _nested(code) for name in each.co_names))
+
+
+@cache
+def _globals_read(code: CodeType) -> frozenset[str]:
+    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
+    return frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))

@@ -173,8 +173,15 @@ def test_a_weight_that_cannot_be_replaced_is_named(torch, x, w):
     class Weights:
         scale = w
 
+    class Heir(Weights):
+        pass
+
     getter = iter(lambda: w, None)
-    for function, name in ((lambda x: x * Weights.scale, "Weights.scale"), (lambda x: x * next(getter), "by itself")):
+    for function, name in (
+        (lambda x: x * Weights.scale, "Weights.scale"),
+        (lambda x: x * Heir.scale, "Heir.scale"),
+        (lambda x: x * next(getter), "by itself"),
+    ):
         with pytest.warns(UserWarning, match=f"not judged: the gradient of .*{name}"):
             assert name in unjudged(optest.check(function, x, reference=lambda x: w * x, probes=False))
     constant = w.detach()
