@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 from optest import engine
 from optest.api import calls, declaration, outcome, runner
 from optest.api.opinfo import declared
+from optest.backends import bytecode
 from optest.errors import CaseError
 from optest.results.records import UNKNOWN_SIZES, Check, Record, declarations, split_sweep
 from optest.samples.case import Case
@@ -192,7 +192,7 @@ def _checks_by_hand(cls: type[OpTest]) -> bool:
         function = waiting.pop()
         if function not in seen and not _is_generated(function):
             seen.add(function)
-            words = _words(function.__code__)
+            words = {*bytecode.names(function.__code__), *bytecode.strings(function.__code__)}
             if any(word.startswith(("check_output", "check_grad")) for word in words):
                 return True
             named = [function.__globals__.get(word) for word in words]
@@ -201,11 +201,6 @@ def _checks_by_hand(cls: type[OpTest]) -> bool:
                 each for each in named if inspect.isfunction(each) and "site-packages" not in each.__code__.co_filename
             ]
     return False
-
-
-def _words(code: CodeType) -> set[str]:
-    inner = (_words(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}.union(*inner)
 
 
 def _read(case: Any, name: str) -> list[Case]:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import dis
 import sys
 import unittest
 from argparse import Namespace
 from collections import ChainMap, OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cache, partial
+from functools import partial
 from types import (
     BuiltinMethodType,
     CellType,
-    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -25,7 +23,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from optest.backends import framework_of
+from optest.backends import bytecode, framework_of
 from optest.backends.modules import framework_of_module
 
 Children = Sequence[tuple[str, Any]]
@@ -224,12 +222,12 @@ def _function(function: FunctionType) -> Holder:
     for name, cell in cells.items():
         with suppress(ValueError):
             enclosed[name] = cell.cell_contents
-    words = _words(code)
+    words = bytecode.names(code)
     named = {name: space[name] for name in words if name in space}
     if "-packages" in code.co_filename:
         # The functions and classes that an installed package names lead through the whole of it.
         named = {name: value for name, value in named.items() if framework_of(value)}
-    named = {name: value for name, value in named.items() if name in _globals_read(code)}
+    named = {name: value for name, value in named.items() if name in bytecode.globals_read(code)}
     defaults, keywords = function.__defaults__ or (), function.__kwdefaults__ or {}
     defaulted = zip(code.co_varnames[code.co_argcount - len(defaults) :], defaults, strict=False)
     of_modules = [
@@ -251,20 +249,3 @@ def _function(function: FunctionType) -> Holder:
         return copy
 
     return Holder(Kind.CODE, [*enclosed.items(), *named.items(), *defaulted, *keywords.items()], fill, None, of_modules)
-
-
-def _nested(outer: CodeType) -> Iterator[CodeType]:
-    yield outer
-    yield from (each for inner in outer.co_consts if isinstance(inner, CodeType) for each in _nested(inner))
-
-
-@cache
-def _words(code: CodeType) -> tuple[str, ...]:
-    """All the names in some code, attributes among them."""
-    return tuple(dict.fromkeys(name for each in _nested(code) for name in each.co_names))
-
-
-@cache
-def _globals_read(code: CodeType) -> frozenset[str]:
-    steps = (step for each in _nested(code) for step in dis.get_instructions(each))
-    return frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))

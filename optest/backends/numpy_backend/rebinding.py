@@ -9,12 +9,13 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from optest import dtypes
+from optest.backends import bytecode
 from optest.backends.numpy_backend.formulas import FUNCTIONS, UFUNCS
 from optest.backends.numpy_backend.traced import Trace, Traced, tensors, traced_in
 
@@ -68,7 +69,9 @@ class Rebinder:
             copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, cells)
             copy.__kwdefaults__ = function.__kwdefaults__
             self._copies[function] = copy
-            namespace |= {name: self(namespace[name]) for name in _names(function.__code__) & namespace.keys()}
+            namespace |= {
+                name: self(namespace[name]) for name in bytecode.names(function.__code__) if name in namespace
+            }
             for cell, original in zip(cells, function.__closure__ or (), strict=True):
                 cell.cell_contents = self(original.cell_contents)
         return self._copies[function]
@@ -93,8 +96,3 @@ def _convert(converter: Callable[..., Any], value: Any, dtype: Any = None, **opt
         return converter(value, dtype, **options)
     array = value.copy() if isinstance(value, Traced) else np.stack([_convert(converter, item) for item in value])  # type: ignore[attr-defined]
     return array if dtype is None else array.astype(dtype)
-
-
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
