@@ -17,6 +17,7 @@ import torch
 from optest.backends import modules
 from optest.backends.calling import argument_names
 from optest.backends.contents import Contents, Found
+from optest.backends.torch_backend import private
 from optest.backends.torch_backend.autograd import graph_nodes
 from optest.errors import Unsupported, tried
 from optest.samples.case import is_numeric
@@ -52,8 +53,7 @@ class _OnCopies:
             if self.marks:
                 copies[id(original)].requires_grad_()
             if isinstance(original, torch.nn.Parameter):
-                # That makes it an instance of Parameter, and leaves it the leaf that gets the gradient.
-                copies[id(original)]._is_param = True
+                private.mark_as_parameter(copies[id(original)])
         return (self._copy(lambda each: copies[id(each.value)]) if self.replaces else self.function)(*args)
 
 

@@ -101,6 +101,11 @@ def has_no_memory(tensor: Any) -> bool:
     return bool(tensor._is_zerotensor())
 
 
+def mark_as_parameter(tensor: Any) -> None:
+    """It becomes an instance of `Parameter`, and stays the leaf that gets the gradient."""
+    tensor._is_param = True
+
+
 def materialised(tensor: Any) -> Any:
     return torch.zeros_like(tensor) if has_no_memory(tensor) else tensor
 
