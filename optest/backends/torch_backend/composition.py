@@ -29,14 +29,13 @@ class _Calls(Stops):
 
     def __init__(self) -> None:
         super().__init__()
-        self.makers: dict[Any, int] = {None: 0}
-        self._count = 0
+        # A call is known by the number of nodes before it.
+        self.makers: dict[Any, int] = {}
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(function, types, args, kwargs)
-        self._count += 1
         changed = args[0] if function is torch.Tensor.__setitem__ else result
-        self.makers |= dict.fromkeys([*graph_nodes(private.tensors_in(changed), self.makers)], self._count)
+        self.makers |= dict.fromkeys([*graph_nodes(private.tensors_in(changed), self.makers)], len(self.makers))
         return result
 
 
